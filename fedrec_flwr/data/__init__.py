@@ -1,0 +1,1 @@
+"""Readers, attributes, named data sets, splits and partitions. Nothing here knows Flower."""
