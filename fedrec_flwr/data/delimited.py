@@ -1,0 +1,267 @@
+"""Text whose cells are separated by commas, semicolons, tabs, bars, `::` or spaces."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fedrec_flwr.data.header import SAMPLE_ROWS, Rows, commonest_width, find_start, named_header
+from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.table import PADDING, Table, text_column, trimmed
+from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.errors import FedrecError
+
+_SEPARATORS = {
+    "colons": "::",
+    "tab": "\t",
+    "semicolon": ";",
+    "comma": ",",
+    "bar": "|",
+    "space": " ",
+}
+_STAND_IN = "\x1f"  # for a separator of several characters, which no fast parser takes
+_SAMPLE_CHARACTERS = 2**18
+_BATCH_ROWS = 50_000
+
+Parsed = tuple[list[pa.ChunkedArray], np.ndarray]
+
+
+def read_delimited(
+    name: str,
+    text: str,
+    options: ReadOptions,
+    report: Report,
+    interactions: bool,
+    known: tuple[str, list[str]] | None = None,
+) -> Table:
+    """Read text with `\\n` line ends. `known` is the separator and header of a fixed format."""
+    head = text[:_SAMPLE_CHARACTERS].split("\n", SAMPLE_ROWS)
+    head = head[:-1] if len(head) > SAMPLE_ROWS or len(text) > _SAMPLE_CHARACTERS else head
+    if not text.strip(PADDING):
+        raise FedrecError(f"{printable(name)}: the file is empty.")
+    head = head or [text.partition("\n")[0]]
+    separator = known[0] if known else _choose_separator(name, head, options, interactions)
+    rows = _sample(head, separator)
+    if interactions and _holds_lists(name, rows, separator, options):
+        return _read_lists(name, text, separator)
+    header, skipped = None, 0
+    if known:
+        header, width = known[1], len(known[1])
+    else:
+        start = find_start(name, rows, options, interactions)
+        above = np.flatnonzero([any(row) for row in rows[: start.row]]) + 1
+        report.put_aside(name, "above the table", "line", above)
+        skipped = start.row + start.is_header
+        header = list(rows[start.row]) if start.is_header else None
+        width = len(header) if header else commonest_width(rows[start.row :])
+        while header and not header[-1] and all(len(row) < width for row in rows[skipped:]):
+            header, width = header[:-1], width - 1
+    check_limit("columns", width, name)
+    body = text[sum(len(line) + 1 for line in head[:skipped]) :]
+    columns, lines = _parse_plain(name, body, separator, width) or _parse_any(
+        name, body, separator, width, skipped
+    )
+    form = f"text separated by {quoted(separator)}, with {'a' if header else 'no'} header"
+    open_ended = not text.endswith("\n")
+    return Table(name, form, header, columns, lines + skipped, "line", separator, open_ended)
+
+
+def _sample(lines: list[str], separator: str) -> list[list[str]]:
+    """One row a line, leniently: enough to judge a file by."""
+    if len(separator) > 1:
+        rows = [line.split(separator) for line in lines]
+    else:
+        most = csv.field_size_limit()
+        rows = [
+            next(csv.reader([line.strip(" ")[:most]], delimiter=separator, skipinitialspace=True))
+            for line in lines
+        ]
+    return [[cell.strip(PADDING) for cell in row] for row in rows]
+
+
+def _choose_separator(name: str, head: list[str], options: ReadOptions, interactions: bool) -> str:
+    candidates = list(_SEPARATORS.values())
+    if given := options.separator:
+        given = _SEPARATORS.get(given.lower(), given.replace("\\t", "\t"))
+        if set(given) & set('"\r\n'):
+            raise FedrecError(f"separator={quoted(given)} cannot separate cells.")
+        if interactions:
+            return given
+        candidates.insert(0, given)  # a users or items file may come from another program
+    if announced := re.fullmatch(r'"?sep=([^"])"?', head[0]):
+        return announced[1]
+    fits = {separator: _fit(head, separator, options) for separator in candidates}
+    best = max(fits, key=lambda separator: fits[separator][:2])
+    if best == "," and not fits[best][0]:
+        # "1 2 3,5": three cells with a decimal comma, or two?
+        spaced = fits[" "][1] == 1 and fits[" "][2] > fits[","][2]
+        if spaced and not re.search(", | ,", head[0]):
+            raise FedrecError(
+                f"{printable(name)}, line 1: {quoted(head[0])} may be split at commas or at "
+                "spaces. Set separator=comma or separator=space."
+            )
+    return best if any(fits[best][:2]) else ","
+
+
+def _fit(head: list[str], separator: str, options: ReadOptions) -> tuple[int, float, int]:
+    """Known column names, the share of rows as wide as the table, and that width."""
+    rows = [row for row in _sample(head, separator) if any(row)] or [[""]]
+    known, at = named_header(rows, options)
+    width = len(rows[at]) if known or not any(rows[0]) else commonest_width(rows)
+    share = sum(len(row) == width for row in rows[at:]) / len(rows[at:])
+    if separator == " " and any(mark in head[0] + head[len(head) // 2] for mark in "\t;|"):
+        known, share = 0, share / 2
+    elif separator == " " and sum("," in line for line in head[: at + 1]):
+        known = 0  # "user id,item id" is not a header of the words "user" and "id"
+    if known and width == 1 and share < 0.5:
+        known = 0  # a title such as "Ratings"
+    return known, share if known or width > 1 else 0, width
+
+
+def _holds_lists(name: str, rows: Rows, separator: str, options: ReadOptions) -> bool:
+    """Whether each line is `user item item ...`."""
+    if options.layout:
+        return options.layout == "lists"
+    rows = [row for row in rows if any(row)]
+    if separator not in " \t" or named_header(rows, options)[0] or options.header == "first-row":
+        return False
+    widths = [sum(map(bool, row)) for row in rows[:-1]]  # the last line may be cut off
+    if len({row[0] for row in rows}) < len(rows) or len(set(widths)) < 2 or max(widths) < 3:
+        return False
+    if max(map(widths.count, widths)) > 0.9 * len(widths):
+        return False
+    if separator == "\t" and len({len(row) for row in rows}) == 1:
+        return False
+    if max(widths) > 4 and all(len(set(row[1:])) == len(row) - 1 for row in rows):
+        return True
+    raise FedrecError(
+        f"{printable(name)}: its lines differ in length, and may be 'user item rating time' with "
+        "cells missing or 'user item item ...'. Set layout=pairs or layout=lists."
+    )
+
+
+def _read_lists(name: str, text: str, separator: str) -> Table:
+    cells = pc.split_pattern(pa.array(text.split("\n"), pa.large_string()), separator)
+    flat = trimmed(pa.chunked_array([cells.flatten()]))
+    filled = pc.not_equal(flat, "")
+    flat, lines = flat.filter(filled), pc.list_parent_indices(cells).to_numpy()[filled.to_numpy()]
+    check_limit("rows", len(lines), name)
+    starts_line = np.diff(lines, prepend=-1) > 0
+    owner = np.flatnonzero(starts_line)[np.cumsum(starts_line) - 1]
+    columns = [flat.take(owner[~starts_line]), flat.filter(~starts_line)]
+    form = "lists of 'user item item ...'"
+    return Table(name, form, ["user", "item"], columns, lines[~starts_line] + 1)
+
+
+def _parse_plain(name: str, body: str, separator: str, width: int) -> Parsed | None:
+    """The fast way, for one full row a line and quotes only around whole cells; else None."""
+    data = body.encode()
+    step = len(separator)
+    if set(separator) == {":"} and _never_alone(data, separator):
+        separator, width = ":", (width - 1) * step + 1  # the cells between the colons are empty
+    elif not separator.isascii() or step > 1:
+        data, separator, step = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, 1
+    check_limit("rows", int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) - 1, name)
+    names = [str(column) for column in range(width)]
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=False, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.large_string()),
+                include_columns=names[::step],
+            ),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    if '"' in body:
+        whole = (pc.match_substring_regex(column, '^("[^"]*"|[^"]*)$') for column in columns)
+        if not all(pc.all(matches).as_py() for matches in whole):
+            return None
+        columns = [pc.utf8_trim(column, '"') for column in columns]
+    if any(mark in body for mark in PADDING if mark not in ("\n", separator)):
+        columns = [trimmed(column) for column in columns]
+    if separator == " " and any(pc.any(pc.equal(column, "")).as_py() for column in columns):
+        return None  # a run of spaces is one separator
+    return columns, np.arange(1, len(columns[0]) + 1, dtype=np.int32)
+
+
+def _never_alone(data: bytes, separator: str) -> bool:
+    """Whether every colon in the text is half of a `::`."""
+    colon = np.frombuffer(b"." + data + b".", np.uint8) == ord(":")
+    return separator == "::" and not (colon[1:-1] & (colon[:-2] == colon[2:])).any()
+
+
+def _parse_any(name: str, body: str, separator: str, width: int, skipped: int) -> Parsed:
+    """The careful way, which also finds the line at fault."""
+    dialects: list[dict[str, Any]] = [{}]
+    if len(separator) > 1:
+        body, separator = body.replace(separator, _STAND_IN), _STAND_IN
+    elif separator != " " and '" ' in body:
+        mark = re.escape(separator)
+        body = re.sub(rf'(?m)((?:^|{mark}) *"(?:[^"]|"")*") +(?={mark}|$)', r"\1", body)
+    if '\\"' in body:
+        dialects.append({"escapechar": "\\"})  # as MySQL writes
+    if separator in ("\t", "|", _STAND_IN):
+        dialects.append({"quoting": csv.QUOTE_NONE})  # such files often have no quoting at all
+    errors = []
+    for dialect in dialects:
+        reader = csv.reader(
+            io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True, **dialect
+        )
+        try:
+            return _collect(_full_rows(name, reader, width, skipped), width)
+        except FedrecError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _full_rows(name: str, reader: Any, width: int, skipped: int) -> Iterator[list[Any]]:
+    """Rows of exactly `width` cells, followed by the line that each starts on."""
+    line = 1
+    try:
+        for row in reader:
+            if len(row) != width:
+                content = any(cell.strip(PADDING) for cell in row[width if row[width:] else 0 :])
+                if content:
+                    cause = "The file may be cut off." if len(row) < width else "Quote such cells."
+                    raise FedrecError(
+                        f"{printable(name)}, line {line + skipped}: {len(row)} cells where the "
+                        f"table has {width}, in {quoted(reader.dialect.delimiter.join(row))}. "
+                        f"{cause} If it was split wrongly, set separator or layout."
+                    )
+                row = (row + [""] * width)[:width]
+            row.append(line)
+            yield row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise FedrecError(
+            f"{printable(name)}, line {line + skipped}: a quote is misplaced or never closed, or "
+            f"the file is cut off ({error})."
+        ) from error
+
+
+def _collect(rows: Iterator[list[Any]], width: int) -> Parsed:
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    lines: list[int] = []
+    while batch := list(itertools.chain.from_iterable(itertools.islice(rows, _BATCH_ROWS))):
+        lines += batch[width :: width + 1]
+        for at, column in enumerate(chunks):
+            column += text_column(batch[at :: width + 1]).chunks
+    columns = [trimmed(pa.chunked_array(column, pa.large_string())) for column in chunks]
+    return columns, np.array(lines, np.int32)

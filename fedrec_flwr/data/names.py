@@ -1,0 +1,60 @@
+"""The usual names of columns, as `name_key` spells them; an earlier tier wins over a later one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fedrec_flwr.data.text import name_key
+
+
+def _tier(words: str, endings: str = "") -> frozenset[str]:
+    return frozenset(word + end for word in words.split() for end in endings.split() or [""])
+
+
+_USERS = "user customer reviewer member visitor client account person buyer shopper reader "
+_USERS += "listener viewer player subscriber student profile cust"
+_ITEMS = "item movie product book song track artist article game video film anime business "
+_ITEMS += "recipe course content venue place show app news post listing prod stock"
+_ID_ENDINGS = "id ids idx no nr number code key uuid"
+_EVENTS = "created rated rating review reviewed event purchase purchased order ordered invoice "
+_EVENTS += "transaction interaction watch watched view viewed played click clicked visit"
+
+EXACT_SECONDS = "epoch_seconds"  # a time column of this name is never read in another unit
+
+NAMES: dict[str, tuple[frozenset[str], ...]] = {
+    "user": (
+        _tier(_USERS, _ID_ENDINGS) | _tier("user uid iduser"),
+        _tier(_USERS + " users"),
+        _tier(_USERS, "name") | _tier("sessionid session"),
+    ),
+    "item": (
+        _tier(_ITEMS, _ID_ENDINGS) | _tier("item iid iditem asin isbn sku"),
+        _tier(_ITEMS + " items parentasin"),
+        _tier(_ITEMS, "name title") | _tier("title"),
+    ),
+    "rating": (
+        _tier("rating ratings stars overall score rate")
+        | _tier("book movie user star review", "rating score"),
+        _tier("plays playcount count listens listencount views clicks quantity qty weight")
+        | _tier("label liked value vote grade"),
+    ),
+    "time": (
+        _tier("timestamp ts datetime unixtime unixtimestamp unixreviewtime epoch epochseconds")
+        | _tier("timestampms timems tstamp"),
+        _tier("date time when day tdat created dateadded daterated")
+        | _tier(_EVENTS, "at on date time datetime timestamp ts"),
+    ),
+    "id": (_tier("id"),),
+    "title": (
+        _tier("title") | _tier(_ITEMS, "title"),
+        _tier("name") | _tier(_ITEMS, "name"),
+        _tier("movie product book film song game"),
+    ),
+}
+
+
+def columns_named(role: str, header: Sequence[str]) -> list[int]:
+    """The columns whose names suit a role best."""
+    keys = [name_key(name) for name in header]
+    found = ([at for at, key in enumerate(keys) if key in tier] for tier in NAMES[role])
+    return next(filter(None, found), [])

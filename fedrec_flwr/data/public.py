@@ -1,0 +1,109 @@
+"""What the server and every client share: the catalogue and the schema. No user's row."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedrec_flwr.data.attributes import Attribute, feature_names
+from fedrec_flwr.errors import FedrecError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The items that can be recommended; an item's row number is its place in `ids`."""
+
+    ids: np.ndarray  # str objects, sorted as text
+    titles: np.ndarray | None  # str objects; "" where unknown
+    attributes: tuple[Attribute, ...]
+    features: np.ndarray  # float32, items x features
+    derived: bool = False  # some id came from private rows, not from an items file
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.ids)}
+
+    def rows_of(self, ids: Iterable[str]) -> np.ndarray:
+        """Row numbers of item ids; -1 where unknown."""
+        return np.array([self._row_of.get(str(item), -1) for item in ids], np.int64)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The values that user attributes and ratings may take."""
+
+    user_attributes: tuple[Attribute, ...] = ()
+    rating_range: tuple[float, float] | None = None
+    derived: bool = False  # inferred from private rows, not declared
+
+
+@dataclass(frozen=True, eq=False)
+class Public:
+    """Two of these are equal when their content is."""
+
+    catalogue: Catalogue
+    schema: Schema
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Public) and self.content() == other.content()
+
+    def content(self) -> bytes:
+        """A line of JSON, then the item features at one bit each."""
+        catalogue, schema = self.catalogue, self.schema
+        head = {
+            "format": FORMAT,
+            "ids": catalogue.ids.tolist(),
+            "titles": None if catalogue.titles is None else catalogue.titles.tolist(),
+            "item-attributes": [attribute.model_dump() for attribute in catalogue.attributes],
+            "user-attributes": [attribute.model_dump() for attribute in schema.user_attributes],
+            "rating-range": schema.rating_range and [float(end) for end in schema.rating_range],
+            "derived": [bool(catalogue.derived), bool(schema.derived)],
+        }
+        return json.dumps(head).encode() + b"\n" + np.packbits(catalogue.features > 0).tobytes()
+
+    def to_bytes(self) -> bytes:
+        """The form that travels to clients and is stored with a run."""
+        return zlib.compress(self.content(), 1)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Public:
+        """Undo `to_bytes`."""
+        try:
+            return cls._from_content(zlib.decompress(data))
+        except (zlib.error, ValueError, KeyError, TypeError) as error:
+            raise FedrecError("The stored catalogue is damaged.") from error
+
+    @classmethod
+    def _from_content(cls, content: bytes) -> Public:
+        line, _, bits = content.partition(b"\n")
+        head = json.loads(line)
+        if head["format"] != FORMAT:
+            raise FedrecError(
+                f"The stored catalogue has format {head['format']!r}; this version of fedrec reads "
+                f"format {FORMAT}. Use the same version everywhere."
+            )
+        of_items, of_users = (
+            tuple(Attribute(**fields) for fields in head[key])
+            for key in ("item-attributes", "user-attributes")
+        )
+        shape = len(head["ids"]), len(feature_names(of_items))
+        features = np.unpackbits(np.frombuffer(bits, np.uint8))[: shape[0] * shape[1]]
+        catalogue = Catalogue(
+            np.array(head["ids"], object),
+            None if head["titles"] is None else np.array(head["titles"], object),
+            of_items,
+            features.reshape(shape).astype(np.float32),
+            head["derived"][0],
+        )
+        ends = head["rating-range"]
+        return cls(catalogue, Schema(of_users, ends and (ends[0], ends[1]), head["derived"][1]))

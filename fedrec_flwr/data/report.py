@@ -1,0 +1,113 @@
+"""The record of what was read as what and what was set aside, and its text for people."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedrec_flwr.data.text import listed, printable
+
+if TYPE_CHECKING:
+    from fedrec_flwr.data.attributes import Attribute
+    from fedrec_flwr.data.dataset import Dataset
+
+_LINES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Rows of one file that were left out for one reason."""
+
+    file: str
+    reason: str
+    unit: str  # "line" in text, "row" elsewhere
+    lines: np.ndarray
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(str, self.lines[:_LINES_SHOWN]))
+        count = len(self.lines)
+        rest = f" and {count - _LINES_SHOWN:,} more" if count > _LINES_SHOWN else ""
+        return f"{count:,} {self.reason}: {self.file}, {self.unit}{'s' * (count > 1)} {shown}{rest}"
+
+
+@dataclass
+class Report:
+    """Filled in while reading."""
+
+    columns: str = ""  # the interactions' columns in one line, for the short form
+    readings: list[str] = field(default_factory=list)
+    set_aside: list[SetAside] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def put_aside(self, file: str, reason: str, unit: str, lines: np.ndarray) -> None:
+        """Record rows as left out, if there are any."""
+        if len(lines):
+            self.set_aside.append(SetAside(file, reason, unit, np.sort(lines)))
+
+
+def describe(dataset: Dataset, short: bool = False) -> str:
+    """Plain text for `fedrec inspect`; the short form has at most three lines."""
+    report = dataset.report
+    users, items = len(dataset.user_ids), len(dataset.public.catalogue)
+    rows = len(dataset.interactions)
+    lines = [
+        f"{dataset.name}: {rows:,} interactions, {users:,} users, {items:,} items, "
+        f"{1 - rows / (users * items):.2%} sparse"
+    ]
+    if short:
+        aside = ", ".join(f"{len(kind.lines):,} {kind.reason}" for kind in report.set_aside)
+        lines += [report.columns, aside and f"Rows set aside: {aside} (see fedrec inspect)"]
+    else:
+        sections = {
+            "Read as": report.readings,
+            "Content": _content(dataset),
+            "Rows set aside": [str(kind) for kind in report.set_aside] or ["none"],
+            "Notes": report.notes,
+        }
+        for title, entries in sections.items():
+            lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
+    return "\n".join(printable(line) for line in lines if line)
+
+
+def _content(dataset: Dataset) -> list[str]:
+    rows, catalogue, schema = dataset.interactions, dataset.public.catalogue, dataset.public.schema
+    lines = [
+        _spread("user", np.bincount(rows.user, minlength=len(dataset.user_ids))),
+        _spread("item", np.bincount(rows.item, minlength=len(catalogue))),
+    ]
+    rated = np.zeros(0) if rows.rating is None else rows.rating[~np.isnan(rows.rating)]
+    lines.append(
+        f"ratings: {len(rated):,}, from {rated.min():g} to {rated.max():g}, "
+        f"mean {rated.mean(dtype=float):.2f}"
+        if len(rated)
+        else "ratings: none"
+    )
+    lines.append(
+        "times: none"
+        if rows.time is None
+        else f"times: {_moment(rows.time.min())} to {_moment(rows.time.max())} UTC"
+    )
+    lines += [_attribute("user", attribute) for attribute in schema.user_attributes]
+    lines += [_attribute("item", attribute) for attribute in catalogue.attributes]
+    for part, derived in (("catalogue", catalogue.derived), ("schema", schema.derived)):
+        lines.append(f"{part}: {'derived from private rows' if derived else 'public'}")
+    return lines
+
+
+def _spread(owner: str, counts: np.ndarray) -> str:
+    return (
+        f"interactions per {owner}: least {counts.min():,}, median {np.median(counts):,.0f}, "
+        f"most {counts.max():,}; {(counts == 0).sum():,} with none"
+    )
+
+
+def _moment(seconds: float) -> str:
+    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "seconds")
+
+
+def _attribute(owner: str, attribute: Attribute) -> str:
+    labels = listed(attribute.labels, most=8)
+    return f"{owner} attribute {attribute.name} ({attribute.kind}): {labels}"

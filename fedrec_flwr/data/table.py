@@ -1,0 +1,107 @@
+"""Every input format becomes this: columns of text that remember their line numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.errors import FedrecError
+
+PADDING = " \t\r\n\0\xa0\ufeff"
+
+
+def text_column(cells: Sequence[str]) -> pa.ChunkedArray:
+    """A column from Python strings."""
+    return pa.chunked_array([pa.array(cells, pa.large_string())])
+
+
+def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column without nulls, and without spaces around its cells."""
+    return pc.utf8_trim(column.fill_null(""), PADDING)
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's code, and the distinct cells in order of first appearance."""
+    encoded = column.dictionary_encode().combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are trimmed and never null."""
+
+    name: str
+    form: str  # for people, such as "Parquet"
+    header: list[str] | None
+    columns: list[pa.ChunkedArray]
+    lines: np.ndarray
+    unit: str = "line"
+    separator: str | None = None
+    open_ended: bool = False  # no line break after the last row, as when a copy stops early
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def label(self, column: int) -> str:
+        """A column as messages name it."""
+        named = self.header is not None and self.header[column]
+        return f"column {quoted(named) if named else column + 1}"
+
+    def cell(self, row: int, column: int) -> str:
+        """The text of one cell."""
+        return str(self.columns[column][int(row)].as_py())
+
+    def holds(self, column: int, text: str) -> np.ndarray:
+        """Which cells of a column are exactly `text`."""
+        return np.asarray(pc.equal(self.columns[column], text).to_numpy())
+
+    def error(self, cause: str) -> FedrecError:
+        """An error about the whole file."""
+        return FedrecError(f"{printable(self.name)}: {cause}")
+
+    def cell_error(self, row: int, column: int, cause: str) -> FedrecError:
+        """An error about one cell; `cause` continues a sentence that starts with its text."""
+        return FedrecError(
+            f"{printable(self.name)}, {self.unit} {self.lines[row]}, {self.label(column)}: "
+            f"{quoted(self.cell(row, column))} {cause}"
+        )
+
+    def without(self, unwanted: np.ndarray, reason: str, report: Report) -> Table:
+        """Set rows aside, on the record."""
+        if not unwanted.any():
+            return self
+        report.put_aside(self.name, reason, self.unit, self.lines[unwanted])
+        kept = pa.array(~unwanted)
+        return replace(
+            self,
+            columns=[column.filter(kept) for column in self.columns],
+            lines=self.lines[~unwanted],
+            open_ended=self.open_ended and not unwanted[-1],
+        )
+
+    def tidied(self, report: Report) -> Table:
+        """Drop what spreadsheets and joined exports add around the data."""
+        table = self.without(self._rows_equal([""] * len(self.columns)), "empty", report)
+        if table.header and len(table.header) > 1:
+            table = table.without(table._rows_equal(table.header), "repeating the header", report)
+        if not len(table):
+            raise table.error("there are no rows of data.")
+        if table.cell(-1, 0).lower().rstrip(":") in ("total", "totals", "grand total"):
+            # Among ids that are words, "Total" may be one more.
+            words = pc.invert(pc.match_substring_regex(table.columns[0], r"\d")).to_numpy()
+            if words.sum() == 1 < len(table):
+                table = table.without(words, "holding totals", report)
+        return table
+
+    def _rows_equal(self, cells: list[str]) -> np.ndarray:
+        equal = np.ones(len(self), bool)
+        for column, text in enumerate(cells):
+            if equal.any():
+                equal &= self.holds(column, text)
+        return equal
