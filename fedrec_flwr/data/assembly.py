@@ -120,7 +120,7 @@ def check_ratings(rows: Rows, schema: Schema) -> None:
 
 
 def _row_numbers(column: IdColumn, ids: np.ndarray) -> np.ndarray:
-    found = pd.Index(ids, object).get_indexer(pd.Index(column.ids, object))
+    found = pd.Index(ids).get_indexer(pd.Index(column.ids))
     return found.astype(np.int32)[column.codes]
 
 
@@ -160,7 +160,7 @@ def with_column(users: pd.DataFrame, name: str, rows: Rows) -> pd.DataFrame:
     pairs = pd.DataFrame({"user": rows.users.codes, "value": table.columns[at].to_pandas()})
     pairs = pairs[pairs["value"] != ""].drop_duplicates()
     if (second := pairs["user"].duplicated()).any():
-        row = int(second.idxmax())
+        row = int(pairs.index[second][0])
         user = quoted(rows.users.ids[rows.users.codes[row]])
         raise table.cell_error(row, at, f"is a second value for user {user}, who needs just one.")
     owners = np.array(rows.users.ids, object)[pairs["user"]]

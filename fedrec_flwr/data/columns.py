@@ -109,7 +109,8 @@ def _refuse_doubtful_first_column(table: Table, column: int, options: ReadOption
     if all(map(str.isdecimal, cells)) and (np.diff([int(cell) for cell in cells]) == 1).all():
         raise table.error(
             f"{table.label(column)} counts the rows, so it may be an index or the users. "
-            f"Set user-column={column + 1}, or user-column={column + 2} and item-column={column + 3}."
+            f"Set user-column={column + 1}, or user-column={column + 2} and "
+            f"item-column={column + 3} and rating-column."
         )
 
 

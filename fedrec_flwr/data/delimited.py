@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedrec_flwr.data.header import SAMPLE_ROWS, Rows, commonest_width, find_start, named_header
-from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.table import PADDING, Table, text_column, trimmed
@@ -48,7 +48,7 @@ def read_delimited(
     """Read text with `\\n` line ends. `known` is the separator and header of a fixed format."""
     head = text[:_SAMPLE_CHARACTERS].split("\n", SAMPLE_ROWS)
     head = head[:-1] if len(head) > SAMPLE_ROWS or len(text) > _SAMPLE_CHARACTERS else head
-    if not text.strip(PADDING):
+    if not re.search(f"[^{PADDING}]", text):
         raise FedrecError(f"{printable(name)}: the file is empty.")
     head = head or [text.partition("\n")[0]]
     separator = known[0] if known else _choose_separator(name, head, options, interactions)
@@ -68,11 +68,13 @@ def read_delimited(
         while header and not header[-1] and all(len(row) < width for row in rows[skipped:]):
             header, width = header[:-1], width - 1
     check_limit("columns", width, name)
+    if len(text) > LIMITS["rows"]:
+        check_limit("rows", text.count("\n") - skipped, name)
     body = text[sum(len(line) + 1 for line in head[:skipped]) :]
-    columns, lines = _parse_plain(name, body, separator, width) or _parse_any(
+    columns, lines = _parse_plain(body, separator, width) or _parse_any(
         name, body, separator, width, skipped
     )
-    form = f"text separated by {quoted(separator)}, with {'a' if header else 'no'} header"
+    form = f"text separated by {quoted(separator)}" + ("" if header else ", with no header")
     open_ended = not text.endswith("\n")
     return Table(name, form, header, columns, lines + skipped, "line", separator, open_ended)
 
@@ -164,31 +166,26 @@ def _read_lists(name: str, text: str, separator: str) -> Table:
     return Table(name, form, ["user", "item"], columns, lines[~starts_line] + 1)
 
 
-def _parse_plain(name: str, body: str, separator: str, width: int) -> Parsed | None:
+def _parse_plain(body: str, separator: str, width: int) -> Parsed | None:
     """The fast way, for one full row a line and quotes only around whole cells; else None."""
-    data = body.encode()
-    step = len(separator)
-    if set(separator) == {":"} and _never_alone(data, separator):
-        separator, width = ":", (width - 1) * step + 1  # the cells between the colons are empty
-    elif not separator.isascii() or step > 1:
-        data, separator, step = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN, 1
-    check_limit("rows", int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) - 1, name)
-    names = [str(column) for column in range(width)]
+    if len(set(separator)) > 1 or not separator.isascii():
+        return None
+    # "::" is two separators with a cell between them, which must be empty.
+    names = [str(column) for column in range((width - 1) * len(separator) + 1)]
+    wanted = names[:: len(separator)]
+    types = dict.fromkeys(names, pa.null()) | dict.fromkeys(wanted, pa.string())
     try:
-        columns = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+        parsed = pyarrow.csv.read_csv(
+            pa.py_buffer(body.encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=False, ignore_empty_lines=False
+                delimiter=separator[0], quote_char=False, ignore_empty_lines=False
             ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, pa.large_string()),
-                include_columns=names[::step],
-            ),
-        ).columns
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""]),
+        )
     except pa.ArrowInvalid:
         return None
+    columns = parsed.select(wanted).columns
     if '"' in body:
         whole = (pc.match_substring_regex(column, '^("[^"]*"|[^"]*)$') for column in columns)
         if not all(pc.all(matches).as_py() for matches in whole):
@@ -199,12 +196,6 @@ def _parse_plain(name: str, body: str, separator: str, width: int) -> Parsed | N
     if separator == " " and any(pc.any(pc.equal(column, "")).as_py() for column in columns):
         return None  # a run of spaces is one separator
     return columns, np.arange(1, len(columns[0]) + 1, dtype=np.int32)
-
-
-def _never_alone(data: bytes, separator: str) -> bool:
-    """Whether every colon in the text is half of a `::`."""
-    colon = np.frombuffer(b"." + data + b".", np.uint8) == ord(":")
-    return separator == "::" and not (colon[1:-1] & (colon[:-2] == colon[2:])).any()
 
 
 def _parse_any(name: str, body: str, separator: str, width: int, skipped: int) -> Parsed:
@@ -263,5 +254,5 @@ def _collect(rows: Iterator[list[Any]], width: int) -> Parsed:
         lines += batch[width :: width + 1]
         for at, column in enumerate(chunks):
             column += text_column(batch[at :: width + 1]).chunks
-    columns = [trimmed(pa.chunked_array(column, pa.large_string())) for column in chunks]
+    columns = [trimmed(pa.chunked_array(column, pa.string())) for column in chunks]
     return columns, np.array(lines, np.int32)

@@ -114,7 +114,14 @@ def decode(name: str, data: bytes, encoding: str | None) -> str:
     else:
         from charset_normalizer import from_bytes
 
-        match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
+        # Tables are not prose: with a one-byte sample, validity decides and not language.
+        match = from_bytes(
+            data,
+            steps=1,
+            chunk_size=1,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            preemptive_behaviour=False,
+        ).best()
         if match is None:
             raise FedrecError(
                 f"{printable(name)}: not text in UTF-8, UTF-16 or Windows-1252. Set encoding."

@@ -44,9 +44,9 @@ def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
         # A word such as "book" may be data: believe it only among words, and above all the data.
         wordy = not any(map(_NUMBER_OR_DATE.fullmatch, row))
         if filled > fullest:
-            believable = len(known) > 1 or (known and (wordy or 0 in known))
+            believable = len(known) > 1 or (bool(known) and (wordy or 0 in known))
         else:
-            believable = len(known) > 1 and wordy and (best[0] or _is_preamble(rows[:at]))
+            believable = len(known) > 1 and wordy and (best[0] > 0 or _is_preamble(rows[:at]))
         if believable and (len(known), filled) > best:
             best, best_row = (len(known), filled), at
         fullest = max(fullest, filled)

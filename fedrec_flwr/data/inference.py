@@ -127,5 +127,5 @@ def _capped(
             attributes.append(attribute)
         elif kept and attribute.kind != "number":
             values = tuple(attribute.values[position] for position in kept)
-            attributes.append(Attribute(**attribute.model_dump() | {"values": values}))
+            attributes.append(Attribute.model_validate(attribute.model_dump() | {"values": values}))
     return tuple(attributes)

@@ -76,7 +76,8 @@ def read_json(name: str, text: str) -> Table:
     is_list = text.lstrip().startswith("[")
     pieces = [text] if is_list else text.split("\n")
     check_limit("rows", len(pieces) - 1, name)
-    unit, records = "row" if is_list else "line", {}
+    unit = "row" if is_list else "line"
+    records: dict[int, Any] = {}
     for line, piece in enumerate(pieces, 1):
         try:
             if piece.strip():

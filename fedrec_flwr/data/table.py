@@ -18,7 +18,7 @@ PADDING = " \t\r\n\0\xa0\ufeff"
 
 def text_column(cells: Sequence[str]) -> pa.ChunkedArray:
     """A column from Python strings."""
-    return pa.chunked_array([pa.array(cells, pa.large_string())])
+    return pa.chunked_array([cells], pa.string())
 
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
