@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-import numpy as np
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.header import SAMPLE_ROWS
@@ -16,7 +15,8 @@ from fedrec_flwr.data.text import MISSING, listed, name_key, quoted
 ROLES = ("user", "item", "rating", "time")
 _IDS = ROLES[:2]
 _TIME = re.compile(
-    r"\d{8,}(\.\d*)?|\d\.\d+[eE]\+?(0?[89]|1\d)|.*\d[-/. ,]+\w+[-/. ,]+\d.*|.* \d+, \d+.*"
+    r"\d{8,}([.,]\d*)?|\d{1,3}(\W\d{3}){3,}|\d[.,]\d+[eE]\+?(0?[89]|1\d)"  # epoch numbers
+    r"|.*\d[-/. ,]+\w+[-/. ,]+\d.*|.* \d+, \d+.*"  # dates
 )
 
 Roles = dict[str, int | None]
@@ -40,8 +40,7 @@ def show_columns(table: Table) -> str:
     """The columns of a table, for a message."""
     if table.header:
         return f"Its columns are: {listed(table.header)}."
-    first = listed(table.cell(0, at) for at in range(len(table.columns)))
-    return f"It has no header, and its first row is: {first}."
+    return f"It has no header, and its first row is: {listed(table.row(0))}."
 
 
 def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...] = ROLES) -> Roles:
@@ -90,7 +89,8 @@ def _by_position(table: Table, roles: Roles, rest: list[str], options: ReadOptio
             choices = " or ".join(f"{role}-column={at + 1}" for at in found)
             raise table.error(
                 f"several columns may be the {role}. {show_columns(table)} Set {choices} or "
-                f"{role}-column=none, and time-column if one of them is a time."
+                f"{role}-column=none, and time-column if one of them is a time. If a line is a "
+                "user and their items, set layout=lists."
             )
         if role in rest and found:
             roles[role] = found[0]
@@ -105,12 +105,11 @@ def _refuse_doubtful_first_column(table: Table, column: int, options: ReadOption
             "no user has two lines, so a line may be 'user item rating' or 'user item item'. "
             "Set layout=pairs or layout=lists."
         )
-    cells = table.columns[column][:SAMPLE_ROWS].to_pylist()
-    if all(map(str.isdecimal, cells)) and (np.diff([int(cell) for cell in cells]) == 1).all():
+    if all(map(str.isdecimal, table.columns[column][:SAMPLE_ROWS].to_pylist())):
         raise table.error(
-            f"{table.label(column)} counts the rows, so it may be an index or the users. "
+            f"{table.label(column)} never repeats, so it may be an index or the users. "
             f"Set user-column={column + 1}, or user-column={column + 2} and "
-            f"item-column={column + 3} and rating-column."
+            f"item-column={column + 3} and rating-column (none for no ratings)."
         )
 
 

@@ -16,10 +16,11 @@ import pyarrow.csv
 
 from fedrec_flwr.data.header import SAMPLE_ROWS, Rows, commonest_width, find_start, named_header
 from fedrec_flwr.data.limits import LIMITS, check_limit
+from fedrec_flwr.data.names import is_id_name
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.table import PADDING, Table, text_column, trimmed
-from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 _SEPARATORS = {
@@ -33,6 +34,7 @@ _SEPARATORS = {
 _STAND_IN = "\x1f"  # for a separator of several characters, which no fast parser takes
 _SAMPLE_CHARACTERS = 2**18
 _BATCH_ROWS = 50_000
+_LONGEST_CELL = 2**26  # the default, 128 Ki characters, is shorter than some reviews
 
 Parsed = tuple[list[pa.ChunkedArray], np.ndarray]
 
@@ -48,8 +50,6 @@ def read_delimited(
     """Read text with `\\n` line ends. `known` is the separator and header of a fixed format."""
     head = text[:_SAMPLE_CHARACTERS].split("\n", SAMPLE_ROWS)
     head = head[:-1] if len(head) > SAMPLE_ROWS or len(text) > _SAMPLE_CHARACTERS else head
-    if not re.search(f"[^{PADDING}]", text):
-        raise FedrecError(f"{printable(name)}: the file is empty.")
     head = head or [text.partition("\n")[0]]
     separator = known[0] if known else _choose_separator(name, head, options, interactions)
     rows = _sample(head, separator)
@@ -64,6 +64,8 @@ def read_delimited(
         report.put_aside(name, "above the table", "line", above)
         skipped = start.row + start.is_header
         header = list(rows[start.row]) if start.is_header else None
+        if header and _has_row_names(rows[skipped:], len(header)):
+            header.insert(0, "")
         width = len(header) if header else commonest_width(rows[start.row :])
         while header and not header[-1] and all(len(row) < width for row in rows[skipped:]):
             header, width = header[:-1], width - 1
@@ -77,6 +79,12 @@ def read_delimited(
     form = f"text separated by {quoted(separator)}" + ("" if header else ", with no header")
     open_ended = not text.endswith("\n")
     return Table(name, form, header, columns, lines + skipped, "line", separator, open_ended)
+
+
+def _has_row_names(rows: Rows, names: int) -> bool:
+    """Whether the rows start with their own number, for which R writes no column name."""
+    numbered = (len(row) == names + 1 and row[0] == str(n) for n, row in enumerate(rows[:5], 1))
+    return sum(numbered) == 5 and any(row[-1] for row in rows[:5])
 
 
 def _sample(lines: list[str], separator: str) -> list[list[str]]:
@@ -104,7 +112,7 @@ def _choose_separator(name: str, head: list[str], options: ReadOptions, interact
     if announced := re.fullmatch(r'"?sep=([^"])"?', head[0]):
         return announced[1]
     fits = {separator: _fit(head, separator, options) for separator in candidates}
-    best = max(fits, key=lambda separator: fits[separator][:2])
+    best = max(fits, key=lambda separator: (*fits[separator][:2], fits[separator][2] > 1))
     if best == "," and not fits[best][0]:
         # "1 2 3,5": three cells with a decimal comma, or two?
         spaced = fits[" "][1] == 1 and fits[" "][2] > fits[","][2]
@@ -113,7 +121,7 @@ def _choose_separator(name: str, head: list[str], options: ReadOptions, interact
                 f"{printable(name)}, line 1: {quoted(head[0])} may be split at commas or at "
                 "spaces. Set separator=comma or separator=space."
             )
-    return best if any(fits[best][:2]) else ","
+    return best if fits[best][2] > 1 and any(fits[best][:2]) else ","
 
 
 def _fit(head: list[str], separator: str, options: ReadOptions) -> tuple[int, float, int]:
@@ -124,7 +132,7 @@ def _fit(head: list[str], separator: str, options: ReadOptions) -> tuple[int, fl
     share = sum(len(row) == width for row in rows[at:]) / len(rows[at:])
     if separator == " " and any(mark in head[0] + head[len(head) // 2] for mark in "\t;|"):
         known, share = 0, share / 2
-    elif separator == " " and sum("," in line for line in head[: at + 1]):
+    elif separator == " " and any("," in line or is_id_name(line) for line in head[: at + 1]):
         known = 0  # "user id,item id" is not a header of the words "user" and "id"
     if known and width == 1 and share < 0.5:
         known = 0  # a title such as "Ratings"
@@ -211,6 +219,7 @@ def _parse_any(name: str, body: str, separator: str, width: int, skipped: int) -
     if separator in ("\t", "|", _STAND_IN):
         dialects.append({"quoting": csv.QUOTE_NONE})  # such files often have no quoting at all
     errors = []
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     for dialect in dialects:
         reader = csv.reader(
             io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True, **dialect
@@ -224,19 +233,15 @@ def _parse_any(name: str, body: str, separator: str, width: int, skipped: int) -
 
 def _full_rows(name: str, reader: Any, width: int, skipped: int) -> Iterator[list[Any]]:
     """Rows of exactly `width` cells, followed by the line that each starts on."""
-    line = 1
+    line, separator = 1, reader.dialect.delimiter
     try:
         for row in reader:
             if len(row) != width:
-                content = any(cell.strip(PADDING) for cell in row[width if row[width:] else 0 :])
-                if content:
-                    cause = "The file may be cut off." if len(row) < width else "Quote such cells."
-                    raise FedrecError(
-                        f"{printable(name)}, line {line + skipped}: {len(row)} cells where the "
-                        f"table has {width}, in {quoted(reader.dialect.delimiter.join(row))}. "
-                        f"{cause} If it was split wrongly, set separator or layout."
-                    )
+                if any(cell.strip(PADDING) for cell in row[width if row[width:] else 0 :]):
+                    raise _wrong_width(f"{printable(name)}, line {line + skipped}", row, width)
                 row = (row + [""] * width)[:width]
+            if reader.line_num > line and separator in ("\t", _STAND_IN):
+                _refuse_swallowed_rows(row, separator)
             row.append(line)
             yield row
             line = reader.line_num + 1
@@ -245,6 +250,24 @@ def _full_rows(name: str, reader: Any, width: int, skipped: int) -> Iterator[lis
             f"{printable(name)}, line {line + skipped}: a quote is misplaced or never closed, or "
             f"the file is cut off ({error})."
         ) from error
+
+
+def _wrong_width(where: str, row: list[str], width: int) -> FedrecError:
+    cause = (
+        "The file may be cut off."
+        if len(row) < width
+        else "A cell that holds the separator needs quotes."
+    )
+    return FedrecError(
+        f"{where}: {len(row)} cell{'s' * (len(row) > 1)} ({listed(row, 8)}) where the table has "
+        f"{width}. {cause} If it was split wrongly, set separator or layout."
+    )
+
+
+def _refuse_swallowed_rows(row: list[str], separator: str) -> None:
+    """Two stray quotes in a file without quoting make one cell of all the rows between them."""
+    if any("\n" in cell and cell.count(separator) >= max(1, len(row) - 1) for cell in row):
+        raise csv.Error("whole rows lie inside one cell")
 
 
 def _collect(rows: Iterator[list[Any]], width: int) -> Parsed:

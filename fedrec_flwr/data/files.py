@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
+import math
 import re
 import zipfile
 import zlib
@@ -21,7 +22,7 @@ from fedrec_flwr.data.movielens import FIXED_FORMATS
 from fedrec_flwr.data.names import columns_named
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.data.table import Table
+from fedrec_flwr.data.table import PADDING, Table
 from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 
@@ -29,6 +30,8 @@ File = Path | zipfile.Path
 Source = File | pd.DataFrame
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
 
 
 def read_table(
@@ -54,7 +57,14 @@ def _read_file(file: File, options: ReadOptions, report: Report, interactions: b
         raise FedrecError(f"{printable(name)}: this format is not read. Save it as CSV or xlsx.")
     text = decode(name, data, options.encoding)
     del data
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+    if "\0" in text[:1000].strip(PADDING):
+        raise FedrecError(
+            f"{printable(name)}: holds zero bytes, so it is not text or lacks its byte-order mark. "
+            "Save it as UTF-8, or set encoding (such as utf-16-le)."
+        )
+    if not re.search(f"[^{PADDING}]", text):
+        raise FedrecError(f"{printable(name)}: the file is empty.")
+    if _JSON_START.match(text) or _JSON_NAME.search(file.name):
         return structured.read_json(name, text)
     known = FIXED_FORMATS.get(file.name)
     if known and text.partition("\n")[0].count(known[0]) != len(known[1]) - 1:
@@ -119,6 +129,7 @@ def decode(name: str, data: bytes, encoding: str | None) -> str:
             data,
             steps=1,
             chunk_size=1,
+            threshold=math.inf,
             cp_isolation=["utf_8", "utf_16", "cp1252"],
             preemptive_behaviour=False,
         ).best()

@@ -18,8 +18,8 @@ _TABLE = r"\.(csv|tsv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|zip)(\.gz|\.zip)
 # In order of preference.
 _PATTERNS = {
     "interactions": ("interactions" + _TABLE, r"u\.data|.*\.inter", ".*ratings?" + _TABLE),
-    "users": ("users" + _TABLE, r".*\.user", "(customers|bx-users)" + _TABLE),
-    "items": ("items" + _TABLE, r".*\.item", "(movies|products|books|bx-books)" + _TABLE),
+    "users": ("users?" + _TABLE, r".*\.user", "(customers|bx-users)" + _TABLE),
+    "items": ("items?" + _TABLE, r".*\.item", "(movies|products|books|bx-books)" + _TABLE),
 }
 _LIGHTGCN = r"(train|valid|val|test)\.txt"
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedrec_flwr.data.names import NAMES, columns_named
+from fedrec_flwr.data.names import NAMES, columns_named, is_id_name
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.text import MISSING, listed, name_key, printable
 from fedrec_flwr.errors import FedrecError
@@ -36,6 +36,8 @@ def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
     """The number of known column names in the likeliest header, and its row; (0, 0) if none."""
     chosen = (options.user_column, options.item_column, options.rating_column, options.time_column)
     given = {name_key(name) for name in chosen if name and not name.isdigit()} - {"none"}
+    if (lone := _lone_header(rows)) is not None:
+        return 1, lone
     best, best_row, fullest = (0, 0), 0, 0
     for at, row in enumerate(rows[:_SEARCHED_ROWS]):
         known = {columns[0] for role in NAMES if (columns := columns_named(role, row))}
@@ -51,6 +53,14 @@ def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
             best, best_row = (len(known), filled), at
         fullest = max(fullest, filled)
     return best[0], best_row
+
+
+def _lone_header(rows: Rows) -> int | None:
+    """The header of a table of one column, which is no fuller than a title above it."""
+    for at, row in enumerate(rows[:_SEARCHED_ROWS]):
+        if any(map(is_id_name, row)) and all(sum(map(bool, below)) <= 1 for below in rows[at:]):
+            return at
+    return None
 
 
 def _is_preamble(rows: Rows) -> bool:
@@ -72,8 +82,10 @@ def find_start(name: str, rows: Rows, options: ReadOptions, interactions: bool) 
     first, below = rows[at], [row for row in rows[at + 1 :] if len(row) == len(rows[at])]
     if list(first) in ([str(n) for n in range(len(first))], ["", *map(str, range(len(first) - 1))]):
         numbered = len(first) > 2 or not any(row[0] == first[0] for row in below)
-        if interactions and numbered and len(first) > 1 and (len(first) > 3 or not first[0]):
-            raise _undecided(name, first)  # as pandas writes columns that have no names
+        if interactions and numbered and len(first) > 1:
+            raise _undecided(
+                name, first, interactions
+            )  # as pandas writes columns that have no names
     if any(map(_NUMBER_OR_DATE.fullmatch, first)):
         return Start(at, False)
     columns = list(zip(*below, strict=True)) or [()] * len(first)
@@ -86,17 +98,21 @@ def find_start(name: str, rows: Rows, options: ReadOptions, interactions: bool) 
         return Start(at, True)
     if any(re.search(r"\d", cell) for cell in first[: 2 if interactions else 1]):
         return Start(at, False)
-    if interactions:
-        raise _undecided(name, first)
-    return Start(at, True)
+    if not interactions and columns[0] and all(re.search(r"\d", cell) for cell in columns[0]):
+        return Start(at, True)
+    raise _undecided(name, first, interactions)
 
 
 def _all_numbers(cells: Sequence[str]) -> bool:
     return any(cells) and all(map(_NUMBER_OR_DATE.fullmatch, filter(None, cells)))
 
 
-def _undecided(name: str, row: Sequence[str]) -> FedrecError:
-    return FedrecError(
-        f"{printable(name)}: the first row ({listed(row)}) may be column names or data. "
+def _undecided(name: str, row: Sequence[str], interactions: bool) -> FedrecError:
+    fix = (
         "Set header=first-row or header=none."
+        if interactions
+        else "Start the file with a header that calls the id column 'user' or 'item'."
+    )
+    return FedrecError(
+        f"{printable(name)}: the first row ({listed(row)}) may be column names or data. {fix}"
     )

@@ -16,15 +16,13 @@ from fedrec_flwr.data.text import name_key, name_words, quoted
 
 MOSTLY = 0.9  # the share of cells that makes a column numeric
 _LEAST_HOLDERS = {"user": 5, "item": 2}
-_MOST_DISTINCT = {
-    "user": 0.5,
-    "item": 0.9,
-}  # above this share of its cells, a column is near-unique
+_MOST_DISTINCT = {"user": 0.5, "item": 0.9}  # the share of cells that makes a column near-unique
 _BINS = {"user": 8, "item": 16}
 _FEW_VALUES = 32
 _IDENTIFYING = re.compile(
     r"(zip|post|postal|pin)(code)?|plz|cep|e?mail|url|uri|link|(tele)?phone|address|street|ssn|ip"
     r"|(first|last|sur|full|user|nick|given|family)name|password|passport|iban"
+    r"|birth(date|day)|dateofbirth|dob"
 )
 _LISTS = {"genres", "genre", "tags", "categories", "keywords", "interests", "topics"}
 
@@ -56,8 +54,10 @@ def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, lis
     near_unique = len(counts) > _MOST_DISTINCT[role] * total
     numbers = {cell: n for cell in counts if not math.isnan(n := to_number(cell))}
     if sum(counts[cell] for cell in numbers) >= MOSTLY * total and not _are_codes(words, numbers):
-        few = len(numbers) <= _FEW_VALUES and all(n.is_integer() for n in numbers.values())
-        if not few or near_unique or {"year", "age"} & set(words):
+        # Ages and years are amounts, unless they are so few that they stand for groups.
+        most = _BINS[role] if {"year", "age"} & set(words) else _FEW_VALUES
+        few = len(numbers) <= most and all(n.is_integer() for n in numbers.values())
+        if not few or near_unique:
             values = np.repeat(list(numbers.values()), [counts[cell] for cell in numbers])
             return _binned(name, np.sort(values), role)
     marks = "|,;" if _LISTS & set(words) else "|"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from fedrec_flwr.data.text import name_key
@@ -19,6 +20,8 @@ _ID_ENDINGS = "id ids idx no nr number code key uuid"
 _EVENTS = "created rated rating review reviewed event purchase purchased order ordered invoice "
 _EVENTS += "transaction interaction watch watched view viewed played click clicked visit"
 
+_REMARK = re.compile(r"(?<=\w) *[(\[][^()\[\]]*[)\]]$")  # as in "Rating (1-5)"
+
 EXACT_SECONDS = "epoch_seconds"  # a time column of this name is never read in another unit
 
 NAMES: dict[str, tuple[frozenset[str], ...]] = {
@@ -34,14 +37,14 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
     ),
     "rating": (
         _tier("rating ratings stars overall score rate")
-        | _tier("book movie user star review", "rating score"),
+        | _tier("book movie item product user customer star review my your", "rating score"),
         _tier("plays playcount count listens listencount views clicks quantity qty weight")
         | _tier("label liked value vote grade"),
     ),
     "time": (
         _tier("timestamp ts datetime unixtime unixtimestamp unixreviewtime epoch epochseconds")
         | _tier("timestampms timems tstamp"),
-        _tier("date time when day tdat created dateadded daterated")
+        _tier("date time when day tdat created dateadded daterated dateread")
         | _tier(_EVENTS, "at on date time datetime timestamp ts"),
     ),
     "id": (_tier("id"),),
@@ -53,8 +56,13 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
 }
 
 
+def is_id_name(name: str) -> bool:
+    """Whether this names user or item ids, and is unlikely to be an id itself."""
+    return any(name_key(name) in NAMES[role][0] for role in ("user", "item", "id"))
+
+
 def columns_named(role: str, header: Sequence[str]) -> list[int]:
     """The columns whose names suit a role best."""
-    keys = [name_key(name) for name in header]
+    keys = [name_key(_REMARK.sub("", name)) for name in header]
     found = ([at for at, key in enumerate(keys) if key in tier] for tier in NAMES[role])
     return next(filter(None, found), [])

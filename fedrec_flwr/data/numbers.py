@@ -10,6 +10,8 @@ from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.table import Table, distinct
 from fedrec_flwr.data.text import MISSING
 
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
 
 def _pattern(decimal: str, group: str) -> str:
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} \xa0\u202f'][0-9]{{3}})+)"
@@ -49,8 +51,11 @@ class Cells:
         if only_point.any() or only_comma.any():
             return comma if only_comma.sum() > only_point.sum() else point
         differ = (point != comma) & ~np.isnan(point)
-        # 1.234 is in doubt only among semicolons, the mark of a spreadsheet with decimal commas.
-        if self.table.separator == ";" or self.text[differ].str.contains(",").any():
+        # 1.234 is in doubt where a spreadsheet with decimal commas may have written it: among
+        # semicolons, or among tabs and next to a whole number such as 56.
+        separator = self.table.separator
+        doubtful = separator == ";" or (separator == "\t" and (point == comma).any())
+        if doubtful or self.text[differ].str.contains(",").any():
             first = differ.argmax()
             self.refuse(
                 differ,
@@ -63,7 +68,7 @@ class Cells:
 def read_ratings(table: Table, column: int, options: ReadOptions) -> np.ndarray:
     """One float32 a row; NaN where there is no rating."""
     cells = Cells(table, column)
-    truth = cells.text.str.lower().map({"true": 1.0, "false": 0.0}).to_numpy(float)
+    truth = cells.text.str.lower().map(_TRUTH).to_numpy(float)
     numbers = np.where(np.isnan(truth), cells.numbers(options), truth)
     cells.refuse(
         ~cells.missing & ~(np.abs(numbers) <= np.finfo(np.float32).max),

@@ -14,7 +14,10 @@ from fedrec_flwr.data.numbers import read_ratings
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.table import Table, distinct
+from fedrec_flwr.data.text import name_key
 from fedrec_flwr.data.times import read_times
+
+_ENOUGH_IDS = 100  # of nearly one length, to make a shorter one suspect
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,17 @@ class Rows:
 
 
 def read_ids(table: Table, column: int) -> IdColumn:
-    """Ids as typed, unless a spreadsheet has visibly rounded them."""
+    """Ids as typed, unless they were visibly rounded or a cell holds several."""
+    if column in table.not_ids:
+        raise table.error(f"{table.label(column)} {table.not_ids[column]}")
     codes, ids = distinct(table.columns[column])
-    rounded = pc.match_substring_regex(ids, r"^\d(\.\d+|,\d+)?[eE]\+\d\d$")
-    if pc.any(rounded).as_py():
-        row = int(rounded.to_numpy(zero_copy_only=False)[codes].argmax())
-        raise table.cell_error(row, column, "is an id that lost digits. Export ids as text.")
+    faults = {r"^\d([.,]\d+)?[eE]\+\d\d$": "is an id that lost digits. Export ids as text."}
+    if table.header and name_key(table.header[column]) in ("users", "items"):
+        faults["[|,; ]"] = "looks like several ids. Write one id a row, or rename the column."
+    for pattern, cause in faults.items():
+        faulty = pc.match_substring_regex(ids, pattern).to_numpy(zero_copy_only=False)
+        if faulty.any():
+            raise table.cell_error(int(faulty[codes].argmax()), column, cause)
     return IdColumn(codes, ids.to_pylist())
 
 
@@ -84,10 +92,11 @@ def _refuse_cut_cell(table: Table, roles: Roles) -> None:
     if not table.open_ended or len(table) < 2:
         return
     cell, above = table.cell(-1, last), table.columns[last][:-1]
-    if cell and last != roles["time"]:
+    is_id = last in (roles["user"], roles["item"])
+    if cell and last != roles["time"] and not (is_id and len(table) > _ENOUGH_IDS):
         return
     lengths = pc.min_max(pc.utf8_length(above)).as_py()
-    if cell and lengths["max"] < 8:
+    if cell and not is_id and lengths["max"] < 8:
         return  # a counter, whose length says nothing
     if len(cell) < lengths["min"] and (not cell or lengths["max"] - lengths["min"] <= 1):
         raise table.cell_error(

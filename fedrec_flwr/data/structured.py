@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,13 +23,21 @@ from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
 
 _EXACT_FLOATS = 2**53
+_EXACT_IN_SHEETS = 10**15  # a spreadsheet keeps 15 digits of a number
+_LISTS = (list, tuple, np.ndarray)
+_NESTED = "holds lists or objects, not single ids. Write one id a row."
+_ROUNDED = "holds numbers so long that they have lost digits. Store ids as text."
 
 
 def _cell_text(value: Any) -> str:
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, str) and value.isascii():
+        return value  # the common case, quickly
+    if isinstance(value, _LISTS):
         return "|".join(map(_cell_text, value))
     if isinstance(value, bytes):
-        return value.hex()
+        # Some databases store text as bytes, and others binary UUIDs.
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
@@ -35,14 +46,38 @@ def _cell_text(value: Any) -> str:
 
 
 def _column_text(series: pd.Series) -> pa.ChunkedArray:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy()
+        names = _column_text(series.cat.categories.to_series())
+        return names.take(pa.array(codes, mask=codes < 0)).fill_null("")
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = pd.Series(series.to_numpy())
     if series.dtype.kind == "f":
-        present = series.dropna()
+        present = series.dropna().astype(float)
         if ((present % 1 == 0) & (present.abs() < _EXACT_FLOATS)).all():
             series = series.astype("Int64")  # ids turn into floats where some are missing
     if series.dtype.kind in "iufM" or isinstance(series.dtype, pd.StringDtype):
         cells = pa.array(series, from_pandas=True).cast(pa.large_string())
         return trimmed(pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells]))
     return trimmed(text_column([_cell_text(value) for value in series.tolist()]))
+
+
+def _why_not_ids(series: pd.Series, exact_below: float) -> str | None:
+    if series.dtype.kind == "f":
+        digits = np.finfo(series.iloc[:0].to_numpy().dtype).nmant + 1
+        return _ROUNDED if (series.dropna().astype(float).abs() >= 2**digits).any() else None
+    if series.dtype == object or isinstance(series.dtype, pd.ArrowDtype):
+        for value in series.tolist():
+            if isinstance(value, (*_LISTS, dict, set)):
+                return _NESTED
+            if isinstance(value, int | float) and abs(value) >= exact_below:
+                return _ROUNDED
+    return None
+
+
+def _not_ids(columns: Iterable[pd.Series], exact_below: float = math.inf) -> dict[int, str]:
+    causes = (_why_not_ids(series, exact_below) for series in columns)
+    return {at: cause for at, cause in enumerate(causes) if cause}
 
 
 def read_frame(name: str, frame: pd.DataFrame, form: str = "a DataFrame") -> Table:
@@ -54,7 +89,8 @@ def read_frame(name: str, frame: pd.DataFrame, form: str = "a DataFrame") -> Tab
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     header = None if unnamed else [str(column).strip(PADDING) for column in frame.columns]
     columns = [_column_text(series) for _, series in frame.items()]
-    return Table(name, form, header, columns, np.arange(1, len(frame) + 1), "row")
+    not_ids = _not_ids(series for _, series in frame.items())
+    return Table(name, form, header, columns, np.arange(1, len(frame) + 1), "row", not_ids=not_ids)
 
 
 def read_parquet(name: str, data: bytes) -> Table:
@@ -92,12 +128,9 @@ def read_json(name: str, text: str) -> Table:
             raise FedrecError(f"{printable(name)}, {unit} {line}: not an object of named values.")
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     check_limit("columns", len(keys), name)
-    columns = [
-        trimmed(text_column([_cell_text(record.get(key)) for record in records.values()]))
-        for key in keys
-    ]
-    header = [key.strip(PADDING) for key in keys]
-    return Table(name, "JSON", header, columns, np.array(list(records)), unit)
+    columns = {key: [record.get(key) for record in records.values()] for key in keys}
+    table = read_frame(name, pd.DataFrame(columns, dtype=object), "JSON")
+    return replace(table, lines=np.array(list(records)[: len(table)]), unit=unit)
 
 
 def read_workbook(
@@ -134,4 +167,5 @@ def read_workbook(
         [column[skipped:] for column in columns],
         np.arange(skipped, len(sheet)) + 1,
         "row",
+        not_ids=_not_ids((series for _, series in sheet.items()), _EXACT_IN_SHEETS),
     )

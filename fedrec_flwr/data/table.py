@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,8 @@ class Table:
     unit: str = "line"
     separator: str | None = None
     open_ended: bool = False  # no line break after the last row, as when a copy stops early
+    # Why a typed column cannot hold ids, which its text no longer shows.
+    not_ids: Mapping[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -56,6 +59,10 @@ class Table:
     def cell(self, row: int, column: int) -> str:
         """The text of one cell."""
         return str(self.columns[column][int(row)].as_py())
+
+    def row(self, row: int) -> list[str]:
+        """The text of one row."""
+        return [self.cell(row, column) for column in range(len(self.columns))]
 
     def holds(self, column: int, text: str) -> np.ndarray:
         """Which cells of a column are exactly `text`."""
@@ -90,6 +97,8 @@ class Table:
         table = self.without(self._rows_equal([""] * len(self.columns)), "empty", report)
         if table.header and len(table.header) > 1:
             table = table.without(table._rows_equal(table.header), "repeating the header", report)
+        if len(table) and all(re.fullmatch("-{2,}|=+", cell) for cell in table.row(0)):
+            table = table.without(np.arange(len(table)) == 0, "underlining the header", report)
         if not len(table):
             raise table.error("there are no rows of data.")
         if table.cell(-1, 0).lower().rstrip(":") in ("total", "totals", "grand total"):

@@ -69,6 +69,15 @@ def _from_numbers(table: Table, column: int, numbers: np.ndarray) -> tuple[np.nd
             seconds = _seconds(digits, spelling)
             if np.array_equal(np.isnan(seconds), np.isnan(numbers)):
                 return seconds, "dates without separators"
+    if least >= 1_011_900 and most <= 31_122_099:
+        years = numbers[~np.isnan(numbers)] % 10_000
+        if ((years >= 1900) & (years < 2100)).all():
+            raise table.cell_error(
+                int(np.nanargmax(numbers)),
+                column,
+                "looks like a date that ends in its year. Write it with separators, as in "
+                "2024-01-31, or set time-column=none.",
+            )
     for unit, per_second in _UNITS.items():
         if most / per_second < _LATEST:
             # What is a recent time in a coarser unit would land in January 1970.
