@@ -1,26 +1,22 @@
-"""Text whose cells are separated by commas, semicolons, tabs, bars, `::` or spaces."""
+"""Finding the layout of text separated by commas, semicolons, tabs, bars, `::` or spaces."""
 
 from __future__ import annotations
 
 import csv
-import io
-import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from fedrec_flwr.data.header import SAMPLE_ROWS, Rows, commonest_width, find_start, named_header
 from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.names import is_id_name
 from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.data.parsing import parse
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.data.table import PADDING, Table, text_column, trimmed
-from fedrec_flwr.data.text import listed, printable, quoted
+from fedrec_flwr.data.table import PADDING, Table, trimmed
+from fedrec_flwr.data.text import printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 _SEPARATORS = {
@@ -31,12 +27,7 @@ _SEPARATORS = {
     "bar": "|",
     "space": " ",
 }
-_STAND_IN = "\x1f"  # for a separator of several characters, which no fast parser takes
 _SAMPLE_CHARACTERS = 2**18
-_BATCH_ROWS = 50_000
-_LONGEST_CELL = 2**26  # the default, 128 Ki characters, is shorter than some reviews
-
-Parsed = tuple[list[pa.ChunkedArray], np.ndarray]
 
 
 def read_delimited(
@@ -70,15 +61,13 @@ def read_delimited(
         while header and not header[-1] and all(len(row) < width for row in rows[skipped:]):
             header, width = header[:-1], width - 1
     check_limit("columns", width, name)
-    if len(text) > LIMITS["rows"]:
+    if len(text) > 2 * LIMITS["rows"]:
         check_limit("rows", text.count("\n") - skipped, name)
-    body = text[sum(len(line) + 1 for line in head[:skipped]) :]
-    columns, lines = _parse_plain(body, separator, width) or _parse_any(
-        name, body, separator, width, skipped
-    )
+    offset = sum(len(line) + 1 for line in head[:skipped])
+    columns, lines = parse(name, text, offset, separator, width)
     form = f"text separated by {quoted(separator)}" + ("" if header else ", with no header")
     open_ended = not text.endswith("\n")
-    return Table(name, form, header, columns, lines + skipped, "line", separator, open_ended)
+    return Table(name, form, header, columns, lines, "line", separator, open_ended)
 
 
 def _has_row_names(rows: Rows, names: int) -> bool:
@@ -172,110 +161,3 @@ def _read_lists(name: str, text: str, separator: str) -> Table:
     columns = [flat.take(owner[~starts_line]), flat.filter(~starts_line)]
     form = "lists of 'user item item ...'"
     return Table(name, form, ["user", "item"], columns, lines[~starts_line] + 1)
-
-
-def _parse_plain(body: str, separator: str, width: int) -> Parsed | None:
-    """The fast way, for one full row a line and quotes only around whole cells; else None."""
-    if len(set(separator)) > 1 or not separator.isascii():
-        return None
-    # "::" is two separators with a cell between them, which must be empty.
-    names = [str(column) for column in range((width - 1) * len(separator) + 1)]
-    wanted = names[:: len(separator)]
-    types = dict.fromkeys(names, pa.null()) | dict.fromkeys(wanted, pa.string())
-    try:
-        parsed = pyarrow.csv.read_csv(
-            pa.py_buffer(body.encode()),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator[0], quote_char=False, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""]),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = parsed.select(wanted).columns
-    if '"' in body:
-        whole = (pc.match_substring_regex(column, '^("[^"]*"|[^"]*)$') for column in columns)
-        if not all(pc.all(matches).as_py() for matches in whole):
-            return None
-        columns = [pc.utf8_trim(column, '"') for column in columns]
-    if any(mark in body for mark in PADDING if mark not in ("\n", separator)):
-        columns = [trimmed(column) for column in columns]
-    if separator == " " and any(pc.any(pc.equal(column, "")).as_py() for column in columns):
-        return None  # a run of spaces is one separator
-    return columns, np.arange(1, len(columns[0]) + 1, dtype=np.int32)
-
-
-def _parse_any(name: str, body: str, separator: str, width: int, skipped: int) -> Parsed:
-    """The careful way, which also finds the line at fault."""
-    dialects: list[dict[str, Any]] = [{}]
-    if len(separator) > 1:
-        body, separator = body.replace(separator, _STAND_IN), _STAND_IN
-    elif separator != " " and '" ' in body:
-        mark = re.escape(separator)
-        body = re.sub(rf'(?m)((?:^|{mark}) *"(?:[^"]|"")*") +(?={mark}|$)', r"\1", body)
-    if '\\"' in body:
-        dialects.append({"escapechar": "\\"})  # as MySQL writes
-    if separator in ("\t", "|", _STAND_IN):
-        dialects.append({"quoting": csv.QUOTE_NONE})  # such files often have no quoting at all
-    errors = []
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    for dialect in dialects:
-        reader = csv.reader(
-            io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True, **dialect
-        )
-        try:
-            return _collect(_full_rows(name, reader, width, skipped), width)
-        except FedrecError as error:
-            errors.append(error)
-    raise errors[0]
-
-
-def _full_rows(name: str, reader: Any, width: int, skipped: int) -> Iterator[list[Any]]:
-    """Rows of exactly `width` cells, followed by the line that each starts on."""
-    line, separator = 1, reader.dialect.delimiter
-    try:
-        for row in reader:
-            if len(row) != width:
-                if any(cell.strip(PADDING) for cell in row[width if row[width:] else 0 :]):
-                    raise _wrong_width(f"{printable(name)}, line {line + skipped}", row, width)
-                row = (row + [""] * width)[:width]
-            if reader.line_num > line and separator in ("\t", _STAND_IN):
-                _refuse_swallowed_rows(row, separator)
-            row.append(line)
-            yield row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise FedrecError(
-            f"{printable(name)}, line {line + skipped}: a quote is misplaced or never closed, or "
-            f"the file is cut off ({error})."
-        ) from error
-
-
-def _wrong_width(where: str, row: list[str], width: int) -> FedrecError:
-    cause = (
-        "The file may be cut off."
-        if len(row) < width
-        else "A cell that holds the separator needs quotes."
-    )
-    return FedrecError(
-        f"{where}: {len(row)} cell{'s' * (len(row) > 1)} ({listed(row, 8)}) where the table has "
-        f"{width}. {cause} If it was split wrongly, set separator or layout."
-    )
-
-
-def _refuse_swallowed_rows(row: list[str], separator: str) -> None:
-    """Two stray quotes in a file without quoting make one cell of all the rows between them."""
-    if any("\n" in cell and cell.count(separator) >= max(1, len(row) - 1) for cell in row):
-        raise csv.Error("whole rows lie inside one cell")
-
-
-def _collect(rows: Iterator[list[Any]], width: int) -> Parsed:
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    lines: list[int] = []
-    while batch := list(itertools.chain.from_iterable(itertools.islice(rows, _BATCH_ROWS))):
-        lines += batch[width :: width + 1]
-        for at, column in enumerate(chunks):
-            column += text_column(batch[at :: width + 1]).chunks
-    columns = [trimmed(pa.chunked_array(column, pa.string())) for column in chunks]
-    return columns, np.array(lines, np.int32)

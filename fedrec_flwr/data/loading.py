@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from fedrec_flwr.data import assembly, demo
 from fedrec_flwr.data.attributes import encode
@@ -23,7 +22,7 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.rows import read_ids, read_rows
 from fedrec_flwr.data.schema_file import declaration_text, parse_declaration
-from fedrec_flwr.data.table import Table
+from fedrec_flwr.data.table import Table, concatenated
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.data.writing import interactions_frame, items_frame, users_frame
 from fedrec_flwr.errors import FedrecError
@@ -202,7 +201,7 @@ def _joined(tables: list[Table]) -> Table:
     return replace(
         tables[-1],
         name=" + ".join(table.name for table in tables),
-        columns=[pa.chunked_array([c for part in column for c in part.chunks]) for column in parts],
+        columns=[concatenated(column) for column in parts],
         lines=np.concatenate([table.lines for table in tables]),
     )
 

@@ -112,23 +112,32 @@ def merge_repeats(rows: Interactions) -> tuple[Interactions, np.ndarray]:
 
     A pair keeps its latest time, and its latest rating: the highest, where times do not decide.
     """
-    key = rows.user.astype(np.int64) * (int(rows.item.max()) + 1) + rows.item
+    item_bits = int(rows.item.max()).bit_length()
+    key = np.left_shift(rows.user, item_bits, dtype=np.int64)
+    key |= rows.item
     order, key = _sorted(key)
-    rows = rows.take(order)
-    repeats = key[1:] == key[:-1]
-    if not repeats.any():
-        return rows, np.zeros(0, np.int64)
-    is_last = np.append(~repeats, True)
-    shared = np.flatnonzero(~is_last | np.append(False, repeats))
-    ranks = [values[shared] for values in (rows.rating, rows.time) if values is not None]
-    if rows.rating is not None:
-        ranks.append(~np.isnan(ranks[0]))
-    position = np.arange(len(key))
-    position[shared] = shared[np.lexsort([*ranks, key[shared]])]
-    merged = rows.take(position[is_last])
-    if rows.time is not None and merged.time is not None:
-        merged.time[:] = np.maximum.reduceat(rows.time, np.flatnonzero(np.append(True, ~repeats)))
-    return merged, order[position[~is_last]]
+    stays = np.append(key[1:] != key[:-1], True)  # the last row of each pair
+    merged_away = order[:0]
+    if not stays.all():
+        # Only the rows of repeated pairs are ranked: they are usually few.
+        shared = np.flatnonzero(~stays | np.append(False, ~stays[:-1]))
+        at = order[shared]
+        ranks = [values[at] for values in (rows.rating, rows.time) if values is not None]
+        if rows.rating is not None:
+            ranks.append(~np.isnan(ranks[0]))
+        order[shared] = at[np.lexsort([*ranks, key[shared]])]
+        merged_away, order, key = order[~stays], order[stays], key[stays]
+    rating, time = (
+        None if values is None else values[order] for values in (rows.rating, rows.time)
+    )
+    if rows.time is not None and time is not None and len(merged_away):
+        # Each row before the last of its pair was merged into it.
+        gone = np.flatnonzero(~stays)
+        np.maximum.at(time, gone - np.arange(len(gone)), rows.time[merged_away])
+    item = key.astype(np.int32)
+    item &= (1 << item_bits) - 1
+    key >>= item_bits
+    return Interactions(key.astype(np.int32), item, rating, time), merged_away
 
 
 def _sorted(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

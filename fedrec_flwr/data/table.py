@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,6 +20,12 @@ PADDING = " \t\r\n\0\xa0\ufeff"
 def text_column(cells: Sequence[str]) -> pa.ChunkedArray:
     """A column from Python strings."""
     return pa.chunked_array([cells], pa.string())
+
+
+def concatenated(parts: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """One column from consecutive parts."""
+    chunks = [chunk for part in parts for chunk in part.cast(pa.string()).chunks]
+    return pa.chunked_array(chunks, pa.string())
 
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedrec_flwr.data.names import EXACT_SECONDS
 from fedrec_flwr.data.numbers import Cells
@@ -19,6 +21,11 @@ _SERIAL_OF_1970 = 25_569
 _THREE_NUMBERS = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/., ]+(\d{4}|\d{2})(?:[ T,]+(.*))?$"
 _ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DAY_AND_CLOCK = (
+    r"(?is)^(?P<day>.*?)(?:[ T,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?\pZ?(?:(?P<half>[AP])\.?M\.?)? ?(?:Z|UTC|GMT)? ?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?)?)?$"
+)
 _NOT_A_TIME = "is not a time like the others. Correct it, or set time-column (none for no times)."
 
 
@@ -28,6 +35,12 @@ def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndar
         seconds, reading = _from_numbers(table, column, plain)
     elif (plain := _from_iso(table.columns[column])) is not None:
         seconds, reading = plain, "dates"
+    elif pc.any(pc.match_substring(table.columns[column], ":")).as_py():
+        # Moments are nearly all distinct and slow to parse; their days are few.
+        days, clock = _split_clock(table.columns[column])
+        columns = [days if at == column else other for at, other in enumerate(table.columns)]
+        seconds, reading = _from_dates(Cells(replace(table, columns=columns), column), options)
+        seconds += clock
     else:
         cells = Cells(table, column)
         numbers = cells.numbers(options)
@@ -35,8 +48,7 @@ def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndar
             cells.refuse(np.isnan(numbers) & ~cells.missing, _NOT_A_TIME)
             seconds, reading = _from_numbers(table, column, numbers[cells.codes])
         else:
-            dates, reading = _from_dates(cells, options)
-            seconds = dates[cells.codes]
+            seconds, reading = _from_dates(cells, options)
     if (absurd := (seconds < _EARLIEST) | (seconds >= _LATEST)).any():
         raise table.cell_error(int(absurd.argmax()), column, _NOT_A_TIME)
     return seconds, reading
@@ -55,6 +67,24 @@ def _from_iso(cells: pa.ChunkedArray) -> np.ndarray | None:
         if (moments := _cast(cells, pa.timestamp("us", zone))) is not None:
             return moments.view(np.int64) / 1e6
     return None
+
+
+def _split_clock(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:
+    """Each cell without the time of day at its end, and that time in seconds after 00:00 UTC."""
+    parts = pc.extract_regex(cells, _DAY_AND_CLOCK)
+
+    def number(name: str) -> np.ndarray:
+        digits = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0")
+        return np.asarray(digits.cast(pa.float64()).to_numpy())
+
+    def holds(name: str, text: str) -> np.ndarray:
+        return np.asarray(pc.equal(pc.ascii_upper(pc.struct_field(parts, name)), text).to_numpy())
+
+    hour = number("hour")
+    hour = hour + 12 * (holds("half", "P") & (hour < 12)) - 12 * (holds("half", "A") & (hour == 12))
+    ahead = (60 * number("zone_hour") + number("zone_minute")) * np.where(holds("sign", "-"), -1, 1)
+    seconds = 3600 * hour + 60 * (number("minute") - ahead) + number("second")
+    return pc.struct_field(parts, "day"), seconds
 
 
 def _from_numbers(table: Table, column: int, numbers: np.ndarray) -> tuple[np.ndarray, str]:
@@ -150,4 +180,4 @@ def _from_dates(cells: Cells, options: ReadOptions) -> tuple[np.ndarray, str]:
                     faulty, f"may be {one} or {two}. Set date-order={best} or date-order={order}."
                 )
     cells.refuse(np.isnan(seconds) & ~cells.missing, _NOT_A_TIME)
-    return seconds, reading
+    return seconds[cells.codes], reading

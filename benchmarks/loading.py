@@ -1,0 +1,88 @@
+"""Time the reader against a bare `pandas.read_csv` with text ids.
+
+    python benchmarks/loading.py [--rows 1000000 10000000] [--repeats 3] [--named ml-1m]
+
+Each timing is the first call in a fresh process, after its imports. The two readers take turns,
+and the least time of the repeats is shown.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from fedrec_flwr.data.loading import load_dataset
+
+
+def write_ratings(path: Path, rows: int) -> None:
+    """Rows in random order, 100 a user on average, with a long tail of items."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "user": rng.integers(rows // 100 + 1, size=rows),
+        "item": (rng.random(rows) ** 3 * 50_000).astype(int),
+        "rating": rng.integers(1, 11, rows) / 2,
+        "timestamp": rng.integers(1_500_000_000, 1_700_000_000, rows),
+    }
+    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_header="none"))
+
+
+def _time_here(reader: str, source: str) -> tuple[float, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    if reader == "fedrec":
+        load_dataset(source)
+    else:
+        pd.read_csv(source, dtype={"user": str, "item": str})
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def measure(readers: list[str], source: str, repeats: int) -> np.ndarray:
+    """Wall and CPU seconds, one row a reader."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        runs = [
+            [pool.submit(_time_here, reader, source).result() for reader in readers]
+            for _ in range(repeats)
+        ]
+    return np.min(runs, axis=0)
+
+
+def show(label: str, seconds: np.ndarray) -> None:
+    """Print one line of the table."""
+    print(f"{label:<40}{seconds[0]:>8.2f}{seconds[1]:>8.2f}", flush=True)
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--rows", type=int, nargs="*", default=[1_000_000, 10_000_000])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--named", nargs="*", default=[], help="data sets to time as well")
+    args = parser.parse_args()
+    print(f"{'':<40}{'wall':>8}{'CPU':>8}")
+    for name in args.named:
+        show(f"{name}, seconds", measure(["fedrec"], name, args.repeats)[0])
+    times = []
+    for rows in args.rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "ratings.csv")
+            write_ratings(path, rows)
+            ours, bare = measure(["fedrec", "pandas"], str(path), args.repeats)
+        show(f"{rows:,} rows, fedrec, seconds", ours)
+        show(f"{rows:,} rows, pandas, seconds", bare)
+        show(f"{rows:,} rows, fedrec / pandas", ours / bare)
+        times.append(ours)
+    if len(times) > 1:
+        show(f"fedrec, {args.rows[-1]:,} / {args.rows[0]:,} rows", times[-1] / times[0])
+
+
+if __name__ == "__main__":
+    main()
