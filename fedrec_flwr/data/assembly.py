@@ -51,6 +51,8 @@ def build_catalogue(
     attributes = declaration.item if declaration else None
     if attributes is None:
         attributes = infer_attributes(table, "item", report)
+    else:
+        _note_undeclared(attributes, table, "item", report)
     features = encode(attributes, table)
     note_unmatched(attributes, table, "item", report)
     marked = declaration is not None and "catalogue" in declaration.derived
@@ -72,13 +74,13 @@ def build_schema(
 ) -> Schema:
     """The declared schema; where allowed, what it leaves out is inferred from private rows."""
     declared = declaration.to_schema() if declaration else None
-    if declared_only:
-        if declared and not declared.derived:
+    if declared_only and (declared is None or declared.derived):
+        declared = Schema()
+    if declared is not None:
+        _note_undeclared(declared.user_attributes, users, "user", report)
+        if declared_only:
             return declared
-        if users.shape[1]:
-            report.notes.append("user attributes are not used: no schema.toml declares them")
-        return Schema()
-    if declared is None:
+    else:
         attributes = infer_attributes(users, "user", report)
         declared = Schema(attributes, None, derived=bool(attributes))
     if declared.rating_range or ratings is None:
@@ -86,6 +88,16 @@ def build_schema(
     # Through text, so that the range is 0.1 and not float32's 0.10000000149.
     low, high = (float(str(end)) for end in (np.nanmin(ratings), np.nanmax(ratings)))
     return replace(declared, rating_range=(low, high), derived=True)
+
+
+def _note_undeclared(
+    attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report
+) -> None:
+    declared = {name_key(attribute.name) for attribute in attributes}
+    if unused := [name for name in table.columns if name_key(name) not in declared]:
+        report.notes.append(
+            f"{role} columns that no schema declares are not used: {listed(unused)}"
+        )
 
 
 def note_unmatched(

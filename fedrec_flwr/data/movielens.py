@@ -124,8 +124,9 @@ def _download(name: str, folder: Path) -> None:
             Path(scratch, name).rename(folder)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         if not folder.exists():
+            cause = "its checksum is not the published one." if "SHA256" in str(error) else error
             raise FedrecError(
-                f"Could not download {name}: {error}\nGet {url} by hand and unpack it so that "
+                f"Could not download {name}: {cause}\nGet {url} by hand and unpack it so that "
                 f"{folder / RELEASES[name].files[0]} exists, or set FEDREC_DATA_DIR to the folder "
                 f"that holds {name}/."
             ) from error
