@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedrec_flwr.data.columns import column_called
 from fedrec_flwr.data.files import Source, read_table
-from fedrec_flwr.data.inference import MOSTLY
+from fedrec_flwr.data.inference import MOSTLY, holds_lists
 from fedrec_flwr.data.movielens import GENRE_FLAGS
 from fedrec_flwr.data.names import columns_named
 from fedrec_flwr.data.numbers import Cells
@@ -21,6 +21,8 @@ from fedrec_flwr.data.table import Table
 from fedrec_flwr.data.text import name_key, name_words, quoted, unescape_formula
 
 _TITLE_YEAR = r"\((1[89]\d\d|20\d\d)\)(?: \([A-Z]+\))?$"
+_QUOTED = "'[^']*'|\"[^\"]*\""
+_LIST = re.compile(rf"\[(?:(?:{_QUOTED}),? ?)*\]")
 
 
 def read_entities(source: Source, role: str, options: ReadOptions, report: Report) -> pd.DataFrame:
@@ -85,6 +87,13 @@ def _tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
+def _unbracketed(cell: str) -> str:
+    """`['a', 'b']`, as pandas and databases write a list, becomes `a|b`."""
+    if not _LIST.fullmatch(cell):
+        return cell
+    return "|".join(value[1:-1] for value in re.findall(_QUOTED, cell))
+
+
 def _titles(table: Table, column: int) -> np.ndarray:
     return np.array(
         [unescape_formula(_tidy(cell)) for cell in table.columns[column].to_pylist()], object
@@ -94,8 +103,10 @@ def _titles(table: Table, column: int) -> np.ndarray:
 def _attribute_cells(table: Table, column: int, options: ReadOptions) -> np.ndarray:
     """Cells with "" for missing, and numbers in one spelling."""
     cells = Cells(table, column)
-    text = np.array([_tidy(cell) for cell in cells.text.tolist()], object)
+    text = np.array([_unbracketed(_tidy(cell)) for cell in cells.text.tolist()], object)
     text[cells.missing] = ""
+    if table.header and holds_lists(table.header[column]):
+        return text[cells.codes]  # here 1,2 is two codes
     numeric = cells.text.str.fullmatch("[-+]?[0-9][0-9.,' \xa0\u202f]*")
     respelled = (numeric & cells.text.str.contains(r"[^-+\d]")).to_numpy(bool)
     if respelled.any() and numeric.to_numpy()[~cells.missing].mean() >= MOSTLY:

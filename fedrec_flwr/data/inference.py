@@ -41,6 +41,11 @@ def infer_attributes(table: pd.DataFrame, role: str, report: Report) -> tuple[At
     return _capped(found, role, report)
 
 
+def holds_lists(column: str) -> bool:
+    """Whether a column's name says that commas in it separate values."""
+    return not _LISTS.isdisjoint(name_words(column))
+
+
 def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, list[int]] | str:
     """An attribute and the number of holders of each of its values, or why there is none."""
     words = name_words(column)
@@ -60,7 +65,7 @@ def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, lis
         if not few or near_unique:
             values = np.repeat(list(numbers.values()), [counts[cell] for cell in numbers])
             return _binned(name, np.sort(values), role)
-    marks = "|,;" if _LISTS & set(words) else "|"
+    marks = "|,;" if holds_lists(column) else "|"
     separator = next((mark for mark in marks if any(mark in cell for cell in counts)), None)
     holders: Counter[str] = Counter()
     for cell, count in counts.items():

@@ -68,6 +68,11 @@ def test_several_values_and_missing_ones():
     assert of_user(dataset, "2") == of_user(dataset, "3") == of_user(dataset, "4") == []
 
 
+@pytest.mark.parametrize("cell", ["1|2", "1,2", "1; 2", "['1', '2']", '["1","2"]', [1, 2]])
+def test_spellings_of_a_list(cell):
+    assert of_user(with_users(tags=[cell, "3"] * 35), "0") == ["tags=1", "tags=2"]
+
+
 @pytest.mark.parametrize(
     "columns",
     [

@@ -122,10 +122,10 @@ def test_block_boundaries_change_nothing(form, load, rows_of, monkeypatch):
 
 
 def test_options_name_what_cannot_be_detected(load, rows_of):
-    content = "кто~что~оценка~x\nПётр~a~4~9\n".encode("cp1251")
+    content = "кто~что~оценка~x\n9~Юлия~4~9\n".encode("cp1251")
     columns = {"user_column": "кто", "item_column": "2", "rating_column": "оценка"}
     dataset = load(content, encoding="cp1251", separator="~", **columns)
-    assert rows_of(dataset) == [("Пётр", "a", 4, None)]
+    assert rows_of(dataset) == [("9", "Юлия", 4, None)]
 
 
 def test_ratings_and_times_can_be_switched_off(load, rows_of):
