@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -35,17 +36,22 @@ def write_ratings(path: Path, rows: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_header="none"))
 
 
-def _time_here(reader: str, source: str) -> tuple[float, float]:
-    wall, cpu = time.perf_counter(), time.process_time()
+def _clocks() -> np.ndarray:
+    # CPU time without the system's leaves out page faults, which vary most between machines.
+    return np.array([time.perf_counter(), time.process_time(), os.times().user])
+
+
+def _time_here(reader: str, source: str) -> np.ndarray:
+    start = _clocks()
     if reader == "fedrec":
         load_dataset(source)
     else:
         pd.read_csv(source, dtype={"user": str, "item": str})
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return _clocks() - start
 
 
 def measure(readers: list[str], source: str, repeats: int) -> np.ndarray:
-    """Wall and CPU seconds, one row a reader."""
+    """Wall, CPU and user CPU seconds, one row a reader."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         runs = [
@@ -57,7 +63,7 @@ def measure(readers: list[str], source: str, repeats: int) -> np.ndarray:
 
 def show(label: str, seconds: np.ndarray) -> None:
     """Print one line of the table."""
-    print(f"{label:<40}{seconds[0]:>8.2f}{seconds[1]:>8.2f}", flush=True)
+    print(f"{label:<40}" + "".join(f"{value:>10.2f}" for value in seconds), flush=True)
 
 
 def main() -> None:
@@ -67,7 +73,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--named", nargs="*", default=[], help="data sets to time as well")
     args = parser.parse_args()
-    print(f"{'':<40}{'wall':>8}{'CPU':>8}")
+    print(f"{'':<40}{'wall':>10}{'CPU':>10}{'user CPU':>10}")
     for name in args.named:
         show(f"{name}, seconds", measure(["fedrec"], name, args.repeats)[0])
     times = []

@@ -83,7 +83,7 @@ def build_schema(
     else:
         attributes = infer_attributes(users, "user", report)
         declared = Schema(attributes, None, derived=bool(attributes))
-    if declared.rating_range or ratings is None:
+    if declared.rating_range or ratings is None or np.isnan(ratings).all():
         return declared
     # Through text, so that the range is 0.1 and not float32's 0.10000000149.
     low, high = (float(str(end)) for end in (np.nanmin(ratings), np.nanmax(ratings)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fedrec_flwr.data import assembly, demo
 from fedrec_flwr.data.attributes import encode
@@ -136,8 +137,8 @@ def _read(
     report, declaration = Report(), sources.declaration
     if declared_only:
         _require_public_inputs(name, sources, public)
-    tables = [read_table(part, options, report) for part in sources.interactions]
-    rows = read_rows(_joined(tables), options, report)
+    tables = (read_table(part, options, report) for part in sources.interactions)
+    rows = read_rows(_joined(list(tables)), options, report)
     users = None
     if sources.users is not None:
         users = read_entities(sources.users, "user", options, report)
@@ -150,25 +151,21 @@ def _read(
         assembly.check_overlap(rows, items, "item", report)
         seen = [] if declared_only else rows.items.ids
         catalogue = assembly.build_catalogue(items, seen, declaration, report)
-    else:
-        catalogue = public.catalogue
-    user_ids = users.index.to_numpy(object)
-    interactions = assembly.number_rows(rows, user_ids, catalogue, report)
-    expects_ratings = public is not None and public.schema.rating_range is not None
-    ratings = interactions.rating
-    if ratings is not None and not expects_ratings and np.isnan(ratings).all():
-        interactions = replace(interactions, rating=None)
-    if public is None:
-        schema = assembly.build_schema(
-            users, interactions.rating, declaration, declared_only, report
-        )
+        schema = assembly.build_schema(users, rows.rating, declaration, declared_only, report)
         public = Public(catalogue, schema)
     assembly.check_ratings(rows, public.schema)
     assembly.note_unmatched(public.schema.user_attributes, users, "user", report)
     features = encode(public.schema.user_attributes, users)
     if keep_column is not None:
         users = assembly.with_column(users, keep_column, rows)
-    user_table = users.reset_index(drop=True)
+    user_ids, user_table = users.index.to_numpy(object), users.reset_index(drop=True)
+    # The text is half of the memory in use, and sorting is about to need as much.
+    rows = replace(rows, table=replace(rows.table, columns=[]))
+    pa.default_memory_pool().release_unused()
+    interactions = assembly.number_rows(rows, user_ids, public.catalogue, report)
+    ratings = interactions.rating
+    if ratings is not None and not public.schema.rating_range and np.isnan(ratings).all():
+        interactions = replace(interactions, rating=None)
     return Dataset(name, public, user_ids, user_table, features, interactions, report)
 
 

@@ -126,7 +126,10 @@ def merge_repeats(rows: Interactions) -> tuple[Interactions, np.ndarray]:
         if rows.rating is not None:
             ranks.append(~np.isnan(ranks[0]))
         order[shared] = at[np.lexsort([*ranks, key[shared]])]
-        merged_away, order, key = order[~stays], order[stays], key[stays]
+        merged_away, order = order[~stays], order[stays]
+    item = _pop_bits(key, item_bits)[stays]
+    user = key.astype(np.int32)[stays]
+    del key
     rating, time = (
         None if values is None else values[order] for values in (rows.rating, rows.time)
     )
@@ -134,10 +137,7 @@ def merge_repeats(rows: Interactions) -> tuple[Interactions, np.ndarray]:
         # Each row before the last of its pair was merged into it.
         gone = np.flatnonzero(~stays)
         np.maximum.at(time, gone - np.arange(len(gone)), rows.time[merged_away])
-    item = key.astype(np.int32)
-    item &= (1 << item_bits) - 1
-    key >>= item_bits
-    return Interactions(key.astype(np.int32), item, rating, time), merged_away
+    return Interactions(user, item, rating, time), merged_away
 
 
 def _sorted(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,6 +150,12 @@ def _sorted(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     key <<= bits
     key |= np.arange(len(key), dtype=np.int32)
     key.sort()
-    order = key & ((1 << bits) - 1)
+    return _pop_bits(key, bits), key
+
+
+def _pop_bits(key: np.ndarray, bits: int) -> np.ndarray:
+    """Shift the lowest bits, at most 31, out of the keys and return them."""
+    low = key.astype(np.int32)
+    low &= (1 << bits) - 1
     key >>= bits
-    return order, key
+    return low
