@@ -1,5 +1,9 @@
-"""The one error type whose message is meant for the person at the keyboard."""
+"""Errors whose message is meant for the person at the keyboard."""
 
 
 class FedrecError(Exception):
     """Bad input or an impossible request; the message names the cause and the fix."""
+
+
+class Refusal(FedrecError):
+    """A client's error that may travel to the server: its text holds no user data."""

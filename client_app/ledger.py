@@ -1,0 +1,54 @@
+"""A client's own record of the budget that each run has spent. It does not trust the server's."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.privacy.budget import SLACK, Budget
+from fedrec_flwr.storage import read_json, write_json
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """`cap` limits the sum of the epsilons of all runs; a run counts in full once it has spent."""
+
+    path: Path
+    cap: float | None = None
+
+    def check(self, run: str, budget: Budget | None) -> None:
+        """Refuse a run that this client may not take part in."""
+        self._admit(self._runs(), run, budget)
+
+    def charge(self, run: str, budget: Budget, share: float) -> None:
+        """Record a release before it leaves, or refuse it."""
+        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(self.path.with_suffix(".lock")):
+            runs = self._runs()
+            self._admit(runs, run, budget)
+            spent = runs.get(run, {}).get("spent", 0.0) + share
+            if not share > 0 or spent > 1 + SLACK:
+                raise Refusal("the privacy budget of this run does not cover that release")
+            runs[run] = {"budget": asdict(budget), "spent": spent}
+            write_json(self.path, {"format": FORMAT, "runs": runs}, private=True)
+
+    def _runs(self) -> dict[str, Any]:
+        return read_json(self.path)["runs"] if self.path.exists() else {}
+
+    def _admit(self, runs: dict[str, Any], run: str, budget: Budget | None) -> None:
+        if run in runs and runs[run]["budget"] != (budget and asdict(budget)):
+            raise Refusal("this run began under another privacy budget")
+        if self.cap is None:
+            return
+        if budget is None:
+            raise Refusal("this node has max-epsilon set, so it needs a run with epsilon")
+        others = sum(entry["budget"]["epsilon"] for name, entry in runs.items() if name != run)
+        if others + budget.epsilon > self.cap + SLACK:
+            left = max(self.cap - others, 0)
+            raise Refusal(f"this node's max-epsilon leaves {left:g}, less than this run's epsilon")

@@ -1,0 +1,183 @@
+"""Where a node finds its clients' data and state: a simulated world, or its own site."""
+
+from __future__ import annotations
+
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from client_app.ledger import Ledger
+from client_app.store import ClientStore
+from fedrec_flwr.config import explain
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.loading import load_dataset
+from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.splits import HeldOut
+from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.privacy.pseudo import add_pseudo_rows
+from fedrec_flwr.protocol import IN_PROCESS, Setting
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.simulation import split_dataset, world_of
+from fedrec_flwr.storage import Arrays
+
+
+class NodeConfig(ReadOptions):
+    """What `--node-config` may hold. Only the node's operator sets it."""
+
+    data: str
+    state: str | None = None
+    name: str | None = None
+    max_epsilon: float | None = Field(default=None, gt=0)
+    require_secure_sum: bool = False
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One client's rows."""
+
+    data: ClientData
+    test: Histories
+
+
+class Node(ABC):
+    """A node in one run."""
+
+    simulated: bool
+    in_process = False
+    max_epsilon: float | None = None
+    dataset: Dataset
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @abstractmethod
+    def store(self, client: int) -> ClientStore:
+        """What a client keeps."""
+
+    @abstractmethod
+    def introduction(self, client: int) -> tuple[str, str]:
+        """A client's identity and name."""
+
+    @abstractmethod
+    def holding(self, client: int) -> Holding:
+        """A client's rows."""
+
+    @abstractmethod
+    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+        """Store the final model where this node's users can be served from it."""
+
+    def _hold(self, client: int, rows: HeldOut) -> Holding:
+        config, disguise = self.setting.config, None
+        if config.pseudo_ratio:
+            secret = self.store(client).secret("pseudo-secret")
+            disguise = partial(add_pseudo_rows, ratio=config.pseudo_ratio, secret=secret)
+        data = ClientData(rows.known, config.seed, self.setting.validation_rate, disguise)
+        return Holding(data, rows.hidden)
+
+
+class SimulatedNode(Node):
+    """Stands in for any client. State lies in the run folder, which every actor reaches."""
+
+    simulated = True
+
+    def __init__(self, setting: Setting, in_process: bool) -> None:
+        super().__init__(setting)
+        self.in_process = in_process
+        self._folder = RunFolder(Path(setting.folder or ""))
+        if not setting.folder or not self._folder.summary_file.exists():
+            raise Refusal(
+                "a simulated client cannot reach the run folder; put out on a shared disk"
+            )
+        self._world = world_of(setting.run, setting.config)
+        self.dataset = self._world.dataset
+
+    def store(self, client: int) -> ClientStore:
+        return ClientStore(self._folder.client(client), self._folder.client(client))
+
+    def introduction(self, client: int) -> tuple[str, str]:
+        return str(client), f"client {client}"
+
+    def holding(self, client: int) -> Holding:
+        name = client, self.setting.validation_rate
+        if name not in self._world.kept:
+            self._world.kept[name] = self._hold(client, self._world.rows_of(client))
+        return self._world.kept[name]
+
+    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+        """The server's run folder serves them."""
+
+
+class Site(Node):
+    """One client on its own machine. It reads no path that the server names."""
+
+    simulated = False
+
+    def __init__(self, setting: Setting, node_config: Mapping[str, Any]) -> None:
+        super().__init__(setting)
+        if "data" not in node_config:
+            raise Refusal("""this node needs --node-config "data='/path/to/site'" to take part""")
+        flowers = ("partition-id", "num-partitions")
+        own = {key: value for key, value in node_config.items() if key not in flowers}
+        try:
+            self._config = NodeConfig.model_validate(own)
+        except ValidationError as error:
+            raise FedrecError(explain(error, "node config: ")) from None
+        if not re.fullmatch(r"\w[\w-]{0,99}", setting.run):
+            raise Refusal("the run's name is not a plain word")
+        if self._config.require_secure_sum and not setting.config.masked:
+            raise Refusal("this node has require-secure-sum set, and the run has no secure sum")
+        self.max_epsilon = self._config.max_epsilon
+        self._data = Path(self._config.data).expanduser().absolute()
+        if not self._data.exists():
+            raise Refusal("nothing lies at the data path in this node's config")
+        beside = self._data / "fedrec" if self._data.is_dir() else Path(f"{self._data}.fedrec")
+        self._state = Path(self._config.state or beside).expanduser()
+        self._folder = RunFolder(self._state / "runs" / setting.run)
+        Ledger(self.store(0).ledger_file, self.max_epsilon).check(
+            setting.run, setting.config.budget
+        )
+
+    @cached_property
+    def dataset(self) -> Dataset:  # type: ignore[override]
+        return load_dataset(
+            self._data,
+            self._config,
+            public=Public.from_bytes(self.setting.public),
+            declared_only=self.setting.config.budget is not None,
+        )
+
+    def store(self, client: int) -> ClientStore:
+        return ClientStore(self._state, self._folder.client(0))
+
+    def introduction(self, client: int) -> tuple[str, str]:
+        return self.store(client).secret("identity").hex(), self._config.name or self._data.name
+
+    def holding(self, client: int) -> Holding:
+        return self._hold(client, split_dataset(self.dataset, self.setting.config))
+
+    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+        reading = self._config.model_dump(include=set(ReadOptions.model_fields))
+        config = self.setting.config.changed(data=self._data, **reading)
+        self._folder.write_model(arrays, self.setting.public)
+        self._folder.write_summary(
+            summary | {"status": "completed", "held-by": "site", "config": config.settings()}
+        )
+
+
+def open_node(setting: Setting, node_config: Mapping[str, Any]) -> Node:
+    """Whether a node is simulated follows from how it was started, never from the request."""
+    in_process = bool(node_config.get(IN_PROCESS))
+    ray = sys.modules.get("ray")
+    if "data" not in node_config and (in_process or (ray and ray.is_initialized())):
+        return SimulatedNode(setting, in_process)
+    return Site(setting, node_config)

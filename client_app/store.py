@@ -1,0 +1,72 @@
+"""What one client keeps on disk: it outlives the process, which a deployment starts per message."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.privacy.masks import new_private_key
+from fedrec_flwr.runs.folder import PRIVATE
+from fedrec_flwr.storage import Arrays, read_arrays, write_arrays, write_bytes
+
+
+@dataclass(frozen=True)
+class ClientStore:
+    """`lasting` holds what belongs to the client over all runs, `run` what belongs to this one."""
+
+    lasting: Path
+    run: Path
+
+    @property
+    def ledger_file(self) -> Path:
+        """The record of spent budgets."""
+        return self.lasting / "ledger.json"
+
+    def secret(self, name: str) -> bytes:
+        """Random bytes, drawn at first use and then kept."""
+        path = self.lasting / name
+        if not path.exists():
+            write_bytes(path, secrets.token_bytes(32), private=True)
+        return path.read_bytes()
+
+    def renew_key(self) -> bytes:
+        """Replace the key for masks."""
+        write_bytes(self.run / "mask-key", key := new_private_key(), private=True)
+        return key
+
+    def key_for(self, nonce: str) -> bytes:
+        """The key for masks. Two uploads under one mask would reveal their difference."""
+        if not (self.run / "mask-key").exists():
+            raise Refusal("this client has agreed no key for this run")
+        try:
+            (self.run / f"nonce-{bytes.fromhex(nonce).hex()}").touch(exist_ok=False)
+        except FileExistsError:
+            raise Refusal("this client has answered under that nonce already") from None
+        return (self.run / "mask-key").read_bytes()
+
+    def private(self, last_round: int) -> Arrays:
+        """The private state as it stood after a round."""
+        saved = self._rounds_until(last_round)
+        return read_arrays(self._round_file(saved[-1]))[0] if saved else {}
+
+    def keep_private(self, number: int, arrays: Arrays, best_round: int) -> None:
+        """Store a round's private state. The last and the best before it may be needed again."""
+        if not arrays:
+            return
+        write_arrays(self._round_file(number), arrays, private=True)
+        earlier = self._rounds_until(number - 1)
+        for old in set(earlier[:-1]) - set(self._rounds_until(best_round)[-1:]):
+            self._round_file(old).unlink()
+
+    def keep_final(self, arrays: Arrays) -> None:
+        """Store what recommendations need."""
+        write_arrays(self.run / PRIVATE, arrays, private=True)
+
+    def _round_file(self, number: int) -> Path:
+        return self.run / f"round-{number}.safetensors"
+
+    def _rounds_until(self, last: int) -> list[int]:
+        saved = (int(path.stem[6:]) for path in self.run.glob("round-*.safetensors"))
+        return sorted(number for number in saved if number <= last)

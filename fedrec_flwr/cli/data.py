@@ -1,0 +1,42 @@
+"""The commands that look at data and deal it out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedrec_flwr.cli.settings import READING, with_settings
+from fedrec_flwr.config import parse
+
+Source = Annotated[str, typer.Argument(help="A named data set, a folder or a file.")]
+
+
+@with_settings(only=READING)
+def inspect(data: Source, settings: dict[str, Any]) -> None:
+    """Show how data is read: its columns, its counts, and the rows that are set aside."""
+    from fedrec_flwr.data.report import describe
+    from fedrec_flwr.simulation import read_data
+
+    print(describe(read_data(parse(settings, {"data": data}))))
+
+
+@with_settings(only=(*READING, "clients", "partition", "seed", "split"))
+def partition(
+    data: Source,
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    settings: dict[str, Any],
+) -> None:
+    """Write OUT/public for a server, and OUT/site-0, OUT/site-1, ... for its nodes."""
+    from fedrec_flwr.data.writing import write_sites
+    from fedrec_flwr.models.registry import with_defaults
+    from fedrec_flwr.simulation import World, read_data
+
+    config = with_defaults(parse(settings, {"data": data}))
+    world = World.of(read_data(config), config)
+    write_sites(world.dataset, world.client_of_user, out)
+    print(f"Wrote {out / 'public'} and {world.clients:,} sites, from {out / 'site-0'} on.")
+    public = world.dataset.public
+    if public.catalogue.derived or public.schema.derived:
+        print("Its catalogue or schema was derived from private rows, and is marked as such.")

@@ -1,0 +1,204 @@
+"""The one run configuration. CLI options, Flower's run config and TOML files all follow it."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.privacy.budget import Budget, Mechanism, Trust
+
+Split = Literal["auto", "random", "temporal", "leave-one-out", "cold-users", "cold-items", "none"]
+MOST_CLIENTS = 100_000
+# Flower's run config has no null, so these words stand for it.
+_UNSET = ("", "auto", "off")
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class RunConfig(ReadOptions):
+    """Every setting of a run. `None` leaves the choice to the model or the data."""
+
+    model_config = ConfigDict(
+        coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+    data: str = _setting("demo", "demo, ml-100k, ml-1m, ml-latest-small, a folder or a file.")
+    model: str = _setting(
+        "gcn",
+        "gcn, dnn, paper-gcn, paper-dnn, popularity, bpr, lightgcn, ngcf, deepfm or module:Class.",
+    )
+    strategy: str = _setting(
+        "weighted-fedavg", "A short name, a file's name in strategies/, or module:Class."
+    )
+    clients: int = _setting(10, "Number of clients; 1 is centralised.", ge=1, le=MOST_CLIENTS)
+    partition: str = _setting("random", "random, skewed, per-user or column:NAME.")
+    rounds: int | None = _setting(
+        None, "Most FedAvg rounds; 0 keeps the propagation alone.", ge=0, le=100_000
+    )
+    propagation_rounds: int | None = _setting(
+        None, "Exchanges of graph propagation; 0 trains by FedAvg alone.", ge=0, le=100
+    )
+    split: Split = _setting("auto", "Which rows are held out for the test.")
+    seed: int = _setting(0, "Fixes splits, partitions and training; never noise.", ge=0, lt=2**63)
+    device: str = _setting("auto", "auto, cpu, cuda, cuda:N or mps.")
+    out: str | None = _setting(None, "The run folder; by default a new one under runs/.")
+    resume: str | None = _setting(None, "An unfinished run to go on with, under its own settings.")
+
+    epsilon: float | None = _setting(
+        None, "Privacy budget of the whole run, for one user.", gt=0, le=1000
+    )
+    delta: float = _setting(1e-5, "The delta of the Gaussian mechanism.", ge=1e-15, lt=1)
+    trust: Trust = _setting("local", "local: each client adds all noise; shared: its part.")
+    mechanism: Mechanism = _setting("gaussian", "gaussian, or laplace for pure epsilon.")
+    secure_sum: bool = _setting(True, "Mask uploads so that the server sees only their sum.")
+    pseudo_ratio: float | None = _setting(None, "Pseudo-interactions per real one.", ge=0, le=20)
+    clip: float | None = _setting(
+        None, "Clipping bound of an update: its norm, or each coordinate.", gt=0, le=1000
+    )
+    coordinate_epsilon: float | None = _setting(
+        None, "Laplace noise per coordinate and round; not a budget for the run.", ge=1e-3
+    )
+    min_item_users: int = _setting(5, "An item with fewer users gets no learned row.", ge=1)
+
+    min_rating: float | None = _setting(None, "Rows rated below this do not count as liked.")
+    test_fraction: float | None = _setting(None, "The part held out for the test.", gt=0, lt=1)
+    use_time: bool | None = _setting(None, "Learn from the order of each user's history.")
+    sampled_negatives: int = _setting(
+        0, "Rank test items among this many sampled ones; 0 ranks the catalogue.", ge=0
+    )
+
+    dimensions: int | None = _setting(None, "Size of an embedding.", ge=1, le=4096)
+    learning_rate: float | None = _setting(None, "Step size on the clients.", gt=0)
+    local_epochs: int | None = _setting(None, "Passes over its data per round.", ge=1, le=1000)
+    batch_size: int | None = _setting(None, "Examples per local step.", ge=1)
+    dropout: float | None = _setting(None, "Dropout in local training.", ge=0, lt=1)
+    weight_decay: float | None = _setting(None, "Weight decay in local training.", ge=0)
+    server_momentum: float | None = _setting(None, "Momentum of the averaged update.", ge=0, lt=1)
+    patience: int | None = _setting(
+        None, "Stop after this many rounds without gain; 0 keeps the last round.", ge=0
+    )
+    client_fraction: float = _setting(1.0, "The part of the clients in each round.", gt=0, le=1)
+    min_clients: int | None = _setting(
+        None, "Stop when fewer clients are left; by default a majority.", ge=1
+    )
+    timeout: float | None = _setting(
+        None, "Seconds to wait for clients; by default 600 in a deployment.", gt=0, le=1e7
+    )
+    model_options: dict[str, Any] = _setting({}, "The model's own settings: a=1, b='x'.")
+    strategy_options: dict[str, Any] = _setting({}, "The strategy's own arguments: a=1, b='x'.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_value(cls, value: Any, info: Any) -> Any:
+        field = cls.model_fields[info.field_name]
+        if isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
+            raise ValueError("true and false are not accepted here")
+        if isinstance(value, Path):
+            return str(value)
+        if isinstance(value, str) and field.default is None and value in _UNSET:
+            return None
+        if isinstance(value, str) and field.default == {}:
+            try:
+                return tomllib.loads(f"options = {{{value}}}")["options"]
+            except tomllib.TOMLDecodeError:
+                raise ValueError("write it as name=1, other='text'") from None
+        return value
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> RunConfig:
+        problems = {
+            "partition: choose random, skewed, per-user or column:NAME": not re.fullmatch(
+                r"random|skewed|per-user|column:.+", self.partition
+            ),
+            "device: choose auto, cpu, cuda, cuda:N or mps": not re.fullmatch(
+                r"auto|cpu|mps|cuda(:\d+)?", self.device
+            ),
+            "trust=shared needs secure-sum=true: unmasked, one client's part of the noise "
+            "protects too little": self.trust == "shared" and not self.secure_sum,
+            "rounds=0 with propagation-rounds=0 trains nothing; raise one of them": (
+                self.rounds == 0 and self.propagation_rounds == 0
+            ),
+            "coordinate-epsilon and epsilon are two ways to set the noise; give one": bool(
+                self.epsilon and self.coordinate_epsilon
+            ),
+            "split=temporal needs the order in time, so it cannot go with use-time=false": (
+                self.split == "temporal" and self.use_time is False
+            ),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise ValueError(problem)
+        return self
+
+    @property
+    def budget(self) -> Budget | None:
+        """The run's privacy budget, if it has one."""
+        if self.epsilon is None:
+            return None
+        return Budget(self.epsilon, self.delta, self.trust, self.mechanism)
+
+    @property
+    def masked(self) -> bool:
+        """Whether uploads reach the server as one sum."""
+        return self.secure_sum and self.clients > 1
+
+    def settings(self) -> dict[str, Any]:
+        """Dashed keys and plain values, as `parse` takes them."""
+        return self.model_dump(by_alias=True)
+
+    def changed(self, **changes: Any) -> RunConfig:
+        """A checked copy with other values."""
+        return parse(self.settings(), changes)
+
+    def filled(self, **defaults: Any) -> RunConfig:
+        """A copy in which these values stand in for unset ones."""
+        return self.changed(**{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+
+KEYS = tuple(name.replace("_", "-") for name in RunConfig.model_fields)
+
+
+def parse(*layers: Mapping[str, Any]) -> RunConfig:
+    """Check settings; later layers win. Keys may have dashes or underscores."""
+    values = {key.replace("_", "-"): value for layer in layers for key, value in layer.items()}
+    for key in values:
+        if key not in KEYS:
+            close = difflib.get_close_matches(key, KEYS, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "See fedrec train --help."
+            raise FedrecError(f"Unknown setting {key!r}. {hint}")
+    try:
+        return RunConfig.model_validate(values)
+    except ValidationError as error:
+        raise FedrecError(explain(error)) from None
+
+
+def explain(error: ValidationError, prefix: str = "") -> str:
+    """Pydantic's findings, each under its key."""
+    lines = []
+    for found in error.errors():
+        cause = found["msg"].removeprefix("Value error, ")
+        key = f"{prefix}{found['loc'][0]}={found['input']!r}: " if found["loc"] else ""
+        lines.append(f"{key}{cause}.")
+    return "\n".join(lines)
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """The settings in a TOML file."""
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FedrecError(f"{path}: cannot be read ({error.strerror}).") from None
+    except UnicodeDecodeError:
+        raise FedrecError(f"{path}: a TOML file must be saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise FedrecError(f"{path}: not valid TOML: {error}.") from None

@@ -1,0 +1,1 @@
+"""Full ranking, and metrics as sums over users."""

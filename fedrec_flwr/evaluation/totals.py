@@ -1,0 +1,118 @@
+"""One client's totals on held-out rows, and the metrics that their sum over clients gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.splits import HeldOut
+from fedrec_flwr.evaluation import metrics
+from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
+from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.storage import Arrays
+
+Score = Callable[[Histories], np.ndarray]
+ScoreSeveral = Callable[[Histories], Iterable[np.ndarray]]
+
+
+def _blocks(rows: HeldOut) -> Iterator[tuple[Histories, Histories]]:
+    relevant = rows.hidden.liked
+    for users in user_blocks(np.flatnonzero(relevant.sizes), relevant.items):
+        yield rows.known.of_users(users), relevant.of_users(users)
+
+
+def validation_layout(candidates: int) -> Expected:
+    """The form of `validation_totals`. Far fewer users than the bound ever hide rows."""
+    return Expected((candidates + 1,), 2**16)
+
+
+def validation_totals(score: ScoreSeveral, candidates: int, rows: HeldOut) -> np.ndarray:
+    """Each candidate's sum of NDCG@20, then the number of users."""
+    totals = np.zeros(candidates + 1)
+    for known, relevant in _blocks(rows):
+        totals[-1] += len(known)
+        for candidate, scores in enumerate(score(known)):
+            hits = metrics.find_hits(*top_k(rule_out(scores, known), metrics.LONGEST), relevant)
+            totals[candidate] += metrics.ndcg(hits, relevant.sizes).sum()
+    return totals
+
+
+def validation_means(totals: np.ndarray) -> np.ndarray:
+    """Each candidate's NDCG@20."""
+    return totals[:-1] / max(totals[-1], 1)
+
+
+def ranking_layout(users: int, items: int) -> dict[str, Expected]:
+    """The form of `ranking_totals`."""
+    bound = max(users, 1)
+    return {
+        "sums": Expected((len(metrics.LIST_KEYS) + 2,), bound),
+        "listed": Expected((items,), bound),
+    }
+
+
+def ranking_totals(
+    score: Score,
+    rows: HeldOut,
+    allowed: np.ndarray | None = None,
+    negatives: int = 0,
+    generator: np.random.Generator | None = None,
+) -> Arrays:
+    """Rank every allowed item, or only the relevant ones and some sampled `negatives`."""
+    sums, listed = np.zeros(len(metrics.LIST_KEYS) + 2), np.zeros(rows.known.items)
+    for known, relevant in _blocks(rows):
+        scores = rule_out(score(known), known, allowed)
+        if negatives:
+            assert generator is not None
+            _keep_sample(scores, relevant, negatives, generator)
+        items, values = top_k(scores, metrics.LONGEST)
+        listed[items[values > -np.inf]] = 1
+        sums[:-2] += metrics.list_sums(metrics.find_hits(items, values, relevant), relevant.sizes)
+        sums[-2:] += metrics.auc_sum(scores, relevant), len(known)
+    return {"sums": sums, "listed": listed}
+
+
+def _keep_sample(
+    scores: np.ndarray, relevant: Histories, count: int, generator: np.random.Generator
+) -> None:
+    luck = rule_out(generator.random(scores.shape, np.float32), relevant, scores > -np.inf)
+    kept = np.zeros(scores.shape, bool)
+    np.put_along_axis(kept, top_k(luck, count)[0], True, 1)
+    kept[relevant.user, relevant.item] = True
+    scores[~kept] = -np.inf
+
+
+def ranking_metrics(totals: Arrays, rankable: int) -> dict[str, float]:
+    """Means over the users who have a relevant item; empty if there are none."""
+    *sums, users = totals["sums"].tolist()
+    if not users:
+        return {}
+    means = {key: s / users for key, s in zip((*metrics.LIST_KEYS, "auc"), sums, strict=True)}
+    coverage = int(np.count_nonzero(totals["listed"])) / rankable
+    return means | {f"coverage@{metrics.LONGEST}": coverage, "users": round(users)}
+
+
+def rating_totals(scorer: Scorer, private: Arrays, rows: HeldOut, span: float) -> np.ndarray:
+    """Sums of squared and of absolute errors in units of the rating range, then their number."""
+    totals, hidden = np.zeros(3), rows.hidden
+    if hidden.rating is None:
+        return totals
+    hidden = hidden.keep(~np.isnan(hidden.rating))
+    for users in user_blocks(np.flatnonzero(hidden.sizes), hidden.items):
+        asked = hidden.of_users(users)
+        predicted = scorer.ratings(rows.known.of_users(users), private, asked)
+        errors = np.abs(predicted - asked.rating) / span
+        errors = np.fmin(errors, 1, dtype=float)  # NaN counts as the worst error
+        totals += (errors**2).sum(), errors.sum(), len(errors)
+    return totals
+
+
+def rating_metrics(totals: np.ndarray, span: float) -> dict[str, float]:
+    """RMSE and MAE in the data's own scale; empty without ratings."""
+    squared, absolute, count = totals.tolist()
+    return (
+        {"rmse": span * (squared / count) ** 0.5, "mae": span * absolute / count} if count else {}
+    )

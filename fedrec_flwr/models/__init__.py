@@ -1,0 +1,1 @@
+"""One contract, and one file a model."""

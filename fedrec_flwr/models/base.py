@@ -1,0 +1,212 @@
+"""The contract between a model and the two apps.
+
+The same class is built on the server and on every client. Everything shared is a dictionary of
+arrays: what `prepare` finds through sums, and the weights that FedAvg trains. Methods keep no
+state on the object, since the clients of a simulation share one and run at the same time.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fedrec_flwr.config import RunConfig, explain
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.storage import Arrays
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request for a sum over all clients."""
+
+    name: str
+    expects: Mapping[str, Expected]
+    arrays: Arrays = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)  # JSON values
+    share: float = 0.0  # of the privacy budget; under one, every question needs a share
+
+
+class Sums(Protocol):
+    """How a model on the server reaches the clients."""
+
+    def ask(self, question: Question) -> Arrays:
+        """The sum of all clients' answers."""
+
+    def deviation(self, share: float) -> float:
+        """The standard deviation of the noise that a question with this share would get."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """Exact totals over the training rows. A run under a budget has none."""
+
+    users: int  # who have a row
+    rows: int
+    counts: np.ndarray  # how many users like each item, in `ClientData.fit`
+    whole_counts: np.ndarray  # the same in `ClientData.whole`
+
+
+@dataclass(frozen=True)
+class Round:
+    """One client's part in one FedAvg round."""
+
+    number: int  # from 1
+    fixed: Arrays  # from `prepare`
+    weights: Arrays  # the server's; shared with other clients, so never changed in place
+    private: Arrays  # what this client kept from its last round; empty at first
+    data: ClientData
+    instructions: Mapping[str, Any]  # the strategy's config, such as `proximal-mu`
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The result of local training. `private` never leaves the client."""
+
+    weights: Arrays
+    loss: float
+    private: Arrays = field(default_factory=dict)
+
+
+class Scorer(ABC):
+    """A model's shared arrays, made ready to score any client's users."""
+
+    @abstractmethod
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        """A new users x catalogue array; higher is better. Users may be new, or have no rows."""
+
+    def alternatives(self, users: Histories, private: Arrays) -> Iterator[np.ndarray]:
+        """The scores under each of the model's `choices`."""
+        yield self.scores(users, private)
+
+    def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
+        """A rating in the data's scale for each row of `asked`, which has the same users."""
+        raise FedrecError("This model ranks items but predicts no ratings; train model=dnn.")
+
+
+class Options(BaseModel):
+    """Subclass this to declare what `model-options` may hold."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda name: name.replace("_", "-"),
+        populate_by_name=True,
+    )
+
+
+class Model(ABC):
+    """Only `scorer` is required; a model that FedAvg trains adds `initial_weights` and `train`."""
+
+    Options: ClassVar[type[Options]] = Options
+    predicts_ratings: ClassVar[bool] = False
+    trains_with_torch: ClassVar[bool] = True
+    # Whether `bounded_update` and `private_step` exist. If not, whole updates are clipped.
+    bounds_users: ClassVar[bool] = False
+
+    def __init__(self, config: RunConfig, public: Public) -> None:
+        self.config = config
+        self.public = public
+        try:
+            self.options: Any = self.Options.model_validate(config.model_options)
+        except ValidationError as error:
+            raise FedrecError(explain(error, "model-options: ")) from None
+
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        """Values for the settings that the user left unset, by their underscored names."""
+        return {}
+
+    @property
+    def rating_range(self) -> tuple[float, float]:
+        """The lowest and the highest rating."""
+        low, high = self.public.schema.rating_range or (1.0, 5.0)
+        return low, high if high > low else low + 1
+
+    @property
+    def rating_span(self) -> float:
+        """The width of the rating range."""
+        return self.rating_range[1] - self.rating_range[0]
+
+    @property
+    def validates(self) -> bool:
+        """Whether some users must hide rows, for choosing the round or a setting."""
+        return bool(self.config.rounds)
+
+    def width(self, items: int) -> int:
+        """About how many values the model has for each of so many learned items."""
+        return self.config.dimensions or 64
+
+    # On the server
+
+    def prepare(self, sums: Sums, census: Census | None) -> Arrays:
+        """Arrays that stay fixed during FedAvg. `items` lists those that may get a learned row."""
+        if census is None:
+            return {"items": np.arange(len(self.public.catalogue))}
+        return {"items": self.common_items(census.counts)}
+
+    def common_items(self, counts: np.ndarray) -> np.ndarray:
+        """The items with enough users that a learned row is not one user's embedding."""
+        items = np.flatnonzero(counts >= self.config.min_item_users)
+        if not len(items):
+            raise FedrecError(
+                f"No item has min-item-users={self.config.min_item_users} users in the training "
+                "rows, so nothing can be learned. Bring more data, or lower min-item-users."
+            )
+        return items
+
+    def initial_weights(self, fixed: Arrays) -> Arrays:
+        """The float32 arrays that FedAvg trains, drawn from `config.seed`."""
+        return {}
+
+    def choices(self, fixed: Arrays) -> list[Arrays]:
+        """Small arrays, of which validation picks one set with the round; the first by default."""
+        return [{}]
+
+    def private_step(self, total: Arrays, fixed: Arrays, weights: Arrays, number: int) -> Arrays:
+        """The change of the weights, given the noisy sum of `bounded_update`."""
+        raise NotImplementedError
+
+    def finish(self, sums: Sums, census: Census | None, arrays: Arrays) -> Arrays:
+        """The final model. If a client is missing by now, `arrays` is used as it is."""
+        return arrays
+
+    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
+        """The final model without what FedAvg added, if that is a model; `arrays` if the same."""
+        return None
+
+    # On a client
+
+    def answer(self, question: Question, data: ClientData) -> Arrays:
+        """This client's part of a sum."""
+        raise Refusal("the model has no answer to this question")
+
+    def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
+        """Used in place of `answer` under a budget: one user moves it by at most 1 in its norm."""
+        raise Refusal("the model cannot bound one user's part in this sum")
+
+    def train(self, turn: Round) -> Trained:
+        """Train locally on `turn.data.fit`."""
+        raise NotImplementedError
+
+    def bounded_update(self, turn: Round) -> Arrays:
+        """Used in place of `train` under a budget; bounded like `bounded_answer`."""
+        raise NotImplementedError
+
+    def settle(self, arrays: Arrays, private: Arrays, users: Histories) -> Arrays:
+        """What the scorer needs of this client, given the shared arrays and all its users."""
+        return private
+
+    # Anywhere
+
+    @abstractmethod
+    def scorer(self, arrays: Arrays) -> Scorer:
+        """The catalogue may have grown at its end since training."""

@@ -1,0 +1,189 @@
+"""The default model: exact propagation over the whole graph, and layers that FedAvg trains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.attributes import feature_names
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models import propagation
+from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums, Trained
+from fedrec_flwr.models.graph import GraphScorer
+from fedrec_flwr.models.hiding import hide, user_batches
+from fedrec_flwr.models.layers import Head, Layers, _P
+from fedrec_flwr.storage import Arrays, prefixed, under
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
+_LOG_FLOOR = _P["floor"]  # of a user's best graph score
+
+
+class GcnScorer(Scorer):
+    """The graph's scores and the layers' logits, blended in log space."""
+
+    def __init__(self, arrays: Arrays, layers: Layers, features: np.ndarray) -> None:
+        graph = under("graph", arrays)
+        self._graph = GraphScorer(graph, features) if graph else None
+        self._blend = arrays["blend"].item() if "blend" in arrays else 0.0
+        if "embedding" in arrays:
+            self.head = Head(layers, arrays, arrays["items"], features)
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        return next(self._blended(users, (self._blend,)))
+
+    def alternatives(self, users: Histories, private: Arrays) -> Iterator[np.ndarray]:
+        return self._blended(users, _BLENDS)
+
+    def _blended(self, users: Histories, blends: tuple[float, ...]) -> Iterator[np.ndarray]:
+        if self._graph is None:
+            yield self.head.logits(users)
+            return
+        graph = self._graph.scores(users, {})
+        if blends == (0.0,):
+            yield graph
+            return
+        floor = _LOG_FLOOR * np.maximum(graph.max(axis=1, keepdims=True), 1e-20)
+        np.maximum(graph, 0, out=graph)
+        graph += floor
+        np.log(graph, out=graph)
+        logits = self.head.logits(users)
+        # Validation has no user without rows; for those, the attributes' regression is the safer.
+        known = (users.liked.sizes > 0).astype(np.float32)[:, None]
+        for blend in blends:
+            scores = logits * (known * np.float32(blend / (1 - blend)))
+            scores += graph
+            yield scores
+
+
+class Gcn(Model):
+    """No array holds a user's row, or a row of an item with fewer than `min-item-users` users."""
+
+    hidden: tuple[int, ...] = (_P["h"],)
+
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        shared = {"propagation_rounds": 6, "local_epochs": 2, "server_momentum": 0.5}
+        if config.propagation_rounds == 0:
+            return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
+        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 3}
+
+    @property
+    def layers(self) -> Layers:
+        """The form of what FedAvg trains."""
+        return Layers(bool(self.config.use_time), self.hidden)
+
+    @property
+    def validates(self) -> bool:
+        return True
+
+    def width(self, items: int) -> int:
+        return self.config.dimensions or propagation.default_dimensions(items)
+
+    @property
+    def _user_features(self) -> int:
+        return len(feature_names(self.public.schema.user_attributes))
+
+    @property
+    def _steps(self) -> tuple[int, int]:
+        """Exchanges of propagation without the validation rows, and then with them."""
+        steps = self.config.propagation_rounds or 0
+        return steps - min(2, steps // 2), min(2, steps // 2)
+
+    def prepare(self, sums: Sums, census: Census | None) -> Arrays:
+        assert census is not None
+        items = self.common_items(census.counts)
+        fixed = {"items": items, "counts": census.counts[items]}
+        if self._steps[0]:
+            basis = propagation.random_basis(len(items), self.width(len(items)), self.config.seed)
+            graph = self._propagate(sums, census, items, basis, whole=False)
+            graph["filter"] = propagation.tune(sums, graph, bool(self.config.use_time))
+            fixed |= prefixed("graph", graph)
+        return fixed
+
+    def _propagate(
+        self, sums: Sums, census: Census, items: np.ndarray, basis: np.ndarray, whole: bool
+    ) -> Arrays:
+        return propagation.propagate(
+            sums,
+            items,
+            census.whole_counts if whole else census.counts,
+            basis,
+            self._steps[whole],
+            whole=whole,
+            users=census.users,
+            features=self._user_features,
+        )
+
+    def initial_weights(self, fixed: Arrays) -> Arrays:
+        generator = np.random.default_rng(self.config.seed)
+        width = self.config.dimensions or 128
+        if "graph/basis" in fixed:
+            embedding = fixed["graph/basis"][:, : _P["dw"]].astype(np.float64)
+            embedding /= (np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-9) ** _P["norm"]
+            embedding *= _P["std"] / np.sqrt(np.mean(embedding**2))
+        else:
+            embedding = generator.normal(0, 0.03, (len(fixed["items"]), _P["dw"]))
+        item_features = self.public.catalogue.features.shape[1]
+        return self.layers.initial(
+            embedding, fixed["counts"], self._user_features, item_features, generator
+        )
+
+    def choices(self, fixed: Arrays) -> list[Arrays]:
+        if "graph/basis" not in fixed:
+            return [{}]
+        return [{"blend": np.array([blend], np.float32)} for blend in _BLENDS]
+
+    def finish(self, sums: Sums, census: Census | None, arrays: Arrays) -> Arrays:
+        """Fold the validation rows into the graph, now that nothing is left to choose."""
+        assert census is not None
+        if not self._steps[1]:
+            return arrays
+        old, items = under("graph", arrays), self.common_items(census.whole_counts)
+        basis = np.zeros((len(items), old["basis"].shape[1]), np.float32)
+        stays = np.isin(old["items"], items)
+        basis[np.searchsorted(items, old["items"][stays])] = old["basis"][stays]
+        return arrays | prefixed("graph", self._propagate(sums, census, items, basis, whole=True))
+
+    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
+        if "graph/basis" not in arrays:
+            return None
+        blended = "blend" in arrays and arrays["blend"].item()
+        return prefixed("graph", under("graph", arrays)) if blended else arrays
+
+    def answer(self, question: Question, data: ClientData) -> Arrays:
+        return propagation.ANSWERS[question.name](question, data)
+
+    def train(self, turn: Round) -> Trained:
+        from fedrec_flwr.models.descent import descend
+
+        dense = {name: _P["dense"] for name in turn.weights if name not in ("embedding", "bias")}
+        return descend(self.config, turn, lambda weights: self.losses(turn, weights), pace=dense)
+
+    def losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
+        """One for each local step."""
+        from fedrec_flwr.models.layers_training import ranking_loss
+
+        config, items, layers = self.config, turn.fixed["items"], self.layers
+        features, generator = (
+            self.public.catalogue.features[items],
+            turn.data.generator(turn.number),
+        )
+        for users in self.batches(turn.data.fit.liked.on(items), generator):
+            rows = hide(users, layers.ordered, generator)
+            yield ranking_loss(layers, weights, rows, features, config.dropout, generator)
+
+    def batches(self, users: Histories, generator: np.random.Generator) -> Iterator[Histories]:
+        """A step moves every embedding, so a large catalogue gets fewer and larger ones."""
+        assert self.config.local_epochs is not None
+        size = self.config.batch_size or int(np.clip(users.items // 64, 128, 1024))
+        return user_batches(users, self.config.local_epochs, size, generator)
+
+    def scorer(self, arrays: Arrays) -> Scorer:
+        return GcnScorer(arrays, self.layers, self.public.catalogue.features)

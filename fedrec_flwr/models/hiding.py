@@ -1,0 +1,42 @@
+"""Training examples: part of a user's history is shown, and the model must find the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.splits import HeldOut
+from fedrec_flwr.models.layers import _P
+
+_NEWCOMERS = 0.04  # of the examples show almost nothing, or cold start would never be trained
+
+
+def user_batches(
+    users: Histories, epochs: int, size: int, generator: np.random.Generator
+) -> Iterator[Histories]:
+    """Users with more rows come up more often: they hold more examples."""
+    odds = users.sizes ** _P["uw"]
+    if draws := epochs * np.count_nonzero(odds):
+        # Evenly spaced draws, so that nobody is left out by chance.
+        marks = (np.arange(draws) + generator.random()) * (odds.sum() / draws)
+        drawn = np.searchsorted(np.cumsum(odds), marks, "right").clip(max=len(odds) - 1)
+        for batch in np.array_split(generator.permutation(drawn), -(-draws // size)):
+            yield users.of_users(batch)
+
+
+def hide(users: Histories, ordered: bool, generator: np.random.Generator) -> HeldOut:
+    """What follows a random cut in time, or a random part."""
+    newcomer = generator.random(len(users)) < _NEWCOMERS
+    few = generator.integers(0, 4, len(users))
+    if ordered:
+        cut = np.where(newcomer, few, generator.uniform(0.15, 1, len(users)) * users.sizes)
+        cut = np.minimum(cut.astype(int), users.sizes - 1)
+        end = np.where(newcomer, users.sizes, cut + np.maximum(cut // 4, 4))
+        place = np.arange(len(users.item)) - users.starts[users.user]
+        shown = place < cut[users.user]
+        return HeldOut(users.keep(shown), users.keep(~shown & (place < end[users.user])))
+    rate = np.where(newcomer, few / (users.sizes + 1), 1 - _P["hide"])
+    shown = generator.random(len(users.item)) < rate[users.user]
+    return HeldOut(users.keep(shown), users.keep(~shown))

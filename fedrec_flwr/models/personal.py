@@ -1,0 +1,93 @@
+"""Under a budget, a client combines the shared model with one fitted on its own rows alone.
+
+A noised model can be worse than none. The client's own validation rows set the weight of each,
+so joining does not hurt it. Nothing computed here leaves the client.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.evaluation.totals import validation_means, validation_totals
+from fedrec_flwr.models import propagation
+from fedrec_flwr.models.base import Model, Question, Scorer
+from fedrec_flwr.models.graph import GraphScorer
+from fedrec_flwr.storage import Arrays, prefixed, under
+
+_OWN_WEIGHTS = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
+_FEWEST_USERS = 10  # with fewer, validation cannot tell the two models apart
+_VALIDATION_USERS = 1500
+
+
+@dataclass(frozen=True)
+class _Alone:
+    """A federation of one."""
+
+    data: ClientData
+
+    def ask(self, question: Question) -> Arrays:
+        return propagation.ANSWERS[question.name](question, self.data)
+
+    def deviation(self, share: float) -> float:
+        return 0.0
+
+    def graph(self, whole: bool, seed: int) -> Arrays:
+        users = (self.data.whole if whole else self.data.fit).liked
+        counts = users.per_item()
+        items = np.flatnonzero(counts)
+        width = min(propagation.default_dimensions(len(items)), 256, len(users))
+        basis = propagation.random_basis(len(items), width, seed)
+        features = users.features.shape[1]
+        return propagation.propagate(
+            self, items, counts, basis, 4, whole=whole, users=len(users), features=features
+        )
+
+
+def fit_personal(model: Model, shared: Scorer, data: ClientData, private: Arrays) -> Arrays:
+    """The client's own graph and its weight, to be kept with its private state."""
+    config, users = model.config, np.count_nonzero(data.real.liked.sizes > 1)
+    if users < _FEWEST_USERS or config.model == "popularity":
+        return {}
+    alone = _Alone(ClientData(data.real, config.seed, min(1.0, _VALIDATION_USERS / int(users))))
+    graph = alone.graph(False, config.seed)
+    graph["filter"] = propagation.tune(alone, graph, bool(config.use_time))
+    own = GraphScorer(graph, model.public.catalogue.features)
+
+    def scores(rows: Histories) -> Iterator[np.ndarray]:
+        return _mixed(shared.scores(rows, private), own.scores(rows, {}), rows, _OWN_WEIGHTS)
+
+    totals = validation_totals(scores, len(_OWN_WEIGHTS), alone.data.validation)
+    weight = np.array([_OWN_WEIGHTS[validation_means(totals).argmax()]], np.float32)
+    return prefixed("own", graph | alone.graph(True, config.seed) | {"weight": weight})
+
+
+def _mixed(
+    shared: np.ndarray, own: np.ndarray, users: Histories, weights: tuple[float, ...]
+) -> Iterator[np.ndarray]:
+    for scores in (shared, own):
+        scores -= scores.mean(axis=1, keepdims=True)
+        scores /= scores.std(axis=1, keepdims=True) + 1e-12
+    for weight in weights:
+        yield (1 - weight) * shared + weight * own
+
+
+class PersonalScorer(Scorer):
+    """The shared scorer, mixed with a client's own where it has one."""
+
+    def __init__(self, shared: Scorer, item_features: np.ndarray) -> None:
+        self._shared, self._features = shared, item_features
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        scores = self._shared.scores(users, private)
+        if not (graph := under("own", private)):
+            return scores
+        own = GraphScorer(graph, self._features).scores(users, {})
+        return next(_mixed(scores, own, users, (graph["weight"].item(),)))
+
+    def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
+        return self._shared.ratings(users, private, asked)

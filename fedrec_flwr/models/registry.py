@@ -1,0 +1,57 @@
+"""Finding a model by its name, and filling in its defaults."""
+
+from __future__ import annotations
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.base import Model
+from fedrec_flwr.plugins import load_object
+
+# By reference, so that a run imports only its own model.
+MODELS = {
+    "gcn": "gcn:Gcn",
+    "dnn": "dnn:Dnn",
+    "paper-gcn": "paper_gcn:PaperGcn",
+    "paper-dnn": "paper_dnn:PaperDnn",
+    "popularity": "popularity:Popularity",
+    "bpr": "bpr:Bpr",
+    "lightgcn": "lightgcn:LightGcn",
+    "ngcf": "ngcf:Ngcf",
+    "deepfm": "deepfm:DeepFm",
+}
+# These take a smaller form under a budget, in which each user's contribution is bounded.
+_UNDER_A_BUDGET = {"gcn": "private_gcn:PrivateGcn", "dnn": "private_dnn:PrivateDnn"}
+_DEFAULTS = {
+    "rounds": 20,
+    "propagation_rounds": 0,
+    "pseudo_ratio": 0.0,
+    "test_fraction": 0.2,
+    "clip": 1.0,
+    "patience": 5,
+    "server_momentum": 0.0,
+}
+
+
+def model_class(config: RunConfig) -> type[Model]:
+    """The class that `model` names."""
+    reference = config.model
+    if ":" not in reference:
+        known = MODELS | _UNDER_A_BUDGET if config.budget else MODELS
+        if reference not in known:
+            raise FedrecError(f"model={reference!r}: choose {', '.join(MODELS)} or module:Class.")
+        reference = f"fedrec_flwr.models.{known[reference]}"
+    found = load_object(reference, "model")
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise FedrecError(f"model={config.model!r} is not a subclass of fedrec_flwr.Model.")
+    return found
+
+
+def with_defaults(config: RunConfig) -> RunConfig:
+    """The configuration with the model's values for what is unset."""
+    return config.filled(**_DEFAULTS | model_class(config).defaults(config))
+
+
+def build_model(config: RunConfig, public: Public) -> Model:
+    """The model of a configuration that has its defaults."""
+    return model_class(config)(config, public)

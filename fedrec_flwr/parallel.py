@@ -1,0 +1,63 @@
+"""Independent pieces of work on all cores, with results that do not depend on their number."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+_worker = threading.local()
+
+
+def cores() -> int:
+    """The cores that this process may use. Ray states an actor's share in OMP_NUM_THREADS."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdigit() and int(limit):
+        return int(limit)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def in_parallel(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], share_cores: bool = False
+) -> Iterator[Result]:
+    """Results in order, with few held at once.
+
+    Each piece computes on one thread, since the order of a float sum depends on the thread count.
+    A lone piece gets all cores, unless `share_cores` says that it is one of several elsewhere.
+    """
+    if getattr(_worker, "active", False) or (len(pieces) == 1 and not share_cores):
+        yield from map(work, pieces)
+        return
+    workers = cores()
+    pool = ThreadPoolExecutor(workers, initializer=_start_worker)
+    running: deque[Future[Result]] = deque()
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            for piece in pieces:
+                running.append(pool.submit(work, piece))
+                if len(running) > workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _start_worker() -> None:
+    _worker.active = True
+    if set_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
+        set_threads(1)

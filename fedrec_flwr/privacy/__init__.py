@@ -1,0 +1,1 @@
+"""Budgets, noise, masks and pseudo-interactions."""

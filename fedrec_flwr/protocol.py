@@ -1,0 +1,160 @@
+"""What the ServerApp and the ClientApp say to each other.
+
+A request carries all that a client needs, so a node that has restarted can answer it. One message
+may address several clients: in a simulation, a node stands in for many.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+
+from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.models.base import Question
+from fedrec_flwr.privacy.fixed_point import Expected, Layout
+from fedrec_flwr.storage import Arrays
+
+VERSION = 1
+IN_PROCESS = "fedrec-in-process"  # node config: this node shares the server's process
+
+
+class Task(StrEnum):
+    """What a request asks for."""
+
+    HELLO = "hello"
+    CENSUS = "census"
+    COUNTS = "counts"
+    QUESTION = "question"  # one of the model's own
+    TRAIN = "train"
+    VALIDATE = "validate"
+    FINISH = "finish"
+
+    @property
+    def message_type(self) -> str:
+        """Flower's name for this kind of message."""
+        return {"train": "train", "validate": "evaluate", "finish": "evaluate"}.get(self, "query")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The part of a request that holds for a whole run."""
+
+    run: str
+    config: RunConfig
+    public: bytes
+    folder: str | None = None  # the run folder, in a simulation
+    validation_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who takes part in one exchange."""
+
+    size: int
+    keys: list[str]  # their public keys; empty where nothing is masked
+    nonce: str
+    deadline: float  # epoch seconds
+
+
+@dataclass(frozen=True)
+class Request:
+    """One message to one node."""
+
+    task: Task
+    setting: Setting
+    roster: Roster
+    question: Question
+    clients: list[int]
+
+    def pack(self, arrays: ArrayRecord) -> RecordDict:
+        """`arrays` holds the question's arrays, serialised once for all messages."""
+        setting, question = self.setting, self.question
+        head = {
+            "version": VERSION,
+            "task": self.task,
+            "setting": [setting.run, setting.config.settings(), setting.folder],
+            "validation-rate": setting.validation_rate,
+            "roster": vars(self.roster),
+            "question": [question.name, question.expects, question.params, question.share],
+            "clients": self.clients,
+        }
+        record = ConfigRecord({"head": json.dumps(head), "public": setting.public})
+        return RecordDict({"request": record, "arrays": arrays})
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Request:
+        """Undo `pack`."""
+        record = content.config_records["request"]
+        head, public = json.loads(str(record["head"])), record["public"]
+        if head["version"] != VERSION or not isinstance(public, bytes):
+            raise Refusal("the server and this node run different versions of fedrec")
+        run, settings, folder = head["setting"]
+        name, expects, params, share = head["question"]
+        expects = {key: Expected(tuple(shape), bound) for key, (shape, bound) in expects.items()}
+        return cls(
+            Task(head["task"]),
+            Setting(run, parse(settings), public, folder, head["validation-rate"]),
+            Roster(**head["roster"]),
+            Question(name, expects, from_record(content.array_records["arrays"]), params, share),
+            head["clients"],
+        )
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """A client's answer to hello. It describes columns, not rows."""
+
+    identity: str  # random, and kept by the node for good
+    name: str
+    key: str  # public, for masks; empty where nothing is masked
+    timed: bool
+    rated: bool
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Masked words are summed into one upload; without secure sum there is one a client."""
+
+    uploads: list[np.ndarray] = field(default_factory=list)
+    greetings: list[Greeting] = field(default_factory=list)
+
+    def pack(self) -> RecordDict:
+        """The content of a message."""
+        greetings = json.dumps([asdict(greeting) for greeting in self.greetings])
+        uploads = to_record({str(place): upload for place, upload in enumerate(self.uploads)})
+        return RecordDict({"reply": ConfigRecord({"greetings": greetings}), "uploads": uploads})
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Reply:
+        """Undo `pack`."""
+        uploads = from_record(content.array_records["uploads"])
+        greetings = json.loads(str(content.config_records["reply"]["greetings"]))
+        return cls(
+            [uploads[str(place)] for place in range(len(uploads))],
+            [Greeting(**fields) for fields in greetings],
+        )
+
+
+def layout_of(question: Question, config: RunConfig, clients: int) -> Layout:
+    """How the answers to a question are encoded."""
+    if config.budget is None or not question.share:
+        return Layout(question.expects)
+    # No total is public under a budget, so the bound is the limit on users. Wider words keep the
+    # grid far finer than any one client's noise.
+    bound = 2.0**26 + 100 * config.budget.deviation(question.share, clients)
+    return Layout({name: Expected(e.shape, bound) for name, e in question.expects.items()}, 64)
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    """Named arrays in Flower's form."""
+    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+
+
+def from_record(record: ArrayRecord) -> Arrays:
+    """Undo `to_record`."""
+    return {name: array.numpy() for name, array in record.items()}

@@ -1,0 +1,1 @@
+"""The run folder, the recommender loaded from it, and its report."""

@@ -1,0 +1,137 @@
+"""Where things lie in a run folder, and its summary."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.storage import Arrays, read_json, write_arrays, write_bytes, write_json
+
+FORMAT = 1
+PRIVATE = "private.safetensors"  # in a client's folder: its final private state
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """A run as the server, or a site, stores it."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, out: str | None, label: str) -> RunFolder:
+        """Claim `out`, or a new folder under `runs/`. Nothing is ever overwritten."""
+        stem = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^a-zA-Z0-9-]+', '-', label)[-40:]}"
+        numbered = (f"{stem}-{number}" for number in itertools.count(2))
+        for name in [out] if out else itertools.chain([stem], numbered):
+            folder = cls(Path(name).expanduser().absolute())
+            try:
+                folder.path.mkdir(parents=True, exist_ok=True)
+                if not any(folder.path.iterdir()):
+                    folder.checkpoints.mkdir()  # fails for the second of two runs that race
+                    return folder
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise FedrecError(f"{name}: cannot be written ({error.strerror}).") from error
+        raise FedrecError(
+            f"out={out!r} is not an empty folder, and nothing is overwritten. Choose another, or "
+            "go on with an unfinished run there through resume."
+        )
+
+    @property
+    def checkpoints(self) -> Path:
+        """Exists until the run is complete."""
+        return self.path / "checkpoints"
+
+    @property
+    def model_file(self) -> Path:
+        """The shared arrays."""
+        return self.path / "model.safetensors"
+
+    @property
+    def public_file(self) -> Path:
+        """The catalogue and the schema."""
+        return self.path / "public.bin"
+
+    @property
+    def summary_file(self) -> Path:
+        """Settings, status and results."""
+        return self.path / "summary.json"
+
+    @property
+    def history_file(self) -> Path:
+        """One entry a FedAvg round."""
+        return self.path / "history.json"
+
+    @property
+    def report_file(self) -> Path:
+        """The page for people."""
+        return self.path / "report.html"
+
+    def client(self, client: int | str) -> Path:
+        """What one client keeps. It is private, and a deployment's server never has it."""
+        return self.path / "clients" / str(client)
+
+    def private_files(self) -> list[Path]:
+        """The final private state of each client that has one."""
+        return sorted(self.path.glob(f"clients/*/{PRIVATE}"))
+
+    def write_model(self, arrays: Arrays, public: bytes) -> None:
+        """Store all that a recommender needs besides users' rows."""
+        write_bytes(self.public_file, public)
+        write_arrays(self.model_file, arrays, {"format": str(FORMAT)})
+
+    def read_public(self) -> Public:
+        """The catalogue and the schema that the model was trained with."""
+        if not self.public_file.is_file():
+            raise FedrecError(f"{self.public_file} is missing.")
+        return Public.from_bytes(self.public_file.read_bytes())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        """Replace `summary.json`."""
+        write_json(self.summary_file, {"format": FORMAT} | summary)
+
+    def read_summary(self) -> dict[str, Any]:
+        """The summary, in any status."""
+        if not self.summary_file.is_file():
+            raise FedrecError(f"{self.path} is not a run folder: it has no summary.json.")
+        summary = read_json(self.summary_file)
+        if not isinstance(summary, dict) or not {"format", "status", "config"} <= summary.keys():
+            raise FedrecError(f"{self.summary_file} is not the summary of a fedrec run.")
+        if summary["format"] != FORMAT:
+            raise FedrecError(
+                f"{self.path} has format {summary['format']!r}, and this version of fedrec reads "
+                f"format {FORMAT}. Upgrade fedrec."
+            )
+        return summary
+
+    def read_finished(self) -> dict[str, Any]:
+        """The summary of a run that has its model."""
+        summary = self.read_summary()
+        if summary["status"] != "completed":
+            cause = summary.get("error", "it is still going, or was cut off.")
+            raise FedrecError(f"{self.path} holds no finished model: {cause}")
+        return summary
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second server out of this run."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.checkpoints / "lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FedrecError(f"{self.path} is in use: its run is still going.") from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,190 @@
+"""A finished run, ready to recommend and to predict ratings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.config import parse
+from fedrec_flwr.data.attributes import encode_values
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.hashing import keys_of
+from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.data.loading import Input, read_items, read_pairs
+from fedrec_flwr.data.text import listed, quoted
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
+from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.personal import PersonalScorer
+from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.runs.audience import Audience, read_audience, with_items
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.storage import Arrays, read_arrays, read_json
+
+Ids = str | int | Iterable[str | int]
+
+
+class Recommender:
+    """The shared model of a run, and the users' own rows, which are read when first needed."""
+
+    def __init__(
+        self,
+        run: str | os.PathLike[str],
+        data: Input | Dataset | None = None,
+        users: pd.DataFrame | None = None,
+    ) -> None:
+        self._folder = RunFolder(Path(run).expanduser().absolute())
+        self.path = self._folder.path
+        self.summary = self._folder.read_finished()
+        settled = {key: self.summary[key] for key in ("split", "use-time")}
+        self.config = parse(self.summary["config"], settled)
+        self._arrays = read_arrays(self._folder.model_file)[0]
+        self._public = self._folder.read_public()
+        self._data, self._users = data, users
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The test metrics, under keys such as `ndcg@20`."""
+        return self.summary["metrics"]
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row a FedAvg round."""
+        return pd.json_normalize(read_json(self._folder.history_file))
+
+    def add_items(self, items: Input) -> None:
+        """Make new items recommendable from their attributes, without retraining."""
+        self._public = with_items(self._public, read_items(items))
+        for name in ("_shared", "_audience", "_item_columns"):
+            self.__dict__.pop(name, None)
+
+    def recommend(
+        self,
+        users: Ids | None = None,
+        k: int = 20,
+        *,
+        liked: Ids | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        candidates: Ids | pd.DataFrame | None = None,
+        shared_only: bool = False,
+    ) -> pd.DataFrame:
+        """The columns `user`, `rank`, `item`, `score` and, if known, `title`.
+
+        For the given users, for a new user described by `liked` (oldest first) or `attributes`, or
+        by default for everyone. Nothing that a user has a row for is recommended to them.
+        """
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise FedrecError(f"k={k!r}: give a whole number of at least 1.")
+        if liked is None and attributes is None:
+            audience = self._audience
+            chosen = np.arange(len(audience.ids)) if users is None else audience.find(_texts(users))
+        elif users is None:
+            audience, chosen = (
+                self._newcomer(_texts([] if liked is None else liked), attributes or {}),
+                np.arange(1),
+            )
+        else:
+            raise FedrecError(
+                "Give either known users, or a new user's liked items and attributes."
+            )
+        catalogue = self._public.catalogue
+        allowed = None if candidates is None else self._allowed(candidates)
+        scorer = self._shared if shared_only else PersonalScorer(self._shared, catalogue.features)
+        k = min(int(k), len(catalogue))
+        items, scores = np.zeros((len(chosen), k), int), np.zeros((len(chosen), k), np.float32)
+
+        def rank(piece: tuple[np.ndarray, Arrays]) -> None:
+            places, private = piece
+            rows = audience.rows.of_users(chosen[places])
+            ranked = rule_out(scorer.scores(rows, private), rows, allowed)
+            items[places], scores[places] = top_k(ranked, k)
+
+        list(in_parallel(rank, self._pieces(audience, chosen)))
+        user, place = np.nonzero(scores > -np.inf)
+        item = items[user, place]
+        columns = {"user": audience.id_column.take(chosen[user]), "rank": place + 1}
+        columns |= {"item": self._item_columns["item"].take(item), "score": scores[user, place]}
+        if "title" in self._item_columns:
+            columns["title"] = self._item_columns["title"].take(item)
+        return pd.DataFrame(columns, copy=False)
+
+    def predict(self, pairs: Input) -> pd.DataFrame:
+        """The columns `user`, `item` and `rating`, in the order of `pairs`."""
+        if not self.summary["rated"]:
+            raise FedrecError("This run's data had no ratings, so it cannot predict any.")
+        frame, audience = read_pairs(pairs), self._audience
+        item = self._item_rows(frame["item"].tolist(), "pairs")
+        chosen, owner = np.unique(audience.find(frame["user"].tolist()), return_inverse=True)
+        order = np.argsort(owner, kind="stable")
+        known = audience.rows.of_users(chosen)
+        # The pairs' places travel as their ratings, to find the way back from each block.
+        asked = replace(known, starts=starts_of(np.bincount(owner)), item=item[order], rating=order)
+        ratings = np.zeros(len(frame), np.float32)
+        for places, private in self._pieces(audience, chosen):
+            block = asked.of_users(places)
+            blank = replace(block, rating=None)
+            ratings[block.rating] = self._shared.ratings(known.of_users(places), private, blank)
+        return frame.assign(rating=ratings)
+
+    @cached_property
+    def _shared(self) -> Scorer:
+        return build_model(self.config, self._public).scorer(self._arrays)
+
+    @cached_property
+    def _audience(self) -> Audience:
+        return read_audience(
+            self._folder, self.summary, self.config, self._public, self._data, self._users
+        )
+
+    @cached_property
+    def _item_columns(self) -> dict[str, Any]:
+        catalogue = self._public.catalogue
+        columns = {"item": catalogue.ids, "title": catalogue.titles}
+        return {name: pd.array(text, "str") for name, text in columns.items() if text is not None}
+
+    def _pieces(self, audience: Audience, chosen: np.ndarray) -> list[tuple[np.ndarray, Arrays]]:
+        """Places in `chosen`, in blocks that each belong to one client."""
+        client = audience.client[chosen]
+        order = np.argsort(client, kind="stable")
+        return [
+            (block, audience.private[client[block[0]]])
+            for group in np.split(order, np.flatnonzero(np.diff(client[order])) + 1)
+            for block in user_blocks(group, len(self._public.catalogue))
+        ]
+
+    def _newcomer(self, liked: list[str], attributes: Mapping[str, Any]) -> Audience:
+        items = self._item_rows(list(dict.fromkeys(liked)), "liked")
+        values = {name: str(value) for name, value in attributes.items()}
+        features = encode_values(self._public.schema.user_attributes, values)[None]
+        starts = np.array([0, len(items)], np.int32)
+        # No user's id is empty, so this key finds nobody's private state.
+        rows = Histories(keys_of([""]), features, starts, items, None, len(self._public.catalogue))
+        return Audience(np.array(["new"], object), rows, np.zeros(1, int), [{}])
+
+    def _allowed(self, candidates: Ids | pd.DataFrame) -> np.ndarray:
+        if isinstance(candidates, pd.DataFrame):
+            candidates = read_items(candidates)["item"]
+        allowed = np.zeros(len(self._public.catalogue), bool)
+        allowed[self._item_rows(_texts(candidates), "candidates")] = True
+        return allowed
+
+    def _item_rows(self, ids: list[str], what: str) -> np.ndarray:
+        rows = self._public.catalogue.rows_of(ids)
+        if unknown := [quoted(ids[place]) for place in np.flatnonzero(rows < 0)]:
+            raise FedrecError(
+                f"{what}: the run's catalogue has no item {listed(dict.fromkeys(unknown), 5)}. "
+                "Ids are compared as text; new items can be added with --new-items."
+            )
+        return rows.astype(np.int32)
+
+
+def _texts(ids: Ids) -> list[str]:
+    return [str(one) for one in ([ids] if isinstance(ids, str | int | np.integer) else ids)]

@@ -1,0 +1,105 @@
+"""A run's result as plain text: its metrics beside popularity's, and what to type next."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from fedrec_flwr.data.text import printable
+from fedrec_flwr.evaluation.metrics import CUTOFFS, LIST_KEYS, LIST_METRICS
+
+# The summary's entries that hold metrics, with their labels.
+RANKINGS = {
+    "metrics": "",
+    "metrics-shared-only": "shared only",
+    "metrics-before-fedavg": "before FedAvg",
+    "popularity": "popularity",
+}
+
+
+def describe_run(summary: dict[str, Any], folder: Path) -> str:
+    """What `fedrec train` prints at the end."""
+    config, where = summary["config"], _typed(folder)
+    lines = [
+        f"{config['model']} on {summary['data']}, {summary['clients']:,} clients: "
+        f"{summary['exchanges']} exchanges, {summary['rounds']} FedAvg rounds "
+        f"(round {summary['best-round']} kept), {summary['train-seconds']:.1f} s",
+        describe_privacy(summary),
+        f"Traffic per client: {summary['bytes-up-per-client'] / 1e6:.1f} MB up, "
+        f"{summary['bytes-down-per-client'] / 1e6:.1f} MB down",
+        "",
+        describe_test(summary),
+        *_table(summary),
+        "",
+        f"The run is in {folder}; see report.html there. Next:",
+    ]
+    if summary["held-by"] == "server":
+        lines.append(f"  at a site: fedrec recommend SITE/fedrec/runs/{summary['run']} --all")
+        lines.append(f"  here: fedrec recommend {where} --liked ITEM")
+    else:
+        lines.append(f"  fedrec recommend {where} --user ID")
+    return "\n".join(map(printable, lines))
+
+
+def describe_privacy(summary: dict[str, Any]) -> str:
+    """One line on what protects the users."""
+    parts = ["secure sum" if summary["secure-sum"] else "no secure sum"]
+    if privacy := summary["privacy"]:
+        parts.append(
+            f"epsilon {privacy['epsilon']:.4g} and delta {privacy['delta']:g} for one user over "
+            f"the whole run ({privacy['mechanism']}, trust={privacy['trust']})"
+        )
+    elif noise := summary.get("coordinate-noise"):
+        parts.append(
+            f"epsilon {noise['coordinate-epsilon']:g} per coordinate and round, which totals "
+            f"{noise['total-epsilon']:.3g} and covers {noise['covers']}"
+        )
+    else:
+        parts.append("no epsilon, so the model is an aggregate but not anonymous")
+    return f"Privacy: {'; '.join(parts)}"
+
+
+def describe_test(summary: dict[str, Any]) -> str:
+    """One line on how the metrics were measured, or why there are none."""
+    split, users = f"Split {summary['split']}", summary["metrics"].get("users")
+    if not users and summary["privacy"] and summary["held-by"] == "server":
+        return f"{split}: under a budget, the metrics stay in each site's own run folder."
+    if not users:
+        return f"{split}: no test rows, so no metrics."
+    sampled = summary["config"]["sampled-negatives"]
+    among = f"among {sampled} sampled negatives" if sampled else "over the whole catalogue"
+    among += " of held-out items" if summary["split"] == "cold-items" else ""
+    exact = "; exact, so outside the privacy guarantee" if summary["privacy"] else ""
+    tested = summary.get("tested-clients", summary["clients"])
+    part = f" of {tested} clients" if tested < summary["clients"] else ""
+    return f"{split}, {users:,} test users{part}, ranked {among}{exact}"
+
+
+def how_to_resume(folder: Path) -> str:
+    """The advice that follows a failure."""
+    return f"To go on: fedrec train --resume {_typed(folder)}, or resume='{folder}' in flwr run."
+
+
+def _typed(folder: Path) -> str:
+    here = Path(os.getcwd())
+    return shlex.quote(str(folder.relative_to(here) if here in folder.parents else folder))
+
+
+def _table(summary: dict[str, Any]) -> list[str]:
+    if not summary["metrics"].get("users"):
+        return []
+    columns = {
+        label or summary["config"]["model"]: summary[key]
+        for key, label in RANKINGS.items()
+        if key in summary and (key != "metrics-before-fedavg" or summary["rounds"])
+    }
+    keys_of = {name: [f"{name}@{k}" for k in CUTOFFS] for name in LIST_METRICS}
+    keys_of |= {key: [key] for key in summary["metrics"] if key not in (*LIST_KEYS, "users")}
+    rows = [["", *columns], ["", *["  ".join(f"@{k:<5}" for k in CUTOFFS)] * len(columns)]]
+    for name, keys in keys_of.items():
+        cells = ["  ".join(f"{m[key]:.4f}" for key in keys if key in m) for m in columns.values()]
+        rows.append([name, *cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,1 @@
+"""Ways to start a simulation. They load the two apps by object reference."""

@@ -1,0 +1,1 @@
+"""The Flower ServerApp: find the clients, run the exchanges, checkpoint, write the run."""

@@ -1,0 +1,24 @@
+"""What the server needs to go on with a run, each part in a file that is replaced atomically."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedrec_flwr.storage import read_tree, write_tree
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Named values: JSON with arrays in it."""
+
+    folder: Path
+
+    def save(self, name: str, value: Any) -> None:
+        """Replace a value."""
+        write_tree(self.folder / f"{name}.safetensors", value)
+
+    def load(self, name: str) -> Any:
+        """The value, or `None` if it was never saved."""
+        return read_tree(self.folder / f"{name}.safetensors")

@@ -1,0 +1,144 @@
+"""Everything that is settled and checked before the first exchange."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from flwr.serverapp.strategy import Strategy
+
+from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.loading import is_public_folder, load_public, resolve_source
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.registry import build_model, with_defaults
+from fedrec_flwr.privacy.budget import Budget
+from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.simulation import World, read_data
+from server_app.strategy_choice import build_strategy, is_robust, runs_on_sums, strategy_class
+
+# These describe the circumstances, not the model, so a resumed run may set them anew.
+_OPEN_ON_RESUMING = {"resume", "data", "device", "timeout", "min_clients"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start. A deployment has no `world`."""
+
+    config: RunConfig
+    strategy: Strategy
+    public: Public
+    world: World | None
+    folder: RunFolder | None  # of the run that is resumed
+    earlier: dict[str, Any]  # its summary
+
+    @property
+    def robust(self) -> bool:
+        """Whether plain sums are to be avoided."""
+        return is_robust(type(self.strategy))
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of a simulation's data."""
+        return self.world.dataset.fingerprint if self.world else None
+
+
+def make_plan(
+    config: RunConfig, strategy: Strategy | None = None, tables: dict[str, Any] | None = None
+) -> Plan:
+    """`strategy` and `tables` (DataFrames) stand in for what the configuration names."""
+    folder, earlier = None, {}
+    if config.resume:
+        folder = RunFolder(Path(config.resume).expanduser().absolute())
+        config, earlier = _resumed(config, folder)
+    kind = type(strategy) if strategy else strategy_class(config.strategy)
+    if is_robust(kind):
+        config = config.filled(propagation_rounds=0)
+    config = _with_budget_of(strategy or build_strategy(kind, with_defaults(config)), config)
+    config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
+    if config.partition in ("random", "skewed"):
+        _check_clients(config, kind)  # before a slow read
+    world = None
+    if not tables and is_public_folder(config.data):
+        public = _public_of_deployment(config)
+    else:
+        world = World.of(_dataset(config, tables or {}, earlier), config)
+        public, config = world.dataset.public, config.changed(clients=world.clients)
+    _check_clients(config, kind)
+    build_model(config, public)
+    return Plan(config, strategy or build_strategy(kind, config), public, world, folder, earlier)
+
+
+def new_run_name(folder: RunFolder) -> str:
+    """Unique among all runs that a node may ever see."""
+    stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in folder.path.name)
+    return f"{stem[:60].strip('-') or 'run'}-{secrets.token_hex(4)}"
+
+
+def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, Any]]:
+    earlier = folder.read_summary()
+    if earlier["status"] == "completed":
+        raise FedrecError(f"resume: {folder.path} is complete; there is nothing to go on with.")
+    stored = parse(earlier["config"])
+    changes = given.model_dump(exclude_defaults=True)
+    for name in sorted(changes.keys() - _OPEN_ON_RESUMING):
+        if changes[name] != getattr(stored, name):
+            key = name.replace("_", "-")
+            raise FedrecError(
+                f"{key} cannot change on resume: the run has {getattr(stored, name)!r}."
+            )
+    return stored.changed(**changes | {"resume": None}), earlier
+
+
+def _with_budget_of(strategy: Strategy, config: RunConfig) -> RunConfig:
+    budget = getattr(strategy, "budget", None)
+    if not isinstance(budget, Budget) or budget == config.budget:
+        return config
+    if config.budget:
+        raise FedrecError("epsilon: the strategy and the run settings give different budgets.")
+    return config.changed(**asdict(budget))
+
+
+def _absolute(config: RunConfig, in_memory: bool) -> RunConfig:
+    """Clients under Ray, and `recommend` later, have other working directories."""
+    paths = {"users_file": config.users_file, "items_file": config.items_file}
+    paths |= {} if in_memory else {"data": config.data}
+    return config.changed(**{key: resolve_source(p, Path()) for key, p in paths.items() if p})
+
+
+def _dataset(config: RunConfig, tables: dict[str, Any], earlier: dict[str, Any]) -> Dataset:
+    dataset = read_data(config, **tables)
+    if earlier.get("fingerprint") not in (None, dataset.fingerprint if earlier else None):
+        raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
+    return dataset
+
+
+def _public_of_deployment(config: RunConfig) -> Public:
+    public = load_public(config.data)
+    if config.budget and (public.catalogue.derived or public.schema.derived):
+        raise FedrecError(
+            f"epsilon needs a public catalogue and schema, but {config.data}/schema.toml marks "
+            "them as derived from private rows."
+        )
+    return public
+
+
+def _check_clients(config: RunConfig, kind: type[Strategy]) -> None:
+    if config.masked and config.clients < FEWEST_CLIENTS:
+        raise FedrecError(
+            f"clients={config.clients}: of two clients, each could subtract its own upload from a "
+            f"secure sum. Use {FEWEST_CLIENTS} or more, or set secure-sum=false."
+        )
+    if config.masked and not runs_on_sums(kind):
+        raise FedrecError(
+            f"strategy={config.strategy!r} needs each client's own update, which secure sum hides. "
+            "Set secure-sum=false or, if their mean is all it uses, give it sums_only = True."
+        )
+    if config.min_clients and config.min_clients > config.clients:
+        raise FedrecError(
+            f"min-clients={config.min_clients} is more than clients={config.clients}."
+        )

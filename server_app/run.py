@@ -1,0 +1,75 @@
+"""A run from its plan to its folder, which tells how it ended."""
+
+from __future__ import annotations
+
+import shutil
+from contextlib import suppress
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from fedrec_flwr import simulation
+from fedrec_flwr.data.report import describe
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.memory import check_memory
+from fedrec_flwr.progress import Progress
+from fedrec_flwr.runs.folder import PRIVATE, RunFolder
+from fedrec_flwr.runs.report import write_report
+from server_app.plan import Plan, new_run_name
+from server_app.training import Training
+
+
+def open_folder(plan: Plan, progress: Progress) -> RunFolder:
+    """Say what was read, refuse what cannot fit, and claim the run folder."""
+    if plan.world:
+        progress.say(describe(plan.world.dataset, short=True))
+    progress.say(check_memory(plan.config, plan.public, plan.world))
+    return plan.folder or RunFolder.create(plan.config.out, plan.config.model)
+
+
+def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[str, Any]:
+    """Train, and return the summary. A failure is recorded in the folder and raised again."""
+    name = plan.earlier.get("run") or new_run_name(folder)
+    summary = {
+        "status": "running",
+        "run": name,
+        "held-by": "simulation" if plan.world else "server",
+        "data": plan.world.dataset.name if plan.world else plan.config.data,
+        "fingerprint": plan.fingerprint,
+        "clients": plan.config.clients,
+        "config": plan.config.settings(),
+    }
+    with folder.locked():
+        folder.write_summary(summary)
+        if plan.world:
+            simulation.worlds[name] = plan.world
+        training = Training(grid, plan, folder, name, progress)
+        try:
+            summary |= training.run() | training.traffic() | {"status": "completed"}
+            folder.write_summary(summary)
+        except BaseException as error:
+            record_failure(folder, summary | training.traffic(), error)
+            raise
+        finally:
+            simulation.worlds.pop(name, None)
+    _tidy(folder)
+    write_report(folder)
+    return summary
+
+
+def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseException) -> None:
+    """On a full disk this fails too; the summary then still says `running`, never `completed`."""
+    status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+    with suppress(FedrecError):
+        folder.write_summary(summary | {"status": status, "error": str(error) or status})
+
+
+def _tidy(folder: RunFolder) -> None:
+    """Only resuming needed the checkpoints and the simulated clients' keys."""
+    shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    for path in list(folder.path.glob("clients/*/*")):
+        if path.name not in (PRIVATE, "ledger.json"):
+            path.unlink()
+    for path in [*folder.path.glob("clients/*"), folder.path / "clients"]:
+        with suppress(OSError):
+            path.rmdir()

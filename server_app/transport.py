@@ -1,0 +1,56 @@
+"""Sending requests over Flower's Grid and waiting, for a bounded time, for what comes back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from flwr.app import ArrayRecord, Message
+from flwr.serverapp import Grid
+
+from fedrec_flwr.data.text import printable
+from fedrec_flwr.protocol import Reply, Request, to_record
+
+_UNREADABLE = (KeyError, TypeError, ValueError, EOFError)
+
+
+def deliver(
+    grid: Grid, requests: Sequence[tuple[int, Request]], poll: float
+) -> Iterator[tuple[Request, Reply | str]]:
+    """Each node's reply, or why there is none, in the order of the requests."""
+    records: dict[int, ArrayRecord] = {}
+    messages = []
+    deadline = max(request.roster.deadline for _, request in requests)
+    for node, request in requests:
+        arrays = request.question.arrays
+        if id(arrays) not in records:
+            records[id(arrays)] = to_record(arrays)
+        content, ttl = request.pack(records[id(arrays)]), max(deadline - time.time(), 1)
+        messages.append(Message(content, node, request.task.message_type, ttl=ttl))
+    sent = list(grid.push_messages(messages))
+    if len(sent) != len(messages):
+        sent = [message.metadata.message_id for message in messages]
+    waiting = {name for name in sent if name}
+    del messages, records
+    arrived: dict[str, Message] = {}
+    for name, (_, request) in zip(sent, requests, strict=True):
+        while name in waiting:
+            pulled = {m.metadata.reply_to_message_id: m for m in grid.pull_messages(waiting)}
+            arrived |= pulled
+            waiting -= pulled.keys()
+            if not pulled:
+                if time.time() > deadline:
+                    waiting.clear()
+                time.sleep(poll)
+        yield request, _opened(arrived.pop(name, None))
+
+
+def _opened(message: Message | None) -> Reply | str:
+    if message is None:
+        return "no reply before the timeout"
+    if message.has_error():
+        return printable((message.error.reason or f"error {message.error.code}")[:300])
+    try:
+        return Reply.unpack(message.content)
+    except _UNREADABLE:
+        return "its reply is unreadable"
