@@ -57,7 +57,8 @@ def _read_file(file: File, options: ReadOptions, report: Report, interactions: b
         raise FedrecError(f"{printable(name)}: this format is not read. Save it as CSV or xlsx.")
     text = decode(name, data, options.encoding)
     del data
-    if "\0" in text[:1000].strip(PADDING):
+    head = text[:1000].strip(PADDING)
+    if 4 * head.count("\0") > len(head):
         raise FedrecError(
             f"{printable(name)}: holds zero bytes, so it is not text or lacks its byte-order mark. "
             "Save it as UTF-8, or set encoding (such as utf-16-le)."

@@ -70,6 +70,7 @@ FORMS = {
     "R row names": FRAME.set_axis(range(1, 6)).to_csv(index_label=False),
     "extra columns": FRAME.assign(review='So, "good"', price=3).to_csv(index=False),
     "line breaks in a cell": FRAME.assign(review="a\nb,c").to_csv(index=False),
+    "a zero byte in a cell": text().replace("\n", ",a\0b\n"),
     "long cell": FRAME.assign(review="a,\n" * 50_000).to_csv(index=False),
     "other order": FRAME.iloc[::-1, ::-1].to_csv(index=False),
     "MovieLens names": text(header=["userId", "movieId", "rating", "timestamp"]),
