@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pandas as pd
 import pyarrow.compute as pc
@@ -27,7 +27,7 @@ from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 File = Path | zipfile.Path
-Source = File | pd.DataFrame
+Source: TypeAlias = File | pd.DataFrame
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')

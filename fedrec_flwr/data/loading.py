@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from fedrec_flwr.errors import FedrecError
 NAMES = ("demo", *RELEASES)
 _DETECT = ReadOptions()
 
-Input = str | os.PathLike[str] | pd.DataFrame
+Input: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def resolve_source(source: str, base: Path) -> str:
