@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fedrec_flwr.cli import data, runs
+from fedrec_flwr.cli import data, deployment, experiments, runs
 from fedrec_flwr.errors import FedrecError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ for _command in (
     runs.report,
     data.inspect,
     data.partition,
+    *deployment.COMMANDS,
+    *experiments.COMMANDS,
 ):
     app.command()(_command)
 

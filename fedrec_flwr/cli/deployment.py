@@ -1,0 +1,5 @@
+"""The commands that set up a deployment."""
+
+from __future__ import annotations
+
+COMMANDS = ()

@@ -1,0 +1,78 @@
+"""No test reaches the network, the user's home folder, or the checkout's runs/."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fedrec_flwr.runtime.offline import SWITCHES
+
+ROOT = Path(__file__).parent.parent
+_HOME = Path(tempfile.mkdtemp(prefix="fedrec-tests-"))
+(_HOME / "ray_bootstrap_config.yaml").write_text("{}\n")
+os.environ.update(
+    SWITCHES,
+    HOME=str(_HOME),
+    FLWR_HOME=str(_HOME / "flwr"),
+    FEDREC_DATA_DIR=str(_HOME / "data"),
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+)
+os.environ.pop("RAY_ADDRESS", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def _own_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """A generated data folder: 150 users, 120 items, 4,000 timed ratings, with attributes."""
+    from fedrec_flwr.data.demo import generate
+    from fedrec_flwr.data.writing import write_dataset
+
+    folder = tmp_path_factory.mktemp("small") / "data"
+    write_dataset(generate(150, 120, 4000, seed=1), folder)
+    return folder
+
+
+@pytest.fixture
+def fedrec():
+    """Run the command in this process; the result has exit_code, stdout and stderr."""
+    from typer.testing import CliRunner
+
+    from fedrec_flwr.cli.main import app
+    from fedrec_flwr.errors import FedrecError
+
+    def call(*arguments):
+        result = CliRunner().invoke(app, [str(argument) for argument in arguments])
+        if isinstance(result.exception, FedrecError):
+            result.stderr_bytes += f"Error: {result.exception}".encode()
+        elif result.exception and not isinstance(result.exception, SystemExit):
+            raise result.exception
+        return result
+
+    return call
+
+
+@pytest.fixture
+def fedrec_process():
+    """Run the command in a process of its own."""
+
+    def call(*arguments):
+        command = [sys.executable, "-m", "fedrec_flwr", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+    return call
