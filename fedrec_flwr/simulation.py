@@ -49,7 +49,9 @@ def split_dataset(dataset: Dataset, config: RunConfig) -> HeldOut:
 
 
 def read_data(config: RunConfig, interactions: Any = None, **tables: Any) -> Dataset:
-    """The data that `config` names, or DataFrames in its place."""
+    """The data that `config` names, or DataFrames or a loaded data set in its place."""
+    if isinstance(interactions, Dataset):
+        return interactions
     return load_dataset(
         config.data if interactions is None else interactions,
         config,

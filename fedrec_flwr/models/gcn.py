@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.attributes import feature_names
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models import propagation
 from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.graph import GraphScorer
@@ -163,27 +165,30 @@ class Gcn(Model):
     def train(self, turn: Round) -> Trained:
         from fedrec_flwr.models.descent import descend
 
-        dense = {name: _P["dense"] for name in turn.weights if name not in ("embedding", "bias")}
-        return descend(self.config, turn, lambda weights: self.losses(turn, weights), pace=dense)
+        per_item = ("embedding", "bias", "factors")
+        pace = {name: _P["dense"] for name in turn.weights if not name.endswith(per_item)}
+        return descend(self.config, turn, partial(self._losses, turn), pace=pace)
 
-    def losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
-        """One for each local step."""
-        from fedrec_flwr.models.layers_training import ranking_loss
+    def _losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
+        from fedrec_flwr.models.layers_training import ranking_loss, training_state
 
         config, items, layers = self.config, turn.fixed["items"], self.layers
-        features, generator = (
-            self.public.catalogue.features[items],
-            turn.data.generator(turn.number),
-        )
-        for users in self.batches(turn.data.fit.liked.on(items), generator):
+        assert config.local_epochs is not None
+        features = self.public.catalogue.features[items]
+        generator = turn.data.generator(turn.number)
+        # A step moves every embedding, so a large catalogue gets fewer and larger ones.
+        size = config.batch_size or int(np.clip(len(items) // 64, 128, 1024))
+        for users in user_batches(turn.data.fit.on(items), config.local_epochs, size, generator):
             rows = hide(users, layers.ordered, generator)
-            yield ranking_loss(layers, weights, rows, features, config.dropout, generator)
+            liked = HeldOut(rows.known.liked, rows.hidden.liked)
+            pooled, hidden = training_state(layers, weights, liked.known, config.dropout, generator)
+            vectors = layers.users(weights, pooled, hidden)
+            loss = ranking_loss(vectors, weights, liked, features, generator)
+            yield loss + self.further_loss(weights, rows, hidden)
 
-    def batches(self, users: Histories, generator: np.random.Generator) -> Iterator[Histories]:
-        """A step moves every embedding, so a large catalogue gets fewer and larger ones."""
-        assert self.config.local_epochs is not None
-        size = self.config.batch_size or int(np.clip(users.items // 64, 128, 1024))
-        return user_batches(users, self.config.local_epochs, size, generator)
+    def further_loss(self, weights: dict[str, Tensor], rows: HeldOut, hidden: Tensor) -> Any:
+        """What a subclass trains besides the ranking."""
+        return 0.0
 
     def scorer(self, arrays: Arrays) -> Scorer:
         return GcnScorer(arrays, self.layers, self.public.catalogue.features)

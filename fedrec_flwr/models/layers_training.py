@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.descent import Parameters, dropout, like, sparse_product
 from fedrec_flwr.models.layers import Layers, item_outputs
@@ -16,18 +17,28 @@ _FULL_SOFTMAX = 8192  # items; past this, the ones that are nobody's target are 
 _SAMPLED = 2048
 
 
-def ranking_loss(
+def training_state(
     layers: Layers,
+    weights: Parameters,
+    users: Histories,
+    rate: float | None,
+    generator: np.random.Generator,
+) -> tuple[Tensor, Tensor]:
+    """`Layers.state` with gradients; `rate` is the dropout."""
+    embedding = weights["embedding"]
+    pooled = dropout(sparse_product(layers.pooling(users), embedding), rate, generator)
+    return layers.state(weights, pooled, like(layers.context(users), embedding))
+
+
+def ranking_loss(
+    vectors: Tensor,
     weights: Parameters,
     rows: HeldOut,
     item_features: np.ndarray,
-    rate: float | None,
     generator: np.random.Generator,
 ) -> Tensor:
-    """The mean over users of the cross-entropy of their hidden rows; `rate` is the dropout."""
+    """The mean over users of the cross-entropy of their hidden rows."""
     embedding, bias = weights["embedding"], weights["bias"]
-    pooled = dropout(sparse_product(layers.pooling(rows.known), embedding), rate, generator)
-    state = layers.state(weights, pooled, like(layers.context(rows.known), embedding))
     if rows.known.items > _FULL_SOFTMAX:
         items, correction = _sample_items(rows, generator)
         rows, item_features = (
@@ -39,7 +50,7 @@ def ranking_loss(
         bias = bias.index_select(0, chosen) + like(correction, embedding)
     if item_features.shape[1]:
         embedding = item_outputs(weights, embedding, like(item_features, embedding))
-    logits = torch.addmm(bias, layers.users(weights, *state), embedding.T)
+    logits = torch.addmm(bias, vectors, embedding.T)
     return _HiddenRows.apply(logits, rows)
 
 

@@ -14,21 +14,29 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
 
-def ask_noisy_counts(sums: Sums, items: int, share: float) -> np.ndarray:
-    """Item counts under a budget, with each user's row scaled to unit length."""
-    return sums.ask(Question("counts", {"counts": Expected((items,))}, share=share))["counts"]
+_PRESENCE = 0.05  # of a user's allowance goes to counting the users
+
+
+def ask_noisy_counts(sums: Sums, items: int, share: float, norm: int) -> tuple[np.ndarray, float]:
+    """Under a budget: item counts with each user's row scaled to unit length, and the users."""
+    expects = {"counts": Expected((items,)), "users": Expected((1,))}
+    total = sums.ask(Question("counts", expects, share=share))
+    return total["counts"], total["users"].item() / _PRESENCE ** (1 / norm)
 
 
 def bounded_counts(users: Histories, norm: int) -> Arrays:
     """The answer to `ask_noisy_counts`."""
-    return {"counts": users.per_item(users.sizes[users.user] ** (-1 / norm))}
+    return {
+        "counts": users.per_item(((1 - _PRESENCE) / users.sizes[users.user]) ** (1 / norm)),
+        "users": np.array([np.count_nonzero(users.sizes) * _PRESENCE ** (1 / norm)]),
+    }
 
 
 class PopularityScorer(Scorer):
     """Counts, plus a little that settles ties once rather than for each user."""
 
     def __init__(self, counts: np.ndarray, items: int) -> None:
-        self._scores = np.random.default_rng(0).random(items, np.float32) / 4
+        self._scores = np.random.default_rng(0).random(items, np.float32) / 100
         self._scores[: len(counts)] += counts
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
@@ -43,9 +51,11 @@ class Popularity(Model):
         return {"rounds": 0, "propagation_rounds": 1}
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
-        if census is None:
-            return {"counts": ask_noisy_counts(sums, len(self.public.catalogue), 1.0)}
-        return {"counts": census.whole_counts}
+        if census:
+            return {"counts": census.whole_counts}
+        assert self.config.budget is not None
+        items, norm = len(self.public.catalogue), self.config.budget.norm
+        return {"counts": ask_noisy_counts(sums, items, 1.0, norm)[0]}
 
     def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
         assert self.config.budget is not None

@@ -21,21 +21,15 @@ from fedrec_flwr.models.graph import Filter, gather
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
-USER_POWER = 0.35
-ITEM_POWER = 0.4
+_USER_POWER = 0.42
+_SMOOTHING = 20  # keeps the rarest items from dominating
 _NEWCOMER_PENALTY = 100.0
 _DECAYS = (0.0, 0.1, 0.4, 1.5)
 
 
-def item_scale(counts: np.ndarray) -> np.ndarray:
-    """(Di + s)^-a. Smoothing by a typical degree keeps the rarest items from dominating."""
-    smoothing = np.clip(np.median(counts) / 4, 2, 30)
-    return ((counts + smoothing) ** -ITEM_POWER).astype(np.float32)
-
-
 def default_dimensions(items: int) -> int:
     """A large catalogue has many small neighbourhoods, and each needs a direction."""
-    return int(np.clip(round(items / 40 / 64) * 64, 128, 1024))
+    return int(np.clip(items // 3200 * 64, 128, 1024))
 
 
 def random_basis(items: int, dimensions: int, seed: int) -> np.ndarray:
@@ -68,13 +62,14 @@ def propagate(
 ) -> Arrays:
     """The graph after some exchanges. The last also sums what predicts a user from attributes."""
     counts = counts[items]
-    scale = item_scale(counts)
+    # Where directions are few for so many items, popular ones must not take them all.
+    power = float(np.interp(len(items), (5_000, 20_000), (0.42, 0.5)))
+    scale = ((counts + _SMOOTHING) ** -power).astype(np.float32)
     for step in range(steps):
         sent = basis * scale[:, None]
-        # An item's entry sums over its users, each of whom adds at most degree^(1/2 - 2b) x the
-        # column's length, by Cauchy-Schwarz.
+        # Each of an item's users adds at most the column's length: Cauchy-Schwarz, as b > 1/4.
         longest = float(np.sqrt(np.einsum("ij,ij->j", sent, sent).max()))
-        bound = float(counts.max()) * longest * len(items) ** max(0.5 - 2 * USER_POWER, 0)
+        bound = float(counts.max()) * longest
         expects = {"spread": Expected(sent.shape, bound + 1e-6)}
         if step == steps - 1:
             most = float(np.linalg.norm(counts)) * longest + 1e-6
@@ -110,7 +105,7 @@ def spread(question: Question, data: ClientData) -> Arrays:
     if "gram" in question.expects:
         design = with_intercept(users.features) * (users.sizes > 0)[:, None]
         answer = {"gram": design.T @ design, "moments": design.T @ gathered}
-    gathered *= np.maximum(users.sizes, 1).astype(np.float32)[:, None] ** (-2 * USER_POWER)
+    gathered *= np.maximum(users.sizes, 1).astype(np.float32)[:, None] ** (-2 * _USER_POWER)
     return answer | {"spread": matrix.T @ gathered}
 
 

@@ -1,0 +1,137 @@
+"""`gcn` under a budget: one linear item -> user -> item layer over the popular items.
+
+By default its embedding comes from a single noisy item x item sum, which measures best. With
+`rounds`, noised FedAvg trains it on the sum of the users' gradients, each scaled to length 1.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models import sketch
+from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums
+from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.models.layers import _P
+from fedrec_flwr.models.popularity import ask_noisy_counts, bounded_counts
+from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.storage import Arrays
+
+Gradients = dict[str, tuple[np.ndarray, np.ndarray]]  # each a user's outer product
+_MOST_ITEMS = 1500
+_FEWEST_ITEMS = 30
+_DECAY = 0.4  # of older rows, where their order is known; choosing it would cost budget
+
+
+class PrivateScorer(Scorer):
+    """Popularity, moved by taste. Items outside the popular ones take theirs from attributes."""
+
+    def __init__(self, arrays: Arrays, model: PrivateGcn) -> None:
+        self._arrays, self._model = arrays, model
+        features, items = model.public.catalogue.features, arrays["items"]
+        self._counts = np.full(len(features), arrays["counts"].min())
+        self._counts[: len(arrays["counts"])] = arrays["counts"]
+        known = self._counts[items]
+        relative = arrays["embedding"] / (sketch.item_weights(known) * known)[:, None]
+        self.relative = for_every_item(relative, items, features)
+        self._outputs = self.relative * self._counts[:, None]
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        decay = _DECAY if self._model.config.use_time else 0.0
+        rows, along = sketch.taste(users, self._arrays, decay)
+        scores = self._model.encode(self._arrays, rows) @ self._outputs.T
+        # As if everyone liked one popular item more, so that a user without rows gets that list.
+        weight = _P.get("pop", 1.0) * along + 1 / self._counts[self._arrays["items"]].sum()
+        scores += weight[:, None] * self._counts
+        return scores
+
+
+class PrivateGcn(Model):
+    """Everything that it asks for is a sum of one vector of length at most 1 for each user."""
+
+    bounds_users = True
+    trains_with_torch = False
+    reserved = 0.0  # of the budget, for a subclass's own questions
+
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        alone = config.propagation_rounds == 0
+        return {"propagation_rounds": 1, "rounds": 20 if alone else 0, "learning_rate": _P.get("lr", 1.0)}
+
+    @property
+    def norm(self) -> int:
+        """In which a user's contribution is bounded."""
+        assert self.config.budget is not None
+        return self.config.budget.norm
+
+    def width(self, items: int) -> int:
+        return self.config.dimensions or (_P.get("w", 16) if self.config.rounds else 64)
+
+    def prepare(self, sums: Sums, census: Census | None) -> Arrays:
+        config, first = self.config, _P.get("cs", 0.1)
+        counts, users = ask_noisy_counts(sums, len(self.public.catalogue), first, self.norm)
+        noise, rest = sums.deviation(first), 1 - first - self.reserved
+        share = rest * (0.8 if config.rounds else 1.0) if config.propagation_rounds else 0.0
+        # An item is worth a row if its count stands clear of the noise that the row will get.
+        clear = np.count_nonzero(counts > _P.get("t", 3.0) * sums.deviation(share or rest))
+        size = min(int(np.clip(clear, _FEWEST_ITEMS, _MOST_ITEMS)), len(counts))
+        fixed = {
+            "items": np.sort(np.argsort(-counts)[:size]),
+            "counts": np.logaddexp(0, counts / (noise / 4)).clip(min=1e-3) * np.float32(noise / 4),
+            "users": np.array([max(users, 10 * noise, 1)], np.float32),
+        }
+        if share:
+            expects = {"above": Expected((size * (size - 1) // 2,))}
+            above = sums.ask(Question("propagation", expects, fixed, share=share))["above"]
+            deviation, width = sums.deviation(share), self.width(size)
+            fixed["embedding"] = sketch.denoised_embedding(above, size, deviation, width)
+        return fixed
+
+    def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
+        if question.name == "counts":
+            return bounded_counts(data.whole.liked, self.norm)
+        return {"above": sketch.co_occurrence(data.whole, question.arrays, self.norm)}
+
+    def initial_weights(self, fixed: Arrays) -> Arrays:
+        if "embedding" in fixed:
+            return {"embedding": fixed["embedding"]}
+        size, generator = len(fixed["items"]), np.random.default_rng(self.config.seed)
+        embedding = generator.normal(0, _P.get("e0", 0.1) / size**0.5, (size, self.width(size)))
+        return {"embedding": embedding.astype(np.float32)}
+
+    def encode(self, weights: Arrays, rows: np.ndarray) -> np.ndarray:
+        """One vector a user."""
+        return rows @ weights["embedding"]
+
+    def gradients(self, weights: Arrays, rows: np.ndarray) -> Gradients:
+        """Downhill, for the error of rebuilding each row from its vector (Oja's rule)."""
+        vectors = self.encode(weights, rows)
+        return {"embedding": (rows - vectors @ weights["embedding"].T, vectors)}
+
+    def bounded_update(self, turn: Round) -> Arrays:
+        total = {name: np.zeros_like(array) for name, array in turn.weights.items()}
+        for block in sketch.blocks(turn.data.whole):
+            rows = sketch.taste(block, turn.fixed)[0]
+            rows *= sketch.inverse(sketch.lengths(rows, 2))
+            part = sketch.bounded_outer_sums(self.gradients(turn.weights, rows), self.norm)
+            total = {name: array + part[name] for name, array in total.items()}
+        return total
+
+    def private_step(self, total: Arrays, fixed: Arrays, weights: Arrays, number: int) -> Arrays:
+        """Steps of a set length that falls, so that the noise of late rounds averages out."""
+        assert self.config.learning_rate is not None and self.config.rounds
+        length = float(np.sqrt(sum(np.square(array).sum() for array in total.values())))
+        rate = self.config.learning_rate * _P.get("l0", 1.0) / (1 + (number - 1) / _P.get("tau", 5))
+        rate *= 0.1 if "embedding" in fixed else 1.0
+        pull = rate * _P.get("wd", 0.0)
+        return {name: rate / (length + 1e-12) * total[name] - pull * weights[name] for name in total}
+
+    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
+        return None if self.config.rounds else arrays
+
+    def scorer(self, arrays: Arrays) -> Scorer:
+        return PrivateScorer(arrays, self)
