@@ -1,0 +1,148 @@
+"""What a page holds. All text in here is plain text; the writers escape it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# Told apart with the common colour-vision deficiencies, on a light or a dark ground.
+COLOURS = (
+    "#2a78c8", "#e08a00", "#12a17a", "#c9569b", "#d4502a",
+    "#7b62d9", "#3fb2d6", "#94a11a", "#9c6b4a", "#4f7d8a",
+)  # fmt: skip
+BLUE, ORANGE, GREEN, PINK = COLOURS[:4]
+GREY = "#8a929c"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A mean, and the standard deviation if there were several values."""
+
+    mean: float
+    deviation: float | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Spread:
+        """Of one value or more."""
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """One deviation to each side."""
+        return self.mean - (self.deviation or 0), self.mean + (self.deviation or 0)
+
+
+Cell: TypeAlias = str | int | float | Spread | None
+
+
+def cell_text(cell: Cell) -> str:
+    """A cell as people read it."""
+    if isinstance(cell, Spread):
+        rest = "" if cell.deviation is None else f" ± {cell.deviation:.4f}"
+        return cell_text(cell.mean) + rest
+    if isinstance(cell, float):
+        return f"{cell:.4f}" if abs(cell) < 1000 else f"{cell:,.0f}"
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    return cell or ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """One with a `name` is a main result, and an experiment also writes it as NAME.csv."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    name: str = ""
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    """One line. `band` holds a low and a high value for each point."""
+
+    label: str
+    points: Sequence[tuple[float, Spread]]
+    colour: str = BLUE
+    stroke: Literal["solid", "dashed", "thin"] = "solid"
+    band: Sequence[tuple[float, float]] = ()
+
+
+@dataclass(frozen=True)
+class Level:
+    """One labelled value: a bar, or a horizontal line to compare with."""
+
+    label: str
+    value: Spread
+    colour: str = GREY
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A line chart. One with a `name` is also written as NAME.png by an experiment."""
+
+    title: str
+    x_label: str
+    series: Sequence[Series]
+    levels: Sequence[Level] = ()
+    mark: tuple[float, str] | None = None  # a labelled place on the x axis
+    x_ticks: Sequence[float] = ()  # by default, whole numbers
+    log_x: bool = False
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Horizontal bars from zero; `name` as for `Lines`."""
+
+    title: str
+    bars: Sequence[Level]
+    unit: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A figure at the top of a page."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text to be typed or copied."""
+
+    text: str
+
+
+Chart: TypeAlias = Lines | Bars
+Block: TypeAlias = str | Code | Table | Lines | Bars
+
+
+@dataclass(frozen=True)
+class Section:
+    """A string among the blocks is a paragraph."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Page:
+    """`verdict` is the page's answer in a sentence or two."""
+
+    title: str
+    subtitle: str
+    verdict: str
+    facts: Sequence[Fact]
+    sections: Sequence[Section]
+
+    def blocks(self) -> Iterator[Block]:
+        """Those of all sections."""
+        return (block for section in self.sections for block in section.blocks)
