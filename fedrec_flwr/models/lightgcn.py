@@ -1,0 +1,46 @@
+"""LightGCN (He et al., 2020): embeddings smoothed over the graph, with no other weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.models.descent import Parameters
+from fedrec_flwr.models.pair_model import Encoder, Nodes, PairModel, PairOptions
+
+
+class LightGcn(PairModel):
+    """A node's vector is the mean of its embedding and of what each layer makes of it."""
+
+    reads_graph = True
+
+    class Options(PairOptions):
+        layers: int = Field(3, ge=1, le=16)
+        regularisation: float = Field(1e-3, ge=0, allow_inf_nan=False)
+        loc: bool = False
+
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        shared = {"dimensions": 64, "rounds": 60, "local_epochs": 4, "patience": 8}
+        if config.clients == 1:
+            return shared | {"learning_rate": 0.02}
+        return shared | {"learning_rate": 0.04, "server_momentum": 0.7}
+
+    def encoder(self, nodes: Nodes) -> Encoder:
+        from fedrec_flwr.models.local_graph import LocalGraph
+
+        graph = LocalGraph(nodes.users, None if self.options.loc else nodes.item_degrees)
+
+        def encode(weights: Parameters, _: np.random.Generator | None) -> tuple[Tensor, Tensor]:
+            total = layer = torch.cat([weights["user"], weights["item"]])
+            for _depth in range(self.options.layers):
+                layer = graph.neighbours(layer)
+                total = total + layer
+            return nodes.split(total / (self.options.layers + 1))
+
+        return encode

@@ -1,0 +1,48 @@
+"""Training examples for pair models: a user's row, and items that the user has no row for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedrec_flwr.data.histories import Histories
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One line for each row drawn."""
+
+    row: np.ndarray
+    user: np.ndarray
+    items: np.ndarray  # the row's own item, then the negatives
+
+
+class Sampler:
+    """Negatives are uniform over the items that a user lacks, found without retries."""
+
+    def __init__(self, users: Histories) -> None:
+        self._users = users
+        self._offsets = np.arange(len(users), dtype=np.int64) * (users.items + 1)
+        place = np.arange(len(users.item)) - users.starts[users.user]
+        # For each of a user's items in ascending order, how many smaller ones the user lacks.
+        self._lacking = np.sort(self._offsets[users.user] + users.item) - place
+
+    def with_negatives(self, luck: np.ndarray) -> np.ndarray:
+        """Each row's item, then a negative for each of the row's uniform numbers in `luck`.
+
+        A user who has every item gets any.
+        """
+        users, owner = self._users, self._users.user[:, None]
+        free = users.items - users.sizes[owner]
+        rank = (luck * np.where(free, free, users.items)).astype(np.int64)
+        passed = np.searchsorted(self._lacking, self._offsets[owner] + rank, "right")
+        return np.column_stack([users.item, rank + (passed - users.starts[owner]) * (free > 0)])
+
+    def epoch(self, size: int, negatives: int, generator: np.random.Generator) -> Iterator[Batch]:
+        """Every row once, in batches of about equal length and at most `size`."""
+        if count := len(self._users.item):
+            items = self.with_negatives(generator.random((count, negatives)))
+            for rows in np.array_split(generator.permutation(count), -(-count // size)):
+                yield Batch(rows, self._users.user[rows], items[rows])
