@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from client_app.ledger import Ledger
 from client_app.store import ClientStore
@@ -23,21 +23,26 @@ from fedrec_flwr.data.loading import load_dataset
 from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.plugins import names_a_file
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
 from fedrec_flwr.protocol import IN_PROCESS, Setting
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.simulation import split_dataset, world_of
-from fedrec_flwr.storage import Arrays
+from fedrec_flwr.runs.report import write_report
+from fedrec_flwr.simulation import split_dataset, world_of, worlds
+from fedrec_flwr.storage import Arrays, write_json
 
 
 class NodeConfig(ReadOptions):
     """What `--node-config` may hold. Only the node's operator sets it."""
 
-    data: str
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    data: str = Field(min_length=1)
     state: str | None = None
     name: str | None = None
-    max_epsilon: float | None = Field(default=None, gt=0)
+    max_epsilon: float | None = Field(default=None, gt=0, strict=True)
+    max_delta: float = Field(default=1e-5, gt=0, lt=1)  # of each run, where max-epsilon is set
     require_secure_sum: bool = False
 
 
@@ -98,8 +103,13 @@ class SimulatedNode(Node):
             raise Refusal(
                 "a simulated client cannot reach the run folder; put out on a shared disk"
             )
+        unread = setting.run not in worlds
         self._world = world_of(setting.run, setting.config)
         self.dataset = self._world.dataset
+        # On a cluster, each machine reads its own copy.
+        if unread and self.dataset.fingerprint != self._folder.read_summary()["fingerprint"]:
+            del worlds[setting.run]
+            raise Refusal("this machine's copy of the data differs from the server's")
 
     def store(self, client: int) -> ClientStore:
         return ClientStore(self._folder.client(client), self._folder.client(client))
@@ -131,21 +141,38 @@ class Site(Node):
         try:
             self._config = NodeConfig.model_validate(own)
         except ValidationError as error:
-            raise FedrecError(explain(error, "node config: ")) from None
-        if not re.fullmatch(r"\w[\w-]{0,99}", setting.run):
-            raise Refusal("the run's name is not a plain word")
-        if self._config.require_secure_sum and not setting.config.masked:
-            raise Refusal("this node has require-secure-sum set, and the run has no secure sum")
+            raise Refusal(explain(error, "node config: ")) from None
+        self._check_run()
         self.max_epsilon = self._config.max_epsilon
         self._data = Path(self._config.data).expanduser().absolute()
         if not self._data.exists():
             raise Refusal("nothing lies at the data path in this node's config")
         beside = self._data / "fedrec" if self._data.is_dir() else Path(f"{self._data}.fedrec")
-        self._state = Path(self._config.state or beside).expanduser()
+        self._state = Path(self._config.state or beside).expanduser().absolute()
         self._folder = RunFolder(self._state / "runs" / setting.run)
         Ledger(self.store(0).ledger_file, self.max_epsilon).check(
             setting.run, setting.config.budget
         )
+
+    def _check_run(self) -> None:
+        setting, own = self.setting, self._config
+        budget = setting.config.budget
+        # A large delta would make any cap on epsilon empty.
+        delta = budget.delta if budget and budget.mechanism == "gaussian" else 0.0
+        problems = {
+            "the run is a simulation, and this node is a real site": setting.folder is not None,
+            "the run's name is not a plain word": not re.fullmatch(r"\w[\w-]{0,99}", setting.run),
+            "a node opens no model file that the server names": names_a_file(setting.config.model),
+            "this node has require-secure-sum set, and the run has no secure sum": (
+                own.require_secure_sum and not setting.config.masked
+            ),
+            f"this node's max-delta is {own.max_delta:g}, less than this run's delta": (
+                own.max_epsilon is not None and delta > own.max_delta
+            ),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise Refusal(problem)
 
     @cached_property
     def dataset(self) -> Dataset:  # type: ignore[override]
@@ -167,11 +194,15 @@ class Site(Node):
 
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         reading = self._config.model_dump(include=set(ReadOptions.model_fields))
+        for name in ("users_file", "items_file"):
+            reading[name] = reading[name] and Path(reading[name]).expanduser().absolute()
         config = self.setting.config.changed(data=self._data, **reading)
+        own = {"status": "completed", "held-by": "site", "run": self.setting.run}
+        summary = summary | own | {"data": self._data.name, "clients": config.clients}
         self._folder.write_model(arrays, self.setting.public)
-        self._folder.write_summary(
-            summary | {"status": "completed", "held-by": "site", "config": config.settings()}
-        )
+        write_json(self._folder.history_file, summary.pop("history"))
+        self._folder.write_summary(summary | {"config": config.settings()})
+        write_report(self._folder)
 
 
 def open_node(setting: Setting, node_config: Mapping[str, Any]) -> Node:

@@ -1,11 +1,17 @@
-"""Loading a class that a setting names as `module:Class` or `file.py:Class`."""
+"""Loading a class that a setting names as `module:Class` or `file.py:Class`, or by its file."""
 
 from __future__ import annotations
 
+import hashlib
 import importlib
+import importlib.util
+import inspect
 import os
+import pkgutil
 import sys
+import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from fedrec_flwr.errors import FedrecError
@@ -13,13 +19,93 @@ from fedrec_flwr.errors import FedrecError
 
 def load_object(reference: str, setting: str) -> Any:
     """The named object. A module is also looked for in the working directory."""
-    module, _, name = reference.rpartition(":")
-    folder = os.getcwd()
-    if module.endswith(".py"):
-        folder, module = str(Path(module).resolve().parent), Path(module).stem
+    source, _, name = reference.rpartition(":")
+    module = _load(source, f"{setting}={reference!r}")
+    if not hasattr(module, name):
+        raise FedrecError(f"{setting}={reference!r} cannot be loaded: {source} has no {name!r}.")
+    return getattr(module, name)
+
+
+def names_a_file(reference: str) -> bool:
+    """Whether this is `file.py:Class`."""
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def anchored(reference: str) -> str:
+    """The same reference in a form that holds in any working directory, if it names a file."""
+    source, _, name = reference.rpartition(":")
+    return (
+        f"{Path(source).expanduser().absolute()}:{name}" if names_a_file(reference) else reference
+    )
+
+
+def dropped_in(package: ModuleType) -> dict[str, str]:
+    """The modules of a package, by their dashed names."""
+    names = (found.name for found in pkgutil.iter_modules(package.__path__))
+    return {
+        name.lower().replace("_", "-"): f"{package.__name__}.{name}"
+        for name in names
+        if not name.startswith("_")
+    }
+
+
+def only_subclass(module: str, base: type, setting: str) -> Any:
+    """The one concrete subclass of `base` that a module defines."""
+    found = {
+        kind
+        for _, kind in inspect.getmembers(_load(module, f"{setting}: {module}"), inspect.isclass)
+        if issubclass(kind, base) and kind.__module__ == module
+    }
+    if len(found) > 1:
+        found = {kind for kind in found if not inspect.isabstract(kind)}
+    if len(found) != 1:
+        raise FedrecError(
+            f"{setting}: {module} defines {len(found)} subclasses of {base.__name__}; name one as "
+            f"{module}:Class."
+        )
+    return found.pop()
+
+
+def describe_failure(error: BaseException) -> str:
+    """An exception in a plug-in, with the line that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frames[:] = [frame for frame in frames if "importlib" not in frame.filename]
+    own = not frames or frames[-1].filename == __file__
+    where = "" if own else f" ({frames[-1].filename}, line {frames[-1].lineno})"
+    return f"{type(error).__name__}: {str(error).rstrip('.')}{where}"
+
+
+def _load(source: str, asked: str) -> ModuleType:
+    try:
+        if source.endswith(".py"):
+            return _from_file(Path(source).expanduser().resolve())
+        package = source.partition(".")[0]
+        if package not in sys.modules and importlib.util.find_spec(package) is None:
+            _search_also(os.getcwd())
+        return importlib.import_module(source)
+    except FedrecError:
+        raise
+    except Exception as error:
+        raise FedrecError(f"{asked} cannot be loaded: {describe_failure(error)}.") from error
+
+
+def _from_file(path: Path) -> ModuleType:
+    """Under a name of its own: its stem may be that of another module."""
+    name = f"fedrec_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        _search_also(str(path.parent))  # for the files beside it
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_also(folder: str) -> None:
     if folder not in sys.path:
         sys.path.append(folder)
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise FedrecError(f"{setting}={reference!r} cannot be loaded: {error}.") from error
+    importlib.invalidate_caches()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,16 +11,22 @@ from typing import Any
 from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.config import RunConfig, parse
-from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.loading import is_public_folder, load_public, resolve_source
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import build_model, with_defaults
+from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation import World, read_data
-from server_app.strategy_choice import build_strategy, is_robust, runs_on_sums, strategy_class
+from server_app.strategy_choice import (
+    build_strategy,
+    is_robust,
+    runs_on_sums,
+    strategy_class,
+    strategy_defaults,
+)
 
 # These describe the circumstances, not the model, so a resumed run may set them anew.
 _OPEN_ON_RESUMING = {"resume", "data", "device", "timeout", "min_clients"}
@@ -42,22 +49,24 @@ class Plan:
         return is_robust(type(self.strategy))
 
     @property
-    def fingerprint(self) -> str | None:
-        """Of a simulation's data."""
-        return self.world.dataset.fingerprint if self.world else None
+    def fingerprint(self) -> str:
+        """Of all the data that the server reads."""
+        if self.world:
+            return self.world.dataset.fingerprint
+        return hashlib.sha256(self.public.content()).hexdigest()
 
 
 def make_plan(
     config: RunConfig, strategy: Strategy | None = None, tables: dict[str, Any] | None = None
 ) -> Plan:
     """`strategy` and `tables` (DataFrames) stand in for what the configuration names."""
-    folder, earlier = None, {}
+    folder, earlier = None, dict[str, Any]()
     if config.resume:
         folder = RunFolder(Path(config.resume).expanduser().absolute())
         config, earlier = _resumed(config, folder)
     kind = type(strategy) if strategy else strategy_class(config.strategy)
-    if is_robust(kind):
-        config = config.filled(propagation_rounds=0)
+    if config.rounds != 0:  # otherwise no strategy is called
+        config = config.filled(**strategy_defaults(kind))
     config = _with_budget_of(strategy or build_strategy(kind, with_defaults(config)), config)
     config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
     if config.partition in ("random", "skewed"):
@@ -66,11 +75,14 @@ def make_plan(
     if not tables and is_public_folder(config.data):
         public = _public_of_deployment(config)
     else:
-        world = World.of(_dataset(config, tables or {}, earlier), config)
+        world = World.of(read_data(config, **tables or {}), config)
         public, config = world.dataset.public, config.changed(clients=world.clients)
     _check_clients(config, kind)
     build_model(config, public)
-    return Plan(config, strategy or build_strategy(kind, config), public, world, folder, earlier)
+    plan = Plan(config, strategy or build_strategy(kind, config), public, world, folder, earlier)
+    if earlier.get("fingerprint") and earlier["fingerprint"] != plan.fingerprint:
+        raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
+    return plan
 
 
 def new_run_name(folder: RunFolder) -> str:
@@ -83,8 +95,10 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
     earlier = folder.read_summary()
     if earlier["status"] == "completed":
         raise FedrecError(f"resume: {folder.path} is complete; there is nothing to go on with.")
+    if "run" not in earlier:
+        raise FedrecError(f"resume: the run in {folder.path} was refused before it began.")
     stored = parse(earlier["config"])
-    changes = given.model_dump(exclude_defaults=True)
+    changes = _anchored(given).model_dump(exclude_defaults=True)
     for name in sorted(changes.keys() - _OPEN_ON_RESUMING):
         if changes[name] != getattr(stored, name):
             key = name.replace("_", "-")
@@ -107,17 +121,20 @@ def _absolute(config: RunConfig, in_memory: bool) -> RunConfig:
     """Clients under Ray, and `recommend` later, have other working directories."""
     paths = {"users_file": config.users_file, "items_file": config.items_file}
     paths |= {} if in_memory else {"data": config.data}
-    return config.changed(**{key: resolve_source(p, Path()) for key, p in paths.items() if p})
+    resolved = {key: resolve_source(path, Path()) for key, path in paths.items() if path}
+    return _anchored(config).changed(**resolved)
 
 
-def _dataset(config: RunConfig, tables: dict[str, Any], earlier: dict[str, Any]) -> Dataset:
-    dataset = read_data(config, **tables)
-    if earlier.get("fingerprint") not in (None, dataset.fingerprint if earlier else None):
-        raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
-    return dataset
+def _anchored(config: RunConfig) -> RunConfig:
+    return config.changed(model=anchored(config.model), strategy=anchored(config.strategy))
 
 
 def _public_of_deployment(config: RunConfig) -> Public:
+    if names_a_file(config.model):
+        raise FedrecError(
+            f"model={config.model!r}: a node opens no path that the server names. Put the file "
+            "into the app, or install it on each node, and name it as module:Class."
+        )
     public = load_public(config.data)
     if config.budget and (public.catalogue.derived or public.schema.derived):
         raise FedrecError(
@@ -133,7 +150,7 @@ def _check_clients(config: RunConfig, kind: type[Strategy]) -> None:
             f"clients={config.clients}: of two clients, each could subtract its own upload from a "
             f"secure sum. Use {FEWEST_CLIENTS} or more, or set secure-sum=false."
         )
-    if config.masked and not runs_on_sums(kind):
+    if config.masked and config.rounds and not runs_on_sums(kind):
         raise FedrecError(
             f"strategy={config.strategy!r} needs each client's own update, which secure sum hides. "
             "Set secure-sum=false or, if their mean is all it uses, give it sums_only = True."

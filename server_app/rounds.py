@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
+from fedrec_flwr.data.text import listed
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.privacy.budget import SLACK
 from fedrec_flwr.privacy.fixed_point import Expected
-from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task
 from fedrec_flwr.storage import Arrays, prefixed
@@ -21,8 +22,9 @@ from fedrec_flwr.updates import update_layout
 from server_app import strategy_state
 from server_app.checkpoints import Checkpoints
 from server_app.federation import ClientsLost, Federation
+from server_app.robust import typical_sum
 from server_app.strategy_round import StrategyRound
-from server_app.sums import FederatedSums, typical_sum
+from server_app.sums import FederatedSums, plain_sum
 
 _REAL_GAIN = 1e-3  # relative; less than this is kept, but does not renew the patience
 _MOST_DISCARDED = 5
@@ -40,7 +42,22 @@ class Standing:
     best_choice: int = 0
     best_score: float | None = None
     stale: int = 0  # validations since the last real gain
+    moved: bool = False  # whether the strategy has ever given new weights
     history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def trained(self) -> bool:
+        """Whether any round was completed."""
+        return any("discarded" not in entry for entry in self.history[1:])
+
+
+@dataclass
+class Attempt:
+    """The last round that was sent out, whatever came of it."""
+
+    number: int = 0
+    clients: list[int] = field(default_factory=list)  # those present
+    count: int = 0  # of all attempts in the run
 
 
 @dataclass
@@ -56,36 +73,43 @@ class Rounds:
     census: Census | None
     fixed: Arrays
     robust: bool
-    _discarded: int = 0  # rounds in a row
+    attempt: Attempt = field(default_factory=Attempt)
+    _failures: list[str] = field(default_factory=list)  # since the last completed round
 
     def run(self) -> Standing:
         """Train until the last round, the end of the budget or no more gain."""
         config = self.model.config
         assert config.rounds is not None
-        if saved := self.checkpoints.load("round"):
-            self._at = at = Standing(**saved["standing"])
-            strategy_state.restore(self.strategy, saved["strategy"])
-        else:
-            self._at = at = Standing(self.model.initial_weights(self.fixed), history=[{"round": 0}])
+        self._at = at = self._restored()
         if not at.weights:
             raise FedrecError(f"rounds: model={config.model!r} has nothing for FedAvg to train.")
-        while at.number < config.rounds and not self._exhausted():
-            self._gather()
-            self._round()
-            state = {"standing": vars(at), "strategy": strategy_state.capture(self.strategy)}
-            self.checkpoints.save("round", state)
-            self.progress.round(at.history, config.rounds)
+        while (at.number < config.rounds or not at.trained) and not self._exhausted():
+            before = at.number
+            if self._tried(self._next_round):
+                state = {"standing": vars(at), "strategy": strategy_state.capture(self.strategy)}
+                self.checkpoints.save("round", state)
+            if at.number > before:
+                self.progress.round(at.history, max(config.rounds, at.number))
+        if self.attempt.count and not at.trained:
+            raise ClientsLost("The privacy budget is spent, and every round was discarded.")
+        if at.trained and not at.moved:
+            raise FedrecError("The strategy's aggregate_train gave no weights in any round.")
         while self.census and not at.judged:
-            self._gather()
-            try:
-                self._validate_apart()
-            except ClientsLost as error:
-                self._discard(error)
-        if not any("discarded" not in entry for entry in at.history[1:]) and at.number:
-            raise ClientsLost(f"Every round was discarded. {at.history[-1]['discarded']}")
+            self._tried(self._validate_apart)
         if at.best_score is None or not config.patience:
             at.best_round, at.best_weights = at.number, at.weights
         return at
+
+    def _restored(self) -> Standing:
+        self.attempt = Attempt(**self.checkpoints.load("attempt") or {})
+        if not (saved := self.checkpoints.load("round")):
+            return Standing(self.model.initial_weights(self.fixed), history=[{"round": 0}])
+        if lost := strategy_state.restore(self.strategy, saved["strategy"]):
+            self.progress.say(
+                f"No checkpoint can hold the strategy's {listed(lost)}, which starts anew."
+            )
+        self.progress.say(f"Going on after round {saved['standing']['number']}.")
+        return Standing(**saved["standing"])
 
     def _exhausted(self) -> bool:
         config = self.model.config
@@ -93,51 +117,66 @@ class Rounds:
             return self.sums.left <= SLACK
         return bool(config.patience) and self._at.stale >= (config.patience or 0)
 
-    def _gather(self) -> None:
-        config = self.model.config
-        self.federation.readmit()
-        self.federation.require(fewest_clients(config.clients, config.min_clients, config.masked))
+    def _tried(self, step: Callable[[], None]) -> bool:
+        """Whether the step went through, with enough clients there before it."""
+        self.federation.gather(self.federation.quorum)
+        try:
+            step()
+        except ClientsLost as error:
+            self._failures.append(str(error))
+            if len(self._failures) >= _MOST_DISCARDED:
+                raise ClientsLost(f"{_MOST_DISCARDED} rounds in a row failed. {error}") from error
+            what = f"Round {self._at.number + 1}" if step == self._next_round else "A validation"
+            self.progress.say(f"{what} is discarded. {error}")
+            return False
+        return True
+
+    def _next_round(self) -> None:
+        """A round is repeated only with the same clients, which leaves the model as it would be.
+
+        With others, the difference of the two sums could be one client's update.
+        """
+        at, present, last = self._at, self.federation.present, self.attempt
+        if last.number == at.number + 1 and last.clients != present:
+            cause = self._failures[-1] if self._failures else "The run resumed with other clients."
+            at.number += 1
+            at.history.append({"round": at.number, "discarded": cause, "seconds": 0.0})
+        else:
+            self._round()
+            self._failures.clear()
 
     def _round(self) -> None:
-        at, present, started = self._at, self.federation.present, time.perf_counter()
-        entry: dict[str, Any] = {"round": at.number + 1}
+        at, federation, started = self._at, self.federation, time.perf_counter()
+        present = federation.present
         turn = StrategyRound(self.strategy, self.model, at.number + 1, at.weights, present)
         due = self.census is not None and not at.judged
         along = due and turn.sends_own_weights and turn.clients == present
-        try:
-            if due and not along:
-                self._validate_apart()
-            outcome = turn.run(self.sums, self._train_question(along), self.fixed)
-        except ClientsLost as error:
-            entry["discarded"] = self._discard(error)
-        else:
-            self._discarded = 0
-            if along:
-                uploads = outcome.uploads
-                self._judge(
-                    typical_sum(uploads, len(uploads))
-                    if self.robust
-                    else {name: sum(u[name] for u in uploads) for name in uploads[0]}
-                )
-            if lost := sorted(set(turn.clients) - set(self.federation.present)):
-                self.progress.say(f"Going on without {self.federation.explain(lost)}")
-            if outcome.held_back:
-                self.progress.say(f"{outcome.held_back} clients held back a diverged update.")
-            if self.census and self._exhausted():
+        if due and not along:
+            self._validate_apart()
+            if self._exhausted():
                 return
-            at.weights, at.judged = turn.aggregate(outcome), False
-            losses = {self.federation.names[c]: loss for c, loss in outcome.losses.items()}
-            entry |= {"clients": len(turn.clients) - len(lost), "loss": outcome.loss}
-            entry |= {"client-losses": losses} if losses else {}
+            turn.clients = [client for client in turn.clients if client in federation.present]
+        self.attempt = Attempt(at.number + 1, present, self.attempt.count + 1)
+        self.checkpoints.save("attempt", vars(self.attempt))
+        outcome = turn.run(self.sums, self._train_question(along), self.fixed, self.robust)
+        federation.require(federation.quorum)
+        federation.forgive(outcome.clients)
+        if along:
+            uploads = outcome.uploads
+            self._judge(typical_sum(uploads, len(uploads)) if self.robust else plain_sum(uploads))
+        if lost := sorted(set(present) - set(federation.present)):
+            self.progress.say(f"Going on without {federation.explain(lost)}")
+        if outcome.held_back:
+            self.progress.say(f"{outcome.held_back} clients held back a diverged update.")
+        if self.census and self._exhausted():
+            return
+        if (weights := turn.aggregate(outcome)) is not None:
+            at.weights, at.judged, at.moved = weights, False, True
         at.number += 1
-        at.history.append(entry | {"seconds": round(time.perf_counter() - started, 3)})
-
-    def _discard(self, error: ClientsLost) -> str:
-        self._discarded += 1
-        if self._discarded >= _MOST_DISCARDED:
-            raise ClientsLost(f"{_MOST_DISCARDED} rounds in a row failed. {error}")
-        self.progress.say(f"Round {self._at.number + 1} is discarded. {error}")
-        return str(error)
+        entry = {"round": at.number, "clients": len(outcome.clients), "loss": outcome.loss}
+        losses = {federation.names[client]: loss for client, loss in outcome.losses.items()}
+        extra = {"client-losses": losses} if losses else {}
+        at.history.append(entry | extra | {"seconds": round(time.perf_counter() - started, 3)})
 
     def _train_question(self, validating: bool) -> Question:
         at, config = self._at, self.model.config
@@ -148,7 +187,7 @@ class Rounds:
             "total-rows": self.census.rows if self.census and config.masked else None,
         }
         expects = update_layout(at.weights, config) | (self._validation() if validating else {})
-        share = self.sums.left / (config.rounds - at.number) if config.budget else 0.0
+        share = self.sums.left / max(config.rounds - at.number, 1) if config.budget else 0.0
         return Question("training", expects, params=params, share=share)
 
     def _validation(self) -> dict[str, Expected]:
@@ -167,7 +206,7 @@ class Rounds:
     def _judge(self, totals: Arrays) -> None:
         at, span = self._at, self.model.rating_span
         at.judged = True
-        if not totals["ranking"][-1]:  # so little data that nobody hid a row
+        if totals["ranking"][-1] < 1:  # so little data that nobody hid a row
             return
         means = validation_means(totals["ranking"])
         choice = int(means.argmax())
@@ -180,8 +219,3 @@ class Rounds:
         if gain > 0 or not self.model.config.patience:
             at.best_round, at.best_weights = at.number, at.weights
             at.best_choice, at.best_score = choice, score
-
-
-def fewest_clients(clients: int, wanted: int | None, masked: bool) -> int:
-    """How many clients a round needs."""
-    return max(wanted or clients // 2 + 1, FEWEST_CLIENTS if masked else 1)

@@ -9,9 +9,11 @@ from typing import Any
 from flwr.serverapp import Grid
 
 from fedrec_flwr import simulation
+from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.memory import check_memory
+from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.folder import PRIVATE, RunFolder
 from fedrec_flwr.runs.report import write_report
@@ -23,6 +25,10 @@ def open_folder(plan: Plan, progress: Progress) -> RunFolder:
     """Say what was read, refuse what cannot fit, and claim the run folder."""
     if plan.world:
         progress.say(describe(plan.world.dataset, short=True))
+    if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
+        progress.say("This run has rounds=0, so its strategy is never called.")
+    elif plan.robust and plan.config.propagation_rounds:
+        progress.say("Propagation uses plain sums, which the robust strategy does not protect.")
     progress.say(check_memory(plan.config, plan.public, plan.world))
     return plan.folder or RunFolder.create(plan.config.out, plan.config.model)
 
@@ -41,32 +47,46 @@ def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[s
     }
     with folder.locked():
         folder.write_summary(summary)
+        folder.reserve_space()
         if plan.world:
             simulation.worlds[name] = plan.world
-        training = Training(grid, plan, folder, name, progress)
         try:
-            summary |= training.run() | training.traffic() | {"status": "completed"}
-            folder.write_summary(summary)
+            training = Training(grid, plan, folder, name, progress)
+            results = training.run() | training.traffic() | {"status": "completed"}
+            folder.write_summary(summary | results)
         except BaseException as error:
-            record_failure(folder, summary | training.traffic(), error)
+            record_failure(folder, summary, error)
             raise
         finally:
             simulation.worlds.pop(name, None)
     _tidy(folder)
-    write_report(folder)
-    return summary
+    try:
+        write_report(folder)
+    except FedrecError as error:
+        progress.say(f"The run is complete but for its report; fedrec report writes it. {error}")
+    return summary | results
 
 
 def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseException) -> None:
-    """On a full disk this fails too; the summary then still says `running`, never `completed`."""
-    status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-    with suppress(FedrecError):
-        folder.write_summary(summary | {"status": status, "error": str(error) or status})
+    """If even this cannot be written, the summary still says `running`, never `completed`."""
+    ending = {"status": "interrupted", "error": "it was interrupted."}
+    if isinstance(error, Exception):
+        ending = {"status": "failed", "error": cause_of(error)}
+    with suppress(FedrecError, OSError):
+        folder.release_space()
+        folder.write_summary(summary | ending)
+
+
+def cause_of(error: Exception) -> str:
+    """A failure in words."""
+    return str(error) if isinstance(error, FedrecError) else f"{describe_failure(error)}."
 
 
 def _tidy(folder: RunFolder) -> None:
     """Only resuming needed the checkpoints and the simulated clients' keys."""
     shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    for path in list(folder.path.glob(".*.partial")):  # left by a server that was killed
+        path.unlink()
     for path in list(folder.path.glob("clients/*/*")):
         if path.name not in (PRIVATE, "ledger.json"):
             path.unlink()

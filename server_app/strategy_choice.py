@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from dataclasses import asdict
 from typing import Any
 
@@ -14,12 +12,13 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.plugins import load_object
+from fedrec_flwr.plugins import describe_failure, dropped_in, load_object, only_subclass
+from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 
 # Flower's own, with the arguments without which they would not differ from FedAvg or not converge.
 _FLOWERS: dict[str, tuple[type[Strategy], dict[str, Any]]] = {
     "fedavg": (flower.FedAvg, {}),
-    "fedavgm": (flower.FedAvgM, {"server_momentum": 0.5}),
+    "fedavgm": (flower.FedAvgM, {}),
     "fedadam": (flower.FedAdam, {"eta": 0.03}),
     "fedyogi": (flower.FedYogi, {"eta": 0.03}),
     "fedadagrad": (flower.FedAdagrad, {"eta": 0.05}),
@@ -45,12 +44,12 @@ _ROBUST = (flower.FedMedian, flower.FedTrimmedAvg, flower.Krum, flower.MultiKrum
 
 def strategy_class(name: str) -> type[Strategy]:
     """By `module:Class`, by the name of a file in `strategies/`, or by Flower's short name."""
-    files = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(strategies.__path__)}
-    short = name.lower().replace("_", "-")
+    files = dropped_in(strategies)
+    short = _short(name)
     if ":" in name:
         found = load_object(name, "strategy")
     elif short in files:
-        found = _only_strategy_in(f"strategies.{files[short]}")
+        found = only_subclass(files[short], Strategy, "strategy")
     elif short in _FLOWERS:
         found = _FLOWERS[short][0]
     else:
@@ -61,22 +60,14 @@ def strategy_class(name: str) -> type[Strategy]:
     return found
 
 
-def _only_strategy_in(module: str) -> type[Strategy]:
-    found = [
-        kind
-        for _, kind in inspect.getmembers(importlib.import_module(module), inspect.isclass)
-        if issubclass(kind, Strategy) and kind.__module__ == module
-    ]
-    if len(found) != 1:
-        raise FedrecError(
-            f"strategy: {module} defines {len(found)} strategies; name one as {module}:Class."
-        )
-    return found[0]
+def _short(name: str) -> str:
+    return name.lower().replace("_", "-")
 
 
 def runs_on_sums(kind: type[Strategy]) -> bool:
     """Whether one summed reply serves. Median and Krum subclass FedAvg, so types do not tell."""
-    return bool(getattr(kind, "sums_only", kind.aggregate_train in _MEAN_BASED))
+    mean_based = getattr(kind, "sums_only", kind.aggregate_train in _MEAN_BASED)
+    return bool(mean_based) and not is_robust(kind)
 
 
 def is_robust(kind: type[Strategy]) -> bool:
@@ -84,27 +75,69 @@ def is_robust(kind: type[Strategy]) -> bool:
     return bool(getattr(kind, "robust", issubclass(kind, _ROBUST)))
 
 
+def strategy_defaults(kind: type[Strategy]) -> dict[str, Any]:
+    """Values for unset settings; they come before the model's."""
+    defaults: dict[str, Any] = {"propagation_rounds": 0} if is_robust(kind) else {}
+    return defaults | ({"server_momentum": 0.5} if issubclass(kind, flower.FedAvgM) else {})
+
+
 def build_strategy(kind: type[Strategy], config: RunConfig) -> Strategy:
     """Run settings reach the arguments that take them; `strategy-options` win."""
-    tolerated = config.clients // 5
-    offered = {
-        "client_fraction": config.client_fraction,
-        "fraction_train": config.client_fraction,
-        "seed": config.seed,
-        # Flower's default minimum of 2 would wait for ever, and a secure sum needs 3.
-        "min_train_nodes": min(config.clients, 3) if config.masked else 1,
-        "min_available_nodes": 1,
-        "num_malicious_nodes": tolerated,
-        "num_nodes_to_select": config.clients - tolerated,
+    owners = _parameters(kind)
+    # A plug-in's own defaults stand, so these go only to arguments that Flower or we declare.
+    arguments = {
+        name: value
+        for name, value in _suitable(kind, config).items()
+        if owners.get(name, "").startswith(("flwr.", strategies.WeightedFedAvg.__module__))
     }
-    if issubclass(kind, strategies.WeightedFedAvg):
-        offered |= {"server_momentum": config.server_momentum}
-        offered |= asdict(config.budget) if config.budget else {}
-    offered |= _FLOWERS.get(config.strategy.lower(), (kind, {}))[1]
-    accepted = inspect.signature(kind).parameters
-    arguments = {name: value for name, value in offered.items() if name in accepted}
-    arguments |= {name.replace("-", "_"): value for name, value in config.strategy_options.items()}
-    try:
-        return kind(**arguments)
-    except (TypeError, ValueError) as error:
-        raise FedrecError(f"strategy-options do not suit {kind.__name__}: {error}.") from error
+    asked: dict[str, Any] = {}
+    if config.client_fraction < 1:
+        if not (names := {"client_fraction", "fraction_train"} & owners.keys()):
+            raise FedrecError(f"client-fraction: {kind.__name__} takes no fraction_train.")
+        asked[min(names)] = config.client_fraction
+    arguments |= {"seed": config.seed} if "seed" in owners else {}
+    asked |= {name.replace("-", "_"): value for name, value in config.strategy_options.items()}
+    while True:
+        try:
+            return kind(**arguments | asked)
+        except FedrecError:
+            raise
+        except Exception as error:
+            # A subclass may itself set an argument of its base class.
+            if not (taken := [name for name in arguments if f"argument '{name}'" in str(error)]):
+                cause = str(error) if isinstance(error, TypeError) else describe_failure(error)
+                raise FedrecError(
+                    f"{kind.__name__} cannot be built; see strategy-options. {cause}."
+                ) from error
+            del arguments[taken[0]]
+
+
+def _parameters(kind: type[Strategy]) -> dict[str, str]:
+    """The constructor's arguments, also through `**kwargs`, with the module that declares each."""
+    owners: dict[str, str] = {}
+    for base in (base for base in kind.__mro__[:-1] if "__init__" in vars(base)):
+        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        owners = {parameter.name: base.__module__ for parameter in parameters} | owners
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return owners
+
+
+def _suitable(kind: type[Strategy], config: RunConfig) -> dict[str, Any]:
+    """A robust strategy is set to withstand a fifth of a round's clients, and at least one."""
+    chosen = max(int(config.clients * config.client_fraction), 1)
+    bad = max(chosen // 5, 1) if chosen >= 3 else 0
+    if issubclass(kind, flower.Bulyan):
+        bad = max(chosen - 3, 0) // 4  # with more, it refuses to aggregate
+    known, arguments = _FLOWERS.get(_short(config.strategy), (None, {}))
+    return {
+        # Flower's default minimum of 2 would wait for ever for one client.
+        "min_train_nodes": FEWEST_CLIENTS if config.masked else 1,
+        "min_available_nodes": 1,
+        "server_momentum": config.server_momentum,
+        "num_malicious_nodes": bad,
+        "num_nodes_to_select": chosen - 2 * bad,  # so that it holds with some clients lost
+        "beta": min((bad + 0.25) / chosen, 0.49),
+        **(asdict(config.budget) if config.budget else {}),
+        **(arguments if known is kind else {}),
+    }

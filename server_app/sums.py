@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedrec_flwr.protocol import Task, layout_of
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.federation import Call, ClientsLost, Federation
+from server_app.robust import plausible, typical_sum
 
 _ATTEMPTS = 3
 
@@ -30,6 +32,7 @@ class FederatedSums:
         self._config = federation.setting.config
         self._robust = robust
         self._asked = 0
+        self._waits = True
         self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
 
     @property
@@ -57,37 +60,71 @@ class FederatedSums:
             self._checkpoints.save(name, answer := self.ask_everyone(Task.QUESTION, question))
         return answer
 
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """In here, a question fails at once if a client's node is not online."""
+        self._waits = False
+        try:
+            yield
+        finally:
+            self._waits = True
+
     def ask_everyone(self, task: Task, question: Question) -> Arrays:
         """Sums of one question over two rosters would reveal the difference, so all must answer."""
         federation = self._federation
         self._progress.step(question.name)
+        needed = federation.quorum if self._typical(task) else self._config.clients
         for attempts_left in reversed(range(_ATTEMPTS)):
-            federation.wait_for_everyone()
-            federation.require(len(federation.everyone))
+            federation.gather(needed, self._waits)
             try:
-                return self.total(task, [(question, federation.everyone)])
+                return self.total(task, [(question, federation.present)])
             except ClientsLost as error:
                 if not attempts_left:
                     raise
-                self._progress.say(f"{error} Waiting to ask again.")
+                self._progress.say(f"{error} Asking again for {question.name}.")
         raise AssertionError
+
+    def _typical(self, task: Task) -> bool:
+        """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
+        exact = task == Task.QUESTION and self._config.propagation_rounds
+        return self._robust and not self._config.masked and not exact
 
     def total(self, task: Task, calls: Sequence[Call]) -> Arrays:
         """The sum over the called clients. Raises `ClientsLost` unless all of them answer."""
-        called = [client for _, clients in calls for client in clients]
         if self._config.masked:
             return self._unmasked_sum(task, *self._paid(calls))
         uploads = (upload for _, upload in self.each(task, calls))
-        if self._robust and task not in (Task.QUESTION, Task.FINISH):
+        if self._typical(task):
             # A few bad clients cannot move a median, and one that is caught need not answer.
-            if parts := list(uploads):
-                return typical_sum(parts, len(called))
-            self._require(called)
-        total: Arrays = {}
-        for upload in uploads:
-            total = {name: total.get(name, np.float64(0)) + part for name, part in upload.items()}
-        self._require(called)
-        return {name: array.astype(np.float32) for name, array in total.items()}
+            parts = list(uploads)
+            self._federation.require(self._federation.quorum)
+            return typical_sum(parts, self._config.clients)
+        total = plain_sum(uploads)
+        self._require([client for _, clients in calls for client in clients])
+        return total
+
+    def test(self, question: Question) -> tuple[Arrays, int]:
+        """The totals of the final test, and over how many clients. Any quorum will do."""
+        federation = self._federation
+        while True:
+            federation.gather(federation.quorum)
+            calls = [(question, called := federation.present)]
+            try:
+                if self._config.masked:
+                    return self.total(Task.FINISH, calls), len(called)
+                uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
+                federation.require(federation.quorum)
+            except ClientsLost as error:
+                if federation.present == called:
+                    raise
+                self._progress.say(f"{error} Testing again.")
+                continue
+            counted = plausible(uploads) if self._robust else uploads
+            if not counted:
+                raise ClientsLost("No client sent plausible test results.")
+            if missing := len(called) - len(counted):
+                self._progress.say(f"The test leaves out {missing} lost or implausible clients.")
+            return plain_sum(counted), len(counted)
 
     def each(self, task: Task, calls: Sequence[Call]) -> Iterator[tuple[int, Arrays]]:
         """Without secure sum: each sound upload, in the order of the calls."""
@@ -137,6 +174,9 @@ class FederatedSums:
         return calls, layout_of(calls[0][0], self._config, count)
 
 
-def typical_sum(uploads: Sequence[Arrays], clients: int) -> Arrays:
-    """The sum if every client had sent the median upload."""
-    return {name: clients * np.median([u[name] for u in uploads], axis=0) for name in uploads[0]}
+def plain_sum(uploads: Iterable[Arrays]) -> Arrays:
+    """Added up in double precision, one upload at a time."""
+    total: Arrays = {}
+    for upload in uploads:
+        total = {name: total.get(name, np.float64(0)) + part for name, part in upload.items()}
+    return {name: array.astype(np.float32) for name, array in total.items()}

@@ -24,7 +24,7 @@ from fedrec_flwr.storage import Arrays, prefixed, write_json
 from server_app.checkpoints import Checkpoints
 from server_app.federation import ClientsLost, Federation
 from server_app.plan import Plan
-from server_app.rounds import Rounds, fewest_clients
+from server_app.rounds import Rounds
 from server_app.sums import FederatedSums
 
 
@@ -41,12 +41,13 @@ class Training:
         else:  # the server's paths mean nothing on a node, and are none of its business
             bare = plan.config.changed(data="", out=None, users_file=None, items_file=None)
             setting = Setting(name, bare, plan.public.to_bytes())
-        self.federation = Federation(grid, setting, progress)
+        self.federation = Federation(grid, setting, self._checkpoints, progress)
         self._sums = FederatedSums(self.federation, self._checkpoints, progress, plan.robust)
 
     def run(self) -> dict[str, Any]:
         """Train, store the model, and give the summary's entries."""
-        started = time.perf_counter()
+        # A resumed run counts the exchanges before the break.
+        started = time.perf_counter() - sum(self.federation.traffic.seconds.values())
         rated = self._convene()
         config = self.federation.setting.config
         self._model = build_model(config, self._plan.public)
@@ -58,7 +59,7 @@ class Training:
         arrays = final.pop("arrays")
         seconds = time.perf_counter() - started
         self._folder.write_model(arrays, self.federation.setting.public)
-        write_json(self._folder.history_file, final.pop("history"))
+        write_json(self._folder.history_file, history := final.pop("history"))
         summary = final | {
             "split": config.split,
             "use-time": config.use_time,
@@ -68,7 +69,7 @@ class Training:
         summary |= privacy_statement(config, self._sums.spent, summary.pop("noised-values"))
         if tally is None and self.federation.simulated and config.split != "none":
             tally = self._take_census()  # for the test alone: the model is final
-        return summary | self._test(arrays, tally, summary)
+        return summary | self._test(arrays, tally, summary, history)
 
     def traffic(self) -> dict[str, Any]:
         """The summary's entries on exchanges and bytes."""
@@ -135,7 +136,7 @@ class Training:
             }
         else:
             fixed = self._stage("prepared", lambda: model.prepare(self._sums, census))
-            standing = Rounds(
+            fedavg = Rounds(
                 model,
                 self._plan.strategy,
                 self.federation,
@@ -145,28 +146,40 @@ class Training:
                 census,
                 fixed,
                 self._plan.robust,
-            ).run()
+            )
+            standing = fedavg.run()
             arrays = fixed | standing.best_weights | model.choices(fixed)[standing.best_choice]
+            values = sum(array.size for array in standing.weights.values())
             result = {
                 "history": standing.history,
                 "rounds": standing.number,
                 "best-round": standing.best_round,
-                "noised-values": standing.number * sum(w.size for w in standing.weights.values()),
+                "noised-values": fedavg.attempt.count * values,
             }
-        self.federation.readmit()
-        if self.federation.present == self.federation.everyone:
-            arrays = model.finish(self._sums, census, arrays)
-        else:
-            self._progress.say("A client is missing, so the validation rows stay out of the model.")
+        arrays = self._finished(census, arrays)
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FedrecError("Training gave a model with NaN or infinite values.")
         return result | {"arrays": arrays}
 
+    def _finished(self, census: Census | None, arrays: Arrays) -> Arrays:
+        """The model's last sums need every client. They gain too little to fail a run for."""
+        try:
+            with self._sums.without_waiting():
+                return self._model.finish(self._sums, census, arrays)
+        except ClientsLost as error:
+            self.federation.require(self.federation.quorum)
+            self._progress.say(f"The validation rows stay out of the model. {error}")
+            return arrays
+
     def _test(
-        self, arrays: Arrays, tally: dict[str, Any] | None, summary: dict[str, Any]
+        self,
+        arrays: Arrays,
+        tally: dict[str, Any] | None,
+        summary: dict[str, Any],
+        history: list[dict[str, Any]],
     ) -> dict[str, Any]:
         """Each client keeps its final state. Without a tally, its metrics stay with it too."""
-        federation, config = self.federation, self._model.config
+        config = self._model.config
         self._progress.step("test" if config.split != "none" else "finish")
         popular = {"popularity": tally["census"]["whole_counts"]} if tally else {}
         test = FinalTest(self._model, arrays, popular.get("popularity"))
@@ -174,17 +187,10 @@ class Training:
         if tally and config.split != "none":
             slack = config.clients if self._plan.robust else 1  # its tally is an estimate
             expects = test.layout(*(slack * bound for bound in tally["bounds"]))
-        params = {"after-round": summary["best-round"], "summary": summary}
+        # One site's loss is no other site's business.
+        rounds = [{k: v for k, v in entry.items() if k != "client-losses"} for entry in history]
+        for_sites = summary | self.traffic() | {"history": rounds}
+        params = {"after-round": summary["best-round"], "summary": for_sites}
         question = Question("test", expects, prefixed("weights", arrays) | popular, params)
-        while True:
-            federation.require(fewest_clients(config.clients, config.min_clients, config.masked))
-            called = federation.present
-            try:
-                totals = self._sums.total(Task.FINISH, [(question, called)])
-            except ClientsLost as error:
-                if federation.present == called or not config.masked:
-                    raise
-                self._progress.say(f"{error} Testing without them.")
-            else:
-                results = test.results(totals) if expects else {"metrics": {}}
-                return results | {"tested-clients": len(called)}
+        totals, clients = self._sums.test(question)
+        return (test.results(totals) if expects else {"metrics": {}}) | {"tested-clients": clients}

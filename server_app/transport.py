@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 
@@ -9,9 +10,10 @@ from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
 
 from fedrec_flwr.data.text import printable
-from fedrec_flwr.protocol import Reply, Request, to_record
+from fedrec_flwr.protocol import Greeting, Reply, Request, Task, to_record
 
-_UNREADABLE = (KeyError, TypeError, ValueError, EOFError)
+_UNREADABLE = (KeyError, TypeError, ValueError, EOFError, AttributeError, MemoryError)
+_EXPIRED, _NODE_OFFLINE = 3, 5  # Flower's error codes
 
 
 def deliver(
@@ -42,15 +44,30 @@ def deliver(
                 if time.time() > deadline:
                     waiting.clear()
                 time.sleep(poll)
-        yield request, _opened(arrived.pop(name, None))
+        yield request, _opened(request, arrived.pop(name, None)) if name else "not online"
 
 
-def _opened(message: Message | None) -> Reply | str:
+def _opened(request: Request, message: Message | None) -> Reply | str:
     if message is None:
         return "no reply before the timeout"
     if message.has_error():
-        return printable((message.error.reason or f"error {message.error.code}")[:300])
+        error = message.error
+        if error.code == _NODE_OFFLINE:
+            return "its node went offline"
+        if error.code == _EXPIRED:
+            return "no reply before the timeout"
+        return printable((error.reason or f"error {error.code}")[:300]).rstrip(".")
     try:
-        return Reply.unpack(message.content)
+        reply = Reply.unpack(message.content)
     except _UNREADABLE:
         return "its reply is unreadable"
+    greetings = len(request.clients) if request.task == Task.HELLO else 0
+    if len(reply.greetings) != greetings or not all(map(_well_formed, reply.greetings)):
+        return "its reply is unreadable"
+    return reply
+
+
+def _well_formed(greeting: Greeting) -> bool:
+    """A malformed key would make every other client fail."""
+    texts = all(isinstance(text, str) for text in (greeting.identity, greeting.name, greeting.key))
+    return texts and bool(re.fullmatch(r"([0-9a-f]{64})?", greeting.key))

@@ -18,7 +18,7 @@ from fedrec_flwr.storage import Arrays
 
 
 class WeightedFedAvg(Strategy):
-    """Given `epsilon`, it sets the run's budget, which the exchange layer and the clients enforce."""
+    """Given `epsilon`, it sets the run's budget, which the server and the clients enforce."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class WeightedFedAvg(Strategy):
                 reply.content.array_records.values(),
                 reply.content.metric_records.values(),
             )
-            weight = np.float64(metrics["num-examples"])
+            weight = np.asarray(metrics["num-examples"], np.float64)
             examples += float(weight)
             for name, array in from_record(record).items():
                 sums[name] += weight * array

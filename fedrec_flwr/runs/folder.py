@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from fedrec_flwr.storage import Arrays, read_json, write_arrays, write_bytes, wr
 
 FORMAT = 1
 PRIVATE = "private.safetensors"  # in a client's folder: its final private state
+_RESERVE_BYTES = 2**15
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class RunFolder:
             folder = cls(Path(name).expanduser().absolute())
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)
-                if not any(folder.path.iterdir()):
+                if folder._holds_nothing():
                     folder.checkpoints.mkdir()  # fails for the second of two runs that race
                     return folder
             except FileExistsError:
@@ -45,6 +47,16 @@ class RunFolder:
             f"out={out!r} is not an empty folder, and nothing is overwritten. Choose another, or "
             "go on with an unfinished run there through resume."
         )
+
+    def _holds_nothing(self) -> bool:
+        """The note that settings were refused does not bar the corrected run."""
+        if (names := [path.name for path in self.path.iterdir()]) != [self.summary_file.name]:
+            return not names
+        try:
+            summary = self.read_summary()
+        except FedrecError:
+            return False
+        return summary["status"] == "failed" and "run" not in summary
 
     @property
     def checkpoints(self) -> Path:
@@ -121,6 +133,15 @@ class RunFolder:
             raise FedrecError(f"{self.path} holds no finished model: {cause}")
         return summary
 
+    def reserve_space(self) -> None:
+        """So that a run which fills the disk can still say that it failed."""
+        with suppress(FedrecError):  # the next write will fail too, and be recorded
+            write_bytes(self.checkpoints / "reserve", os.urandom(_RESERVE_BYTES))
+
+    def release_space(self) -> None:
+        """Undo `reserve_space`."""
+        (self.checkpoints / "reserve").unlink(missing_ok=True)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second server out of this run."""
@@ -131,7 +152,11 @@ class RunFolder:
             lock.acquire()
         except Timeout:
             raise FedrecError(f"{self.path} is in use: its run is still going.") from None
+        except OSError as error:
+            raise FedrecError(f"{self.path}: cannot be written ({error.strerror}).") from error
         try:
+            if self.summary_file.exists() and self.read_summary()["status"] == "completed":
+                raise FedrecError(f"{self.path} has been completed in the meantime.")
             yield
         finally:
             lock.release()

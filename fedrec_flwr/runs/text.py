@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from pathlib import Path
@@ -74,12 +75,16 @@ def describe_test(summary: dict[str, Any]) -> str:
     exact = "; exact, so outside the privacy guarantee" if summary["privacy"] else ""
     tested = summary.get("tested-clients", summary["clients"])
     part = f" of {tested} clients" if tested < summary["clients"] else ""
+    part = " of this site" if summary["held-by"] == "site" else part
     return f"{split}, {users:,} test users{part}, ranked {among}{exact}"
 
 
-def how_to_resume(folder: Path) -> str:
+def how_to_resume(folder: Path, deployed: bool = False) -> str:
     """The advice that follows a failure."""
-    return f"To go on: fedrec train --resume {_typed(folder)}, or resume='{folder}' in flwr run."
+    setting = f"resume={json.dumps(str(folder), ensure_ascii=False)}"
+    by_flower = f"flwr run with -c {shlex.quote(setting)}"
+    by_fedrec = "" if deployed else f"fedrec train --resume {_typed(folder)}, or "
+    return printable(f"To go on: {by_fedrec}{by_flower}")
 
 
 def _typed(folder: Path) -> str:

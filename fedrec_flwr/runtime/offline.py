@@ -27,7 +27,7 @@ def switch_off_reports() -> None:
 def private_ray() -> Iterator[None]:
     """Ray processes started in here listen on loopback only, and probe no metadata address.
 
-    Ray skips the probes only if it finds this file in the home folder, so it gets a home of its own.
+    Ray skips the probes only if it finds this file in the home folder, so it gets one of its own.
     """
     from fedrec_flwr.data.movielens import cache_folder
 

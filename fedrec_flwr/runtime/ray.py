@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import threading
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from flwr.app import Context, Message
@@ -43,17 +46,39 @@ class _StoppableGrid(SimpleGrid):
         return self._live().push_messages(messages)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        return self._live().pull_messages(message_ids)
+        replies = self._live().pull_messages(message_ids)
+        self._live()  # actors that are being shut down answer with errors, which are no faults
+        return replies
+
+    @contextmanager
+    def stopped_by_ctrl_c(self) -> Iterator[None]:
+        """The server must hear of it before Flower ends the actors."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def interrupt(*_: object) -> None:
+            self.stop = KeyboardInterrupt()
+            raise KeyboardInterrupt
+
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():  # Ray leaves its own for SIGTERM behind
+                signal.signal(number, handler)
 
 
 def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
     """Call `serve` with a Grid of simulated nodes, and raise what it raises."""
     app, stoppable = ServerApp(), _StoppableGrid()
-    ended, failures = threading.Event(), list[BaseException]()
+    began, ended, failures = threading.Event(), threading.Event(), list[BaseException]()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         stoppable.grid = grid
+        began.set()
         try:
             serve(stoppable)
         except BaseException as error:
@@ -69,7 +94,8 @@ def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
         init |= {"address": "local", "num_cpus": cores(), "include_dashboard": False}
         resources["num_cpus"] = cores() // nodes
     try:
-        with private_ray():
+        with private_ray(), stoppable.stopped_by_ctrl_c(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
             _run_simulation(
                 nodes,
                 EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
@@ -78,11 +104,11 @@ def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
                 backend_config={"client_resources": resources, "init_args": init},
             )
         stoppable.stop = FedrecError("Flower's simulation engine stopped before the run's end.")
-    except KeyboardInterrupt as interrupt:
-        stoppable.stop = interrupt
+    except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
+        stoppable.stop = KeyboardInterrupt()
     except Exception as error:
-        stoppable.stop = FedrecError(f"Ray failed: {error.__cause__ or error}")
-    if not ended.wait(60):
+        stoppable.stop = stoppable.stop or FedrecError(f"Ray failed: {error.__cause__ or error}")
+    if not ended.wait(60 if began.is_set() else 0):
         raise stoppable.stop
     if failures:
         raise failures[0]

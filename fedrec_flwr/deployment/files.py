@@ -1,0 +1,168 @@
+"""The scripts, settings and service files of each machine, by their names."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from shlex import quote
+
+import tomli_w
+
+from fedrec_flwr.deployment.layout import SERVER, Layout, SiteEntry
+from fedrec_flwr.runtime.offline import SWITCHES
+
+READY = "The SuperLink is ready for its nodes."
+
+# No --database: under load, SQLite's locks have ended runs, and it would keep uploads on disk.
+# So the keys are registered at each start.
+_LINK = """\
+register() {{
+    until flwr supernode list >/dev/null 2>&1; do
+        kill -0 $$ 2>/dev/null || return
+        sleep 1
+    done
+    for key in nodes/*.pub; do
+        flwr supernode register "$key" || echo "$key is not registered." >&2
+    done
+    echo {ready}
+}}
+register &
+exec flower-superlink --host 127.0.0.1 --port {port} --enable-supernode-auth \\
+    --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
+    --disable-runtime-dependency-installation
+"""
+
+_NODE = """\
+exec flower-supernode --superlink {address} --root-certificates ca.crt \\
+    --auth-supernode-private-key node.key --host 127.0.0.1 --port {port} --node-config node.toml
+"""
+
+_PROXY = """\
+PATH="$PATH:/usr/sbin:/usr/local/sbin"
+exec nginx -p ./ -c nginx.conf -e stderr
+"""
+
+_NGINX = """\
+# Flower's Control API shares the nodes' port and takes code from anyone who reaches it.
+# So the SuperLink listens on loopback, and only the nodes' routes pass through here.
+daemon off;
+pid nginx.pid;
+error_log stderr;
+events {{
+    worker_connections 4096;
+}}
+http {{
+    access_log off;
+    server_tokens off;
+    client_body_temp_path nginx-temp;
+    proxy_temp_path nginx-temp;
+    fastcgi_temp_path nginx-temp;
+    uwsgi_temp_path nginx-temp;
+    scgi_temp_path nginx-temp;
+    upstream superlink {{
+        server 127.0.0.1:{link_port};
+        keepalive 16;
+        keepalive_timeout 2s;  # less than the SuperLink's own
+    }}
+    server {{
+        listen {listening} ssl;
+        ssl_certificate server.crt;
+        ssl_certificate_key server.key;
+        ssl_protocols TLSv1.2 TLSv1.3;
+        location /v1/fleet/ {{
+            proxy_pass https://superlink/v1/fleet/;
+            proxy_ssl_verify on;
+            proxy_ssl_trusted_certificate ca.crt;
+            proxy_ssl_name localhost;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            client_max_body_size 64m;
+            proxy_read_timeout 300s;
+            # No upload is written to disk.
+            proxy_request_buffering off;
+            proxy_buffering off;
+        }}
+        location / {{
+            return 404;
+        }}
+    }}
+}}
+"""
+
+_NODE_LIMITS = """
+# Take part only in runs with a privacy budget, up to this total over all runs:
+# max-epsilon = 8.0
+# Refuse runs in which the server would see this node's own upload:
+# require-secure-sum = true
+"""
+
+# A SuperNode exits when its SuperLink restarts, and is refused for a minute after a crash.
+_SERVICE = """\
+[Unit]
+Description={description}
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+User={user}
+ExecStart=/bin/sh "{script}"
+Restart=always
+RestartSec=10
+NoNewPrivileges=yes
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def server_files(layout: Layout) -> dict[str, str]:
+    """All that the server needs besides keys and certificates."""
+    folder = layout.target / SERVER
+    connection = {
+        "address": f"127.0.0.1:{layout.link_port}",
+        "root-certificates": str(folder / "ca.crt"),
+    }
+    link = _LINK.format(port=layout.link_port, ready=quote(READY))
+    return {
+        **_started(layout, folder, "link", "fedrec-link", link),
+        **_started(layout, folder, "proxy", "fedrec-proxy", _PROXY),
+        "nginx.conf": _NGINX.format(link_port=layout.link_port, listening=layout.listening),
+        "flwr.sh": f'{_preamble(layout, folder)}exec flwr "$@"\n',
+        "flwr/config.toml": tomli_w.dumps(
+            {"superlink": {"default": "federation", "federation": connection}}
+        ),
+    }
+
+
+def site_files(layout: Layout, site: SiteEntry) -> dict[str, str]:
+    """All that a node needs besides its key and the authority's certificate."""
+    # A port of its own, so that several nodes can share a machine.
+    port = layout.node_port + layout.sites.index(site)
+    node = _NODE.format(address=quote(layout.address), port=port)
+    return {
+        **_started(layout, layout.target / site.name, "node", f"fedrec-node-{site.name}", node),
+        "node.toml": tomli_w.dumps({"data": str(site.data), "name": site.name}) + _NODE_LIMITS,
+    }
+
+
+def _started(layout: Layout, folder: Path, role: str, service: str, body: str) -> dict[str, str]:
+    script = f"start-{role}.sh"
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"})
+    unit = _SERVICE.format(
+        description=service, user=layout.user, script=str(folder / script).translate(escapes)
+    )
+    start = f"umask 077\ncd {quote(str(folder))}\n"
+    return {script: _preamble(layout, folder) + start + body, f"{service}.service": unit}
+
+
+def _preamble(layout: Layout, folder: Path) -> str:
+    lines = [
+        "#!/bin/sh",
+        "set -eu",
+        *(f"export {name}={value}" for name, value in SWITCHES.items()),
+        f"export FLWR_HOME={quote(str(folder / 'flwr'))}",
+        f'export PATH={quote(str(layout.programs))}:"$PATH"',
+        # A web proxy must not come between Flower's own processes.
+        'export no_proxy="127.0.0.1,${no_proxy:-${NO_PROXY:-localhost}}"',
+    ]
+    return "\n".join(lines) + "\n"

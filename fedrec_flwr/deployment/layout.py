@@ -1,0 +1,114 @@
+"""Which machines a federation has, and where things lie on them. All of it is checked here."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+
+from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.errors import FedrecError
+
+SERVER = "server"
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}"
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_LAST_PORT = 65535
+
+
+@dataclass(frozen=True)
+class SiteEntry:
+    """One node: its name, and the path of its data on its own machine."""
+
+    name: str
+    data: Path
+
+    @classmethod
+    def parse(cls, text: str) -> SiteEntry:
+        """`NAME=PATH`, or a path whose last part is the name."""
+        named = re.fullmatch(f"({_NAME})=(.*)", text, re.DOTALL)
+        if not (path := named[2] if named else text):
+            raise FedrecError(f"The site {quoted(text)} has no data path.")
+        data = absolute(path)
+        name = named[1] if named else data.name
+        if not re.fullmatch(_NAME, name) or name.lower() == SERVER:
+            raise FedrecError(
+                f"{quoted(name)} cannot name a site. Write NAME=PATH, with a name of letters, "
+                f"digits, dots and dashes other than {SERVER}."
+            )
+        return cls(name, data)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`target` and `programs` are folders on the machines, which need not be this one."""
+
+    sites: tuple[SiteEntry, ...]
+    host: str
+    port: int
+    listen: str | None
+    link_port: int
+    node_port: int
+    target: Path
+    programs: Path
+    user: str
+
+    def __post_init__(self) -> None:
+        name, count = Counter(site.name.lower() for site in self.sites).most_common(1)[0]
+        host_name = re.fullmatch(rf"(?=.*[A-Za-z]){_LABEL}(\.{_LABEL})*", self.host)
+        host, node_ports = _ip(self.host), range(self.node_port, self.node_port + len(self.sites))
+        paths = [self.target, self.programs, *(site.data for site in self.sites)]
+        odd = next((str(path) for path in paths if printable(str(path)) != str(path)), "")
+        problems = {
+            f"Two sites are called {name}. Tell them apart with NAME=PATH": count > 1,
+            f"--host {quoted(self.host)}: give the name or the IP address that the nodes call, "
+            "without a port": host.is_unspecified if host else not host_name,
+            f"--listen {quoted(self.listen or '')}: give an IP address of the server": (
+                self.listen is not None and not _ip(self.listen)
+            ),
+            "--port, --link-port and the nodes' ports must differ, and end at 65535": (
+                self.port == self.link_port
+                or self.port in node_ports
+                or self.link_port in node_ports
+                or node_ports[-1] > _LAST_PORT
+            ),
+            f"--user {quoted(self.user)} is not the name of an account": (
+                not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", self.user)
+            ),
+            f"{printable(odd)}: a service file cannot hold a control character": bool(odd),
+            "--programs: a folder on PATH cannot have a colon": ":" in str(self.programs),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise FedrecError(f"{problem}.")
+
+    @property
+    def address(self) -> str:
+        """What the nodes call."""
+        return _with_port(self.host, self.port)
+
+    @property
+    def listening(self) -> str:
+        """Where the proxy listens: by default on every interface, unless the host is loopback."""
+        host = ip_address("127.0.0.1") if self.host.lower() == "localhost" else _ip(self.host)
+        anywhere = "::" if host and host.version == 6 else "0.0.0.0"
+        default = str(host) if host and host.is_loopback else anywhere
+        return _with_port(self.listen or default, self.port)
+
+
+def absolute(path: str | Path) -> Path:
+    """Without following links: the path may be another machine's."""
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _ip(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return None if "%" in text else ip_address(text)  # a zone may be any text at all
+    except ValueError:
+        return None
+
+
+def _with_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
