@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import FedrecError
@@ -15,14 +16,13 @@ from fedrec_flwr.models import ratings
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.cold import for_every_item, with_intercept
 from fedrec_flwr.models.gcn import Gcn, GcnScorer
-from fedrec_flwr.models.layers import _P
 from fedrec_flwr.storage import Arrays
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_FACTORS = _P.get("r", 11)
-_SHRINKAGE = _P.get("shr", 1e-4)
+_FACTORS = 11
+_SHRINKAGE = 1e-4
 
 
 class DnnScorer(GcnScorer):
@@ -47,16 +47,16 @@ class Dnn(Gcn):
     hidden = (256, 128)
     predicts_ratings = True
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, config: RunConfig, public: Public) -> None:
+        super().__init__(config, public)
         if not self.config.rounds:
             raise FedrecError("rounds=0 leaves model=dnn untrained; that is model=gcn, rounds=0.")
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
         weights = super().initial_weights(fixed)
-        factors = weights["embedding"][:, :_FACTORS] * np.float32(_P.get("fi", 1.0))
+        factors = weights["embedding"][:, :_FACTORS].copy()
         return weights | {
-            "rating-factors": np.ascontiguousarray(factors),
+            "rating-factors": factors,
             "rating-bias": np.zeros(len(factors), np.float32),
             "rating-prior": np.zeros((self.hidden[-1], factors.shape[1] + 1), np.float32),
         }
@@ -67,15 +67,19 @@ class Dnn(Gcn):
 
         from fedrec_flwr.models.descent import like, sparse_product
 
-        known, asked = (ratings.scaled(part, self.rating_range) for part in (rows.known, rows.hidden))
+        known, asked = (
+            ratings.scaled(part, self.rating_range) for part in (rows.known, rows.hidden)
+        )
         if asked.rating is None or not len(asked.rating):
             return 0.0
         learned, bias = weights["rating-factors"], weights["rating-bias"]
         factors = torch.nn.functional.pad(learned, (1, 0), value=1.0)
         on = ratings.Backend(partial(like, tensor=hidden), sparse_product, torch.linalg.solve)
-        predicted = ratings.predict(factors, bias, hidden @ weights["rating-prior"], known, asked, on)
+        predicted = ratings.predict(
+            factors, bias, hidden @ weights["rating-prior"], known, asked, on
+        )
         error = (predicted - like(asked.rating, hidden)).square().mean()
-        return error + _SHRINKAGE * (learned.square().sum() + _P.get("bs", 1.) * bias.square().sum())
+        return error + _SHRINKAGE * (learned.square().sum() + bias.square().sum())
 
     def scorer(self, arrays: Arrays) -> Scorer:
         return DnnScorer(arrays, self)

@@ -17,14 +17,14 @@ from fedrec_flwr.models import propagation
 from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.graph import GraphScorer
 from fedrec_flwr.models.hiding import hide, user_batches
-from fedrec_flwr.models.layers import Head, Layers, _P
+from fedrec_flwr.models.layers import Head, Layers
 from fedrec_flwr.storage import Arrays, prefixed, under
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
-_LOG_FLOOR = _P["floor"]  # of a user's best graph score
+_LOG_FLOOR = 0.01  # of a user's best graph score
 
 
 class GcnScorer(Scorer):
@@ -67,7 +67,7 @@ class GcnScorer(Scorer):
 class Gcn(Model):
     """No array holds a user's row, or a row of an item with fewer than `min-item-users` users."""
 
-    hidden: tuple[int, ...] = (_P["h"],)
+    hidden: tuple[int, ...] = (256,)
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
@@ -125,13 +125,13 @@ class Gcn(Model):
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
         generator = np.random.default_rng(self.config.seed)
-        width = self.config.dimensions or 128
+        width = max(self.config.dimensions // 2, 1) if self.config.dimensions else 64
         if "graph/basis" in fixed:
-            embedding = fixed["graph/basis"][:, : _P["dw"]].astype(np.float64)
-            embedding /= (np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-9) ** _P["norm"]
-            embedding *= _P["std"] / np.sqrt(np.mean(embedding**2))
+            embedding = fixed["graph/basis"][:, :width].astype(np.float64)
+            embedding /= (np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-9) ** 0.7
+            embedding *= 0.1 / np.sqrt(np.mean(embedding**2))
         else:
-            embedding = generator.normal(0, 0.03, (len(fixed["items"]), _P["dw"]))
+            embedding = generator.normal(0, 0.03, (len(fixed["items"]), width))
         item_features = self.public.catalogue.features.shape[1]
         return self.layers.initial(
             embedding, fixed["counts"], self._user_features, item_features, generator
@@ -166,7 +166,11 @@ class Gcn(Model):
         from fedrec_flwr.models.descent import descend
 
         per_item = ("embedding", "bias", "factors")
-        pace = {name: _P["dense"] for name in turn.weights if not name.endswith(per_item)}
+        pace = {
+            name: 0.6 if "graph/basis" in turn.fixed else 0.25
+            for name in turn.weights
+            if not name.endswith(per_item)
+        }
         return descend(self.config, turn, partial(self._losses, turn), pace=pace)
 
     def _losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
@@ -176,8 +180,10 @@ class Gcn(Model):
         assert config.local_epochs is not None
         features = self.public.catalogue.features[items]
         generator = turn.data.generator(turn.number)
-        # A step moves every embedding, so a large catalogue gets fewer and larger ones.
-        size = config.batch_size or int(np.clip(len(items) // 64, 128, 1024))
+        # A step moves every embedding, so a large catalogue gets fewer and larger ones; a small
+        # client still takes a few.
+        size = min(int(np.clip(len(items) // 64, 128, 1024)), max(len(turn.data.fit), 48))
+        size = config.batch_size or size
         for users in user_batches(turn.data.fit.on(items), config.local_epochs, size, generator):
             rows = hide(users, layers.ordered, generator)
             liked = HeldOut(rows.known.liked, rows.hidden.liked)

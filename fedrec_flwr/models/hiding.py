@@ -8,8 +8,8 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models.layers import _P
 
+_HIDDEN = 0.3  # of a history without an order
 _NEWCOMERS = 0.04  # of the examples show almost nothing, or cold start would never be trained
 
 
@@ -17,7 +17,7 @@ def user_batches(
     users: Histories, epochs: int, size: int, generator: np.random.Generator
 ) -> Iterator[Histories]:
     """Users with more rows come up more often: they hold more examples."""
-    odds = users.sizes ** _P["uw"]
+    odds = users.sizes**0.5
     if draws := epochs * np.count_nonzero(odds):
         # Evenly spaced draws, so that nobody is left out by chance.
         marks = (np.arange(draws) + generator.random()) * (odds.sum() / draws)
@@ -37,6 +37,6 @@ def hide(users: Histories, ordered: bool, generator: np.random.Generator) -> Hel
         place = np.arange(len(users.item)) - users.starts[users.user]
         shown = place < cut[users.user]
         return HeldOut(users.keep(shown), users.keep(~shown & (place < end[users.user])))
-    rate = np.where(newcomer, few / (users.sizes + 1), 1 - _P["hide"])
+    rate = np.where(newcomer, few / (users.sizes + 1), 1 - _HIDDEN)
     shown = generator.random(len(users.item)) < rate[users.user]
     return HeldOut(users.keep(shown), users.keep(~shown))

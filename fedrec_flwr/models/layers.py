@@ -55,7 +55,8 @@ class Layers:
     def pooling(self, users: Histories) -> sparse.csr_array:
         """(pools x users) x items, a pool after the other."""
         sizes = np.maximum(users.sizes, 1).astype(np.float32)
-        power = 0.5 if self.ordered else _P["pw"]
+        # Nearer to a mean where it is the only pool; either way 30 rows have unit length.
+        power = 0.5 if self.ordered else 0.75
         parts = [(users, (sizes**-power * 30 ** (power - 0.5))[users.user])]
         recent = users.keep(users.age < _RECENT_ROWS) if self.ordered else users
         for scale, power in _RECENCY * self.ordered:
@@ -83,22 +84,6 @@ class Layers:
     def users(self, weights: Any, pooled: Any, hidden: Any) -> Any:
         """One vector a user."""
         return hidden @ weights["output"] + pooled @ weights["skip"]
-
-
-import json, os
-
-_P = {
-    "pw": 0.75,
-    "hide": 0.3,
-    "floor": 0.01,
-    "dw": 64,
-    "h": 256,
-    "uw": 0.5,
-    "ind": 0.0,
-    "dense": 0.25,
-    "norm": 0.7,
-    "std": 0.1,
-} | json.loads(os.environ.get("P", "{}"))
 
 
 def item_outputs(weights: Any, embedding: Any, features: Any) -> Any:

@@ -9,7 +9,6 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models import ratings, sketch
 from fedrec_flwr.models.base import Census, Question, Scorer, Sums
 from fedrec_flwr.models.cold import with_intercept
-from fedrec_flwr.models.layers import _P
 from fedrec_flwr.models.private_gcn import Gradients, PrivateGcn, PrivateScorer
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
@@ -29,7 +28,7 @@ class PrivateDnnScorer(PrivateScorer):
         typical = np.sqrt(np.square(factors[arrays["items"]]).sum(axis=1).mean())
         bias = np.zeros(len(factors), np.float32)
         bias[: len(arrays["rating-bias"])] = arrays["rating-bias"]
-        factors = factors * (_P.get("fs", 0.5) / (typical + 1e-12))
+        factors = factors * (0.7 / (typical + 1e-12))
         self._rows = with_intercept(np.column_stack([factors, bias]))
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
@@ -41,7 +40,7 @@ class PrivateDnn(PrivateGcn):
     """The MLP adds to the vector and starts at zero, so without rounds it changes nothing."""
 
     predicts_ratings = True
-    reserved = 0.2
+    reserved = 0.15
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
         fixed = super().prepare(sums, census)

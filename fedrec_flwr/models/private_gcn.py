@@ -1,7 +1,8 @@
 """`gcn` under a budget: one linear item -> user -> item layer over the popular items.
 
-By default its embedding comes from a single noisy item x item sum, which measures best. With
-`rounds`, noised FedAvg trains it on the sum of the users' gradients, each scaled to length 1.
+Noised FedAvg trains its embedding on the sum of the users' gradients, each scaled to length 1.
+Propagation finds it from one noisy item x item sum instead, in far fewer exchanges. The first
+measures best under Gaussian noise, the second under Laplace noise.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models import sketch
 from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums
 from fedrec_flwr.models.cold import for_every_item
-from fedrec_flwr.models.layers import _P
 from fedrec_flwr.models.popularity import ask_noisy_counts, bounded_counts
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
@@ -24,6 +24,9 @@ from fedrec_flwr.storage import Arrays
 Gradients = dict[str, tuple[np.ndarray, np.ndarray]]  # each a user's outer product
 _MOST_ITEMS = 1500
 _FEWEST_ITEMS = 30
+# By norm. In the L1 norm a user's allowance is spread far thinner, so fewer items are affordable.
+_COUNTS_SHARE = {2: 0.1, 1: 0.35}
+_ITEMS_FACTOR = {2: 2.3, 1: 0.1}
 _DECAY = 0.4  # of older rows, where their order is known; choosing it would cost budget
 
 
@@ -35,8 +38,7 @@ class PrivateScorer(Scorer):
         features, items = model.public.catalogue.features, arrays["items"]
         self._counts = np.full(len(features), arrays["counts"].min())
         self._counts[: len(arrays["counts"])] = arrays["counts"]
-        known = self._counts[items]
-        relative = arrays["embedding"] / (sketch.item_weights(known) * known)[:, None]
+        relative = arrays["embedding"] / self._counts[items, None]
         self.relative = for_every_item(relative, items, features)
         self._outputs = self.relative * self._counts[:, None]
 
@@ -45,7 +47,7 @@ class PrivateScorer(Scorer):
         rows, along = sketch.taste(users, self._arrays, decay)
         scores = self._model.encode(self._arrays, rows) @ self._outputs.T
         # As if everyone liked one popular item more, so that a user without rows gets that list.
-        weight = _P.get("pop", 1.0) * along + 1 / self._counts[self._arrays["items"]].sum()
+        weight = along + 1 / self._counts[self._arrays["items"]].sum()
         scores += weight[:, None] * self._counts
         return scores
 
@@ -59,8 +61,12 @@ class PrivateGcn(Model):
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
-        alone = config.propagation_rounds == 0
-        return {"propagation_rounds": 1, "rounds": 20 if alone else 0, "learning_rate": _P.get("lr", 1.0)}
+        rounds = config.rounds
+        if rounds is None:
+            gradients = config.mechanism == "gaussian" and not config.propagation_rounds
+            rounds = 20 if gradients or config.propagation_rounds == 0 else 0
+        steps = {"learning_rate": 2.2, "weight_decay": 0.08}
+        return steps | {"rounds": rounds, "propagation_rounds": 0 if rounds else 1}
 
     @property
     def norm(self) -> int:
@@ -69,20 +75,22 @@ class PrivateGcn(Model):
         return self.config.budget.norm
 
     def width(self, items: int) -> int:
-        return self.config.dimensions or (_P.get("w", 16) if self.config.rounds else 64)
+        return self.config.dimensions or (
+            int(np.clip(items // 28, 16, 40)) if self.config.rounds else 64
+        )
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
-        config, first = self.config, _P.get("cs", 0.1)
+        config, first = self.config, _COUNTS_SHARE[self.norm]
         counts, users = ask_noisy_counts(sums, len(self.public.catalogue), first, self.norm)
         noise, rest = sums.deviation(first), 1 - first - self.reserved
-        share = rest * (0.8 if config.rounds else 1.0) if config.propagation_rounds else 0.0
-        # An item is worth a row if its count stands clear of the noise that the row will get.
-        clear = np.count_nonzero(counts > _P.get("t", 3.0) * sums.deviation(share or rest))
+        share = rest * (0.5 if config.rounds else 1.0) if config.propagation_rounds else 0.0
+        # More items hold more taste and let in more noise. This balance is fitted, not derived.
+        clear = _ITEMS_FACTOR[self.norm] * (max(users, 1) / sums.deviation(rest)) ** 0.65
         size = min(int(np.clip(clear, _FEWEST_ITEMS, _MOST_ITEMS)), len(counts))
         fixed = {
             "items": np.sort(np.argsort(-counts)[:size]),
+            # Positive, in the same order.
             "counts": np.logaddexp(0, counts / (noise / 4)).clip(min=1e-3) * np.float32(noise / 4),
-            "users": np.array([max(users, 10 * noise, 1)], np.float32),
         }
         if share:
             expects = {"above": Expected((size * (size - 1) // 2,))}
@@ -100,7 +108,7 @@ class PrivateGcn(Model):
         if "embedding" in fixed:
             return {"embedding": fixed["embedding"]}
         size, generator = len(fixed["items"]), np.random.default_rng(self.config.seed)
-        embedding = generator.normal(0, _P.get("e0", 0.1) / size**0.5, (size, self.width(size)))
+        embedding = generator.normal(0, 0.1 / size**0.5, (size, self.width(size)))
         return {"embedding": embedding.astype(np.float32)}
 
     def encode(self, weights: Arrays, rows: np.ndarray) -> np.ndarray:
@@ -123,12 +131,11 @@ class PrivateGcn(Model):
 
     def private_step(self, total: Arrays, fixed: Arrays, weights: Arrays, number: int) -> Arrays:
         """Steps of a set length that falls, so that the noise of late rounds averages out."""
-        assert self.config.learning_rate is not None and self.config.rounds
-        length = float(np.sqrt(sum(np.square(array).sum() for array in total.values())))
-        rate = self.config.learning_rate * _P.get("l0", 1.0) / (1 + (number - 1) / _P.get("tau", 5))
-        rate *= 0.1 if "embedding" in fixed else 1.0
-        pull = rate * _P.get("wd", 0.0)
-        return {name: rate / (length + 1e-12) * total[name] - pull * weights[name] for name in total}
+        config = self.config
+        assert config.learning_rate is not None and config.weight_decay is not None
+        length = float(np.sqrt(sum(np.square(array).sum() for array in total.values()))) + 1e-12
+        rate = config.learning_rate / (0.8 + number / 5) * (0.4 if "embedding" in fixed else 1.0)
+        return {n: rate * (total[n] / length - config.weight_decay * weights[n]) for n in total}
 
     def before_fedavg(self, arrays: Arrays) -> Arrays | None:
         return None if self.config.rounds else arrays

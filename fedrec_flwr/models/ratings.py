@@ -13,11 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.layers import _P
 
 _GAIN = 4.0  # on min-max ratings, so that errors are of the order of 1
 _TYPICAL = 0.6  # most ratings lie above the middle of their scale
-_PENALTY = _P.get("pen", 3.0)
+_PENALTY = 3.0
 
 
 @dataclass(frozen=True)

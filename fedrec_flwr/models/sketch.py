@@ -12,26 +12,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.layers import _P
 from fedrec_flwr.storage import Arrays
 
 _BLOCK_USERS = 2048
 
 
-def item_weights(counts: np.ndarray) -> np.ndarray:
-    """Scales popular items down, as the propagation does."""
-    return counts ** -np.float32(_P.get("a", 0.25))
-
-
 def taste(users: Histories, fixed: Arrays, decay: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """Users x popular items with popularity removed, and how much of it each user had."""
+    """Users x popular items with popularity removed, and what multiple of the counts that was."""
     liked, counts = users.liked.on(fixed["items"]), fixed["counts"][fixed["items"]]
-    weights = item_weights(counts)
-    rows = liked.matrix(weights[liked.item] / (1 + decay * liked.age)).toarray()
-    length = np.linalg.norm(counts * weights)
-    along = rows @ (counts * weights / length)
-    rows -= along[:, None] * (counts * weights / length)
-    return rows, along / length
+    rows = liked.matrix(1 / (1 + decay * liked.age)).toarray()
+    along = rows @ counts / (counts @ counts)
+    rows -= along[:, None] * counts
+    return rows, along
 
 
 def blocks(users: Histories) -> list[Histories]:
@@ -83,5 +75,5 @@ def denoised_embedding(above: np.ndarray, size: int, deviation: float, most: int
     # the square of its eigenvector's overlap with the true one is 1 - 1/t^2.
     seen = np.maximum(values / (deviation * size**0.5), 2)
     true = (seen + np.sqrt(seen**2 - 4)) / 2
-    gain = (1 - true**-2) ** _P.get("op", 1.0) * true / (true + _P.get("half", .1) * true[0])
+    gain = (1 - true**-2) ** 0.5 * true / (true + 0.1 * true[0])
     return (vectors * np.sqrt(gain)).astype(np.float32)
