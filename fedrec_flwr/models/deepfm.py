@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from fedrec_flwr.config import RunConfig
@@ -19,7 +18,15 @@ from fedrec_flwr.models.pair_math import (
     perceptron,
     pointwise_loss,
 )
-from fedrec_flwr.models.pair_model import Encoder, Hidden, Nodes, PairModel, PairOptions, Step
+from fedrec_flwr.models.pair_model import (
+    Encoder,
+    Hidden,
+    Nodes,
+    PairModel,
+    PairOptions,
+    Regularisation,
+    Step,
+)
 from fedrec_flwr.storage import Arrays
 
 
@@ -31,11 +38,10 @@ class DeepFm(PairModel):
     """
 
     reads_attributes = True
-    initial_spread = 0.03
 
     class Options(PairOptions):
         hidden: Hidden = (64, 32)
-        regularisation: float = Field(0.005, ge=0, allow_inf_nan=False)
+        regularisation: Regularisation = 0.005
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
@@ -95,8 +101,8 @@ class DeepFm(PairModel):
         deep = perceptron(weights, first[0], first[1], self.config.dropout, generator)
         return (sums[0] * sums[1]).sum(-1) + (terms[0] + terms[1] + deep)[..., 0]
 
-    def loss(self, step: Step) -> Tensor:
-        return pointwise_loss(self.match(step.weights, step.users, step.items, step.generator))
+    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
+        return pointwise_loss(self.match(weights, users, items, step.generator))
 
 
 def _shares(features: np.ndarray, attributes: Sequence[Attribute]) -> list[np.ndarray]:

@@ -11,7 +11,14 @@ from torch import Tensor
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.models.descent import Parameters
-from fedrec_flwr.models.pair_model import Encoder, Nodes, PairModel, PairOptions
+from fedrec_flwr.models.pair_model import (
+    Encoder,
+    Negatives,
+    Nodes,
+    PairModel,
+    PairOptions,
+    Regularisation,
+)
 
 
 class LightGcn(PairModel):
@@ -21,8 +28,8 @@ class LightGcn(PairModel):
 
     class Options(PairOptions):
         layers: int = Field(3, ge=1, le=16)
-        regularisation: float = Field(1e-3, ge=0, allow_inf_nan=False)
-        loc: bool = False
+        negatives: Negatives = 2
+        regularisation: Regularisation = 0.002
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
@@ -34,7 +41,7 @@ class LightGcn(PairModel):
     def encoder(self, nodes: Nodes) -> Encoder:
         from fedrec_flwr.models.local_graph import LocalGraph
 
-        graph = LocalGraph(nodes.users, None if self.options.loc else nodes.item_degrees)
+        graph = LocalGraph(nodes.users, nodes.item_degrees)
 
         def encode(weights: Parameters, _: np.random.Generator | None) -> tuple[Tensor, Tensor]:
             total = layer = torch.cat([weights["user"], weights["item"]])

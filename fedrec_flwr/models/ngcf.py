@@ -13,7 +13,14 @@ from torch.nn.functional import leaky_relu, normalize
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.models.descent import Parameters, dropout
 from fedrec_flwr.models.pair_math import glorot
-from fedrec_flwr.models.pair_model import Encoder, Nodes, PairModel, PairOptions
+from fedrec_flwr.models.pair_model import (
+    Encoder,
+    Negatives,
+    Nodes,
+    PairModel,
+    PairOptions,
+    Regularisation,
+)
 from fedrec_flwr.storage import Arrays
 
 _LEAK = 0.2
@@ -26,8 +33,8 @@ class Ngcf(PairModel):
 
     class Options(PairOptions):
         layers: int = Field(3, ge=1, le=16)
-        regularisation: float = Field(0.01, ge=0, allow_inf_nan=False)
-        loc: bool = False
+        negatives: Negatives = 2
+        regularisation: Regularisation = 0.005
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
@@ -46,7 +53,7 @@ class Ngcf(PairModel):
     def encoder(self, nodes: Nodes) -> Encoder:
         from fedrec_flwr.models.local_graph import LocalGraph
 
-        graph = LocalGraph(nodes.users, None if self.options.loc else nodes.item_degrees)
+        graph = LocalGraph(nodes.users, nodes.item_degrees)
 
         def encode(
             weights: Parameters, generator: np.random.Generator | None

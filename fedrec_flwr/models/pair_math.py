@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -35,6 +35,18 @@ def squared_norms(table: Tensor, places: np.ndarray) -> Tensor:
     """The sum of the squares of table[places]."""
     uses = np.bincount(places.ravel(), minlength=len(table)).astype(np.float32)
     return like(uses, table) @ (table * table).sum(1)
+
+
+def sum_in_pieces(parts: Callable[[Parameters], Iterable[Tensor]], tensors: Parameters) -> Tensor:
+    """sum(parts(tensors)) in value and gradient, with one part in memory at a time."""
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in tensors.items()}
+    values = []
+    for part in parts(leaves):
+        part.backward()
+        values.append(part.detach())
+    slopes = [(tensors[n] * leaf.grad).sum() for n, leaf in leaves.items() if leaf.grad is not None]
+    linear = torch.stack(slopes).sum()
+    return torch.stack(values).sum() + (linear - linear.detach())
 
 
 def glorot(inputs: int, outputs: int, generator: np.random.Generator) -> np.ndarray:

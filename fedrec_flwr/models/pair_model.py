@@ -18,15 +18,17 @@ from torch import Tensor
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census, Model, Options, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.descent import Parameters, descend
-from fedrec_flwr.models.pair_math import pairwise_loss, squared_norms, take
+from fedrec_flwr.models.pair_math import pairwise_loss, squared_norms, sum_in_pieces, take
 from fedrec_flwr.models.pair_sampling import Batch, Sampler
 from fedrec_flwr.storage import Arrays
 
 # From the weights and, in training, a generator for dropout: the users' and the items' vectors.
 Encoder = Callable[[Parameters, np.random.Generator | None], tuple[Tensor, Tensor]]
 Negatives = Annotated[int, Field(ge=1, le=100)]
+Regularisation = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Hidden = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(min_length=1)]
 _SMALLEST_BATCH = 1024
+_PIECE = 2048
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,11 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Step:
-    """What the loss of one local step is computed from."""
+    """What a loss may need beside the weights and the vectors."""
 
     turn: Round
-    weights: Parameters
     rows: Histories
     batch: Batch
-    users: Tensor  # batch x 1 x width
-    items: Tensor  # batch x (1 + negatives) x width
     generator: np.random.Generator
 
 
@@ -60,7 +59,7 @@ class PairOptions(Options):
     """What every pair model takes."""
 
     negatives: Negatives = 1
-    regularisation: float = Field(0.0, ge=0, allow_inf_nan=False)
+    regularisation: Regularisation = 0.0
 
 
 class PairModel(Model):
@@ -70,7 +69,7 @@ class PairModel(Model):
     embeds_ids: ClassVar[bool] = True
     reads_attributes: ClassVar[bool] = False  # so a user without rows has a vector too
     reads_graph: ClassVar[bool] = False  # so each client has its own vectors for its items
-    initial_spread: ClassVar[float] = 0.1
+    initial_spread: ClassVar[float] = 0.01
     steps_an_epoch: ClassVar[int] = 2  # unless `batch-size` is set
 
     @abstractmethod
@@ -90,9 +89,9 @@ class PairModel(Model):
         """Whether one matrix product scores all pairs."""
         return type(self).match is PairModel.match
 
-    def loss(self, step: Step) -> Tensor:
-        """Without the regularisation."""
-        return pairwise_loss(self.match(step.weights, step.users, step.items))
+    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
+        """A mean over lines, each with one user's vector and those of `step.batch.items`."""
+        return pairwise_loss(self.match(weights, users, items))
 
     def examples(self, rows: Histories) -> Histories:
         """The rows to train on."""
@@ -147,15 +146,31 @@ class PairModel(Model):
         for _ in range(config.local_epochs):
             for batch in sampler.epoch(size, options.negatives, generator):
                 users, items = encode(weights, generator)
-                pairs = take(users, batch.user[:, None]), take(items, batch.items)
-                loss = self.loss(Step(turn, weights, rows, batch, *pairs, generator))
+                step = Step(turn, rows, batch, generator)
+                loss = self._batch_loss(
+                    step, weights | {"user-vectors": users, "item-vectors": items}
+                )
                 if self.embeds_ids and options.regularisation:
-                    squares = squared_norms(weights["user"], batch.user)
-                    squares += (
-                        2 / batch.items.shape[1] * squared_norms(weights["item"], batch.items)
+                    # As in BPR, an example holds a user and two items.
+                    of_items = (
+                        squared_norms(weights["item"], batch.items) * 2 / batch.items.shape[1]
                     )
+                    squares = squared_norms(weights["user"], batch.user) + of_items
                     loss = loss + options.regularisation / 2 * squares / len(batch.user)
                 yield loss
+
+    def _batch_loss(self, step: Step, tensors: Parameters) -> Tensor:
+        """A piece costs a gradient for every node, so it has at least as many lines as nodes."""
+        size = max(_PIECE, len(step.rows) + step.rows.items)
+
+        def parts(leaves: Parameters) -> Iterator[Tensor]:
+            for piece in step.batch.pieces(size):
+                users = take(leaves["user-vectors"], piece.user[:, None])
+                items = take(leaves["item-vectors"], piece.items)
+                share = len(piece.row) / len(step.batch.row)
+                yield share * self.loss(leaves, users, items, replace(step, batch=piece))
+
+        return sum_in_pieces(parts, tensors)
 
     def settle(self, arrays: Arrays, private: Arrays, users: Histories) -> Arrays:
         """The users' final vectors, and those of the items in this client's graph."""

@@ -18,6 +18,12 @@ class Batch:
     user: np.ndarray
     items: np.ndarray  # the row's own item, then the negatives
 
+    def pieces(self, size: int) -> Iterator[Batch]:
+        """Parts of about equal length, and at most `size`."""
+        count = -(-len(self.row) // size)
+        parts = (np.array_split(part, count) for part in (self.row, self.user, self.items))
+        return map(Batch, *parts)
+
 
 class Sampler:
     """Negatives are uniform over the items that a user lacks, found without retries."""
@@ -44,5 +50,5 @@ class Sampler:
         """Every row once, in batches of about equal length and at most `size`."""
         if count := len(self._users.item):
             items = self.with_negatives(generator.random((count, negatives)))
-            for rows in np.array_split(generator.permutation(count), -(-count // size)):
-                yield Batch(rows, self._users.user[rows], items[rows])
+            rows = generator.permutation(count)
+            yield from Batch(rows, self._users.user[rows], items[rows]).pieces(size)

@@ -5,18 +5,17 @@ Its pseudo-interactions and its noise are settings of every model, so only their
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import Field, StrictBool
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.descent import Parameters, like
 from fedrec_flwr.models.pair_math import enter_perceptron, initial_perceptron, perceptron, take
@@ -24,6 +23,8 @@ from fedrec_flwr.models.pair_model import Encoder, Hidden, Nodes, PairModel, Pai
 from fedrec_flwr.models.pair_scorer import PairScorer
 from fedrec_flwr.storage import Arrays
 
+_RATING, _LIKING = 0, 1  # the outputs
+_RATING_WEIGHT = 4.0  # a squared error between 0 and 1 is small beside a cross-entropy
 _OFFSET_ROWS = 5  # a stranger's mean error counts half with so many ratings
 
 
@@ -45,11 +46,14 @@ class PaperDnnScorer(PairScorer):
 
     def _predicted(self, vectors: Tensor, rows: Histories) -> np.ndarray:
         outputs = perceptron(self.weights, take(vectors, rows.user), take(self.items, rows.item))
-        return self.model.rating_range[0] + self.model.rating_span * outputs[:, 0].sigmoid().numpy()
+        return (
+            self.model.rating_range[0]
+            + self.model.rating_span * outputs[:, _RATING].sigmoid().numpy()
+        )
 
 
 class PaperDnn(PairModel):
-    """A perceptron on two embeddings. Its outputs: the scaled rating, and that there is a row."""
+    """A perceptron on two embeddings. Its outputs: the scaled rating, and whether it is liked."""
 
     predicts_ratings = True
 
@@ -70,9 +74,9 @@ class PaperDnn(PairModel):
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
         shared = {
             "dimensions": 32,
-            "learning_rate": 0.005,
+            "learning_rate": 0.01,
             "rounds": 20,
-            "local_epochs": 5,
+            "local_epochs": 3,
             "patience": 0,
             "pseudo_ratio": 1.0,
             "test_fraction": 0.25,
@@ -83,6 +87,8 @@ class PaperDnn(PairModel):
 
     def examples(self, rows: Histories) -> Histories:
         """A low rating is a rating too."""
+        if self.options.rank_by_rating and rows.rating is None:
+            raise Refusal("rank-by-rating needs ratings, and the data has none")
         return rows
 
     def initial_layers(self, generator: np.random.Generator) -> Arrays:
@@ -93,40 +99,42 @@ class PaperDnn(PairModel):
         return lambda weights, _: enter_perceptron(weights, weights["user"], weights["item"])
 
     def match(self, weights: Parameters, users: Tensor, items: Tensor) -> Tensor:
-        return perceptron(weights, users, items)[..., 0 if self.options.rank_by_rating else 1]
+        return perceptron(weights, users, items)[
+            ..., _RATING if self.options.rank_by_rating else _LIKING
+        ]
 
-    def loss(self, step: Step) -> Tensor:
-        weights, batch, config = step.weights, step.batch, self.config
+    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
+        config, batch = self.config, step.batch
         assert config.rounds is not None
-        rating = np.full(len(batch.row), np.nan, np.float32)
-        if step.rows.rating is not None:
-            rating = step.rows.rating[batch.row]
-        rated = like(~np.isnan(rating), step.users)
-        scaled = like(np.nan_to_num((rating - self.rating_range[0]) / self.rating_span), step.users)
-        labels = np.zeros(batch.items.shape, np.float32)
-        labels[:, 0] = 1 if config.min_rating is None else ~(rating < np.float32(config.min_rating))
         if step.turn.number <= self.options.pretraining * config.rounds:
-            users, items = (
-                take(weights["user"], batch.user[:, None]),
-                take(weights["item"], batch.items),
-            )
-            products = (users * items).sum(-1)
+            of_users = take(weights["user"], batch.user[:, None])
+            products = (of_users * take(weights["item"], batch.items)).sum(-1)
             if self.options.rank_by_rating:
-                return (rated * (products[:, 0].sigmoid() - scaled)).square().mean()
-            return torch.nn.functional.binary_cross_entropy_with_logits(
-                products, like(labels, products)
-            )
-        outputs = perceptron(weights, step.users, step.items, config.dropout, step.generator)
-        loss = (rated * (outputs[:, 0, 0].sigmoid() - scaled)).square().mean()
+                return self._rating_loss(products, step)
+            return self._liking_loss(products, step)
+        outputs = perceptron(weights, users, items, config.dropout, step.generator)
+        loss = _RATING_WEIGHT * self._rating_loss(outputs[..., _RATING], step)
         if self.options.rank_by_rating:
             return loss
-        import os
+        return loss + self._liking_loss(outputs[..., _LIKING], step)
 
-        return float(
-            os.environ.get("RW", 4)
-        ) * loss + torch.nn.functional.binary_cross_entropy_with_logits(
-            outputs[..., 1], like(labels, outputs)
-        )
+    def _rating_loss(self, logits: Tensor, step: Step) -> Tensor:
+        """The squared error of the min-max scaled rating, where there is one."""
+        scaled = like((_ratings(step) - self.rating_range[0]) / self.rating_span, logits)
+        errors = logits[:, 0].sigmoid() - scaled.nan_to_num()
+        return (errors * ~scaled.isnan()).square().mean()
+
+    def _liking_loss(self, logits: Tensor, step: Step) -> Tensor:
+        labels, lowest = np.zeros(step.batch.items.shape, np.float32), self.config.min_rating
+        labels[:, 0] = 1 if lowest is None else ~(_ratings(step) < np.float32(lowest))
+        return binary_cross_entropy_with_logits(logits, like(labels, logits))
 
     def scorer(self, arrays: Arrays) -> Scorer:
         return PaperDnnScorer(self, arrays)
+
+
+def _ratings(step: Step) -> np.ndarray:
+    """One for each line of the batch; NaN where there is none."""
+    if step.rows.rating is None:
+        return np.full(len(step.batch.row), np.nan, np.float32)
+    return step.rows.rating[step.batch.row]

@@ -94,6 +94,5 @@ class PaperGcn(PairModel):
     def match(self, weights: Parameters, users: Tensor, items: Tensor) -> Tensor:
         return perceptron(weights, users, items)[..., 0]
 
-    def loss(self, step: Step) -> Tensor:
-        logits = self.match(step.weights, step.users, step.items)
-        return pointwise_loss(logits, self.options.positive_weight)
+    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
+        return pointwise_loss(self.match(weights, users, items), self.options.positive_weight)
