@@ -1,17 +1,20 @@
-"""Charts of a run's history of rounds."""
+"""The charts that runs and experiments share: by round, and by the length of the list."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fedrec_flwr.evaluation.metrics import CUTOFFS
 from fedrec_flwr.pages.content import BLUE, COLOURS, Lines, Series, Spread
 from fedrec_flwr.pages.wording import metric_name
 
 History: TypeAlias = Sequence[dict[str, Any]]
+Points: TypeAlias = list[tuple[float, Spread]]
+Metrics: TypeAlias = Callable[[str], Spread | None]
 _MOST_POINTS = 200
 
 
@@ -22,11 +25,22 @@ def thinned(entries: History, most: int = _MOST_POINTS) -> History:
     return [*entries[: -1 : math.ceil(len(entries) / (most - 1))], entries[-1]]
 
 
+def loss_points(history: History) -> Points:
+    """The mean training loss of the rounds in which the server saw it."""
+    entries = thinned([entry for entry in history if entry.get("loss") is not None])
+    return [(entry["round"], Spread(entry["loss"])) for entry in entries]
+
+
+def validation_points(history: History, key: str = "ndcg@20") -> Points:
+    """One validation metric of the rounds that have it."""
+    entries = thinned([entry for entry in history if key in entry.get("validation", {})])
+    return [(entry["round"], Spread(entry["validation"][key])) for entry in entries]
+
+
 def loss_chart(history: History) -> Lines | None:
     """The mean training loss, if the server saw it."""
-    entries = thinned([entry for entry in history if entry.get("loss") is not None])
-    series = Series("mean over the clients", [(e["round"], Spread(e["loss"])) for e in entries])
-    return Lines("Training loss", "round", [series]) if entries else None
+    series = Series("mean over the clients", loss_points(history))
+    return Lines("Training loss", "round", [series]) if series.points else None
 
 
 def client_loss_chart(history: History) -> Lines | None:
@@ -60,18 +74,28 @@ def _percentiles(entries: History) -> Series:
 
 def validation_charts(history: History, kept: int) -> list[Lines]:
     """NDCG@20 and, for a model of ratings, their errors; the kept round is marked."""
-    entries = thinned([entry for entry in history if entry.get("validation")])
     charts = []
     for title, keys in (("NDCG@20", ["ndcg@20"]), ("rating error", ["rmse", "mae"])):
         series = [
             Series(metric_name(key), points, colour)
             for key, colour in zip(keys, COLOURS, strict=False)
-            if (points := _validation_points(entries, key))
+            if (points := validation_points(history, key))
         ]
         if series:
             charts.append(Lines(f"Validation {title}", "round", series, mark=(kept, "kept")))
     return charts
 
 
-def _validation_points(entries: History, key: str) -> list[tuple[float, Spread]]:
-    return [(e["round"], Spread(e["validation"][key])) for e in entries if key in e["validation"]]
+def cutoff_chart(metric: str, rankings: Sequence[tuple[str, str, Metrics]]) -> Lines:
+    """A list metric by K. Each ranking is a label, a colour and a look-up of its metrics."""
+    series = [
+        Series(label, [(k, value) for k in CUTOFFS if (value := get(f"{metric}@{k}"))], colour)
+        for label, colour, get in rankings
+    ]
+    title = metric_name(f"{metric}@") + "K"
+    return Lines(title, "list length K", series, x_ticks=CUTOFFS, name=f"{metric}-by-k")
+
+
+def look_up(metrics: Mapping[str, float]) -> Metrics:
+    """Single figures, as `cutoff_chart` takes them."""
+    return lambda key: Spread(metrics[key]) if key in metrics else None

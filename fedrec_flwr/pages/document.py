@@ -20,8 +20,8 @@ _HEAD = Markup(
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
     """style-src 'unsafe-inline'">"""
 )
-_WIDTHS = {1: 860, 2: 480, 3: 310}  # of a chart, by how many stand side by side
-_FIGURE = re.compile(r"[+-]?[\d.,]+( ?[%a-zA-Z]{1,2})?")
+_WIDTHS = {1: 640, 2: 480, 3: 310}  # of a chart, by how many stand side by side
+_FIGURE = re.compile(r"([+-]?[\d.,]+( ?[%a-zA-Z]{1,2})?)?")
 _LONG = 40
 
 

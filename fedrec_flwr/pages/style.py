@@ -41,7 +41,7 @@ td.long { overflow-wrap: anywhere; min-width: 16em }
 tbody tr:hover { background: var(--ground) }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 td.number, span.number { white-space: nowrap }
-.plot { display: block; width: 100%; text-anchor: middle }
+.plot { display: block; width: 100%; max-width: 800px; text-anchor: middle }
 .plot text { font-size: 11.5px; fill: var(--soft) }
 .grid { stroke: var(--rule) }
 .mark { stroke: var(--soft); stroke-dasharray: 3 3 }

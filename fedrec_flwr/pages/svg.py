@@ -11,7 +11,8 @@ from fedrec_flwr.pages.content import Bars, Chart, Level, Lines, Series, cell_te
 from fedrec_flwr.pages.tags import tag
 
 MOST_DOTS = 30  # a longer line shows no single points
-_HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 250, 50, 16, 10, 40
+_HEIGHT, _TOP, _RIGHT, _BOTTOM = 250, 16, 10, 40
+_DIGIT = 7.5  # pixels, in a wide font
 _INSET = 12  # keeps the first and the last point off the frame
 
 
@@ -25,6 +26,7 @@ class _Plot:
     def __init__(self, chart: Lines, width: int) -> None:
         self._chart, self._width = chart, width
         self._across, self._up = x_axis(chart), y_axis(chart)
+        self._left = 8 + _DIGIT * max(len(tick_text(tick)) for tick in self._up.ticks)
         self._right, self._floor = width - _RIGHT, _HEIGHT - _BOTTOM
 
     def parts(self) -> list[Markup]:
@@ -39,7 +41,11 @@ class _Plot:
         ]
 
     def _x(self, value: float) -> float:
-        return _LEFT + _INSET + self._across.place(value) * (self._right - _LEFT - 2 * _INSET)
+        return (
+            self._left
+            + _INSET
+            + self._across.place(value) * (self._right - self._left - 2 * _INSET)
+        )
 
     def _y(self, value: float) -> float:
         return self._floor - self._up.place(value) * (self._floor - _TOP)
@@ -50,11 +56,11 @@ class _Plot:
     def _frame(self) -> Iterator[Markup]:
         for tick in self._up.ticks:
             y = self._y(tick)
-            yield tag("line", x1=_LEFT, x2=self._right, y1=y, y2=y, class_="grid")
-            yield tag("text", tick_text(tick), x=_LEFT - 6, y=y + 4, text_anchor="end")
+            yield tag("line", x1=self._left, x2=self._right, y1=y, y2=y, class_="grid")
+            yield tag("text", tick_text(tick), x=self._left - 6, y=y + 4, text_anchor="end")
         for tick in self._across.ticks:
             yield tag("text", tick_text(tick), x=self._x(tick), y=self._floor + 17)
-        yield tag("text", self._chart.x_label, x=(_LEFT + self._right) / 2, y=_HEIGHT - 5)
+        yield tag("text", self._chart.x_label, x=(self._left + self._right) / 2, y=_HEIGHT - 5)
         if self._chart.mark:
             place, label = self._chart.mark
             x = self._x(place)
@@ -67,7 +73,7 @@ class _Plot:
             self._y(level.value.mean),
             tag("title", f"{level.label}: {cell_text(level.value)}"),
         )
-        ends = {"x1": _LEFT, "x2": self._right, "y1": y, "y2": y}
+        ends = {"x1": self._left, "x2": self._right, "y1": y, "y2": y}
         return tag("line", hint, **ends, stroke=level.colour, class_="dotted")
 
     def _line(self, series: Series) -> Markup:

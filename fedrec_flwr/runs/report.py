@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from fedrec_flwr.evaluation.metrics import CUTOFFS, LIST_KEYS, LIST_METRICS
+from fedrec_flwr.evaluation.metrics import LIST_KEYS, LIST_METRICS
 from fedrec_flwr.pages import content, curves
-from fedrec_flwr.pages.content import Bars, Block, Code, Fact, Level, Lines, Section, Spread, Table
+from fedrec_flwr.pages.content import Bars, Block, Code, Fact, Level, Section, Spread, Table
 from fedrec_flwr.pages.document import write_page
 from fedrec_flwr.pages.wording import counted, gain_text, metric_name, settings_table, size_text
 from fedrec_flwr.runs.folder import RunFolder
@@ -111,24 +111,16 @@ class _Report:
             (metric_name(key), *(metrics.get(key) for metrics in self._rankings.values()))
             for key in (*LIST_KEYS, *keys)
         ]
+        rankings = [
+            (self._label(key), _COLOURS.get(key, content.ORANGE), curves.look_up(metrics))
+            for key, metrics in self._rankings.items()
+        ]
         columns = ("metric", *map(self._label, self._rankings))
         return [
             f"{describe_test(self._summary)}.",
-            *map(self._by_cutoff, LIST_METRICS),
+            *(curves.cutoff_chart(metric, rankings) for metric in LIST_METRICS),
             Table("Every test metric", columns, rows, folded=True),
         ]
-
-    def _by_cutoff(self, metric: str) -> Lines:
-        series = [
-            content.Series(
-                self._label(key),
-                [(k, Spread(metrics[f"{metric}@{k}"])) for k in CUTOFFS],
-                _COLOURS.get(key, content.ORANGE),
-                "solid" if key == "metrics" else "dashed",
-            )
-            for key, metrics in self._rankings.items()
-        ]
-        return Lines(metric_name(f"{metric}@") + "K", "list length K", series, x_ticks=CUTOFFS)
 
     def _training(self) -> list[Block]:
         summary, history = self._summary, self._history

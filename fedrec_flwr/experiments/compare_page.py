@@ -1,0 +1,220 @@
+"""A comparison's report.html."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
+from fedrec_flwr.experiments.publishing import failure_blocks, seeds_text
+from fedrec_flwr.experiments.results import SHARED_ONLY
+from fedrec_flwr.pages import content, curves
+from fedrec_flwr.pages.content import Bars, Block, Cell, Fact, Level, Lines, Section, Series, Table
+from fedrec_flwr.pages.wording import counted, metric_name, setting_text, settings_table, size_text
+from fedrec_flwr.runs.text import describe_test
+
+_COLOURS = {
+    Setup.POPULARITY: content.GREY,
+    Setup.ALONE: content.ORANGE,
+    Setup.FEDERATED: content.BLUE,
+    Setup.CENTRALISED: content.GREEN,
+}
+_NOISE_COLOURS = (content.PINK, content.GREEN, content.COLOURS[5], content.COLOURS[8])
+_UNLISTED = ("out", "model", "trust", "mechanism")  # of no use, or part of the label
+
+
+class ComparisonPage:
+    """`base` holds the settings that the entries share."""
+
+    def __init__(self, comparison: Comparison, base: RunConfig) -> None:
+        self._comparison, self._results, self._base = comparison, comparison.results, base
+        self._name = metric_name(comparison.metric)
+        self._best = {setup: entry for setup in Setup if (entry := comparison.best(setup))}
+        self._federated = [entry for entry in self._results if entry.setup == Setup.FEDERATED]
+
+    def page(self) -> content.Page:
+        """The answer first, then what it rests on."""
+        study, base = self._comparison.study, self._base
+        about = [study.dataset.name, counted(base.clients, "client"), f"partition {base.partition}"]
+        return content.Page(
+            "Is federating worth it?",
+            " · ".join([*about, seeds_text(study)]),
+            self._comparison.verdict(),
+            self._facts(),
+            [
+                Section("Quality", [*failure_blocks(study), *self._quality()]),
+                Section("Privacy against quality", self._privacy()),
+                Section("Training", self._training()),
+                Section("Traffic", self._traffic()),
+                Section("Settings", self._settings()),
+            ],
+        )
+
+    def _level(self, entry: Entry) -> Level:
+        colour = content.PINK if entry.budget else _COLOURS[entry.setup]
+        return Level(entry.label, self._comparison.score(entry), colour)
+
+    def _facts(self) -> list[Fact]:
+        facts = []
+        for setup, entry in self._best.items():
+            gain = entry.model and self._comparison.gain(entry, self._best.get(Setup.ALONE))
+            detail = ", ".join(filter(None, (entry.model, gain and f"{gain} vs alone")))
+            score = self._comparison.score(entry).mean
+            facts.append(Fact(setup.capitalize(), f"{score:.4f}", detail or self._name))
+        result = self._results[self._best.get(Setup.FEDERATED, self._federated[0])]
+        exchanges = counted(result.first["exchanges"], "exchange")
+        return [
+            *facts,
+            Fact("Traffic per client", size_text(1e6 * (result.megabytes or 0)), exchanges),
+        ]
+
+    def _quality(self) -> list[Block]:
+        bars = Bars(self._name, list(map(self._level, self._results)), name="quality")
+        by_cutoff = [
+            curves.cutoff_chart(
+                metric,
+                [
+                    (entry.label, _COLOURS[setup], self._results[entry].metric)
+                    for setup, entry in self._best.items()
+                ],
+            )
+            for metric in ("ndcg", "recall", "precision")
+        ]
+        return [bars, self._table(), *by_cutoff]
+
+    def _table(self) -> Table:
+        comparison, results, metric = self._comparison, self._results, self._comparison.metric
+        other = "recall@20" if metric != "recall@20" else "ndcg@20"
+        cells: dict[str, Callable[[Entry], Cell]] = {
+            "run": lambda entry: entry.label,
+            self._name: comparison.score,
+            "vs alone": lambda entry: comparison.gain(entry, self._best.get(Setup.ALONE)),
+            "shared only": lambda entry: results[entry].metric(metric, SHARED_ONLY),
+            metric_name(other): lambda entry: results[entry].metric(other),
+            "RMSE": lambda entry: results[entry].metric("rmse"),
+            "traffic": lambda entry: (
+                size_text(1e6 * (results[entry].megabytes or 0)) * (entry in self._federated)
+            ),
+            "training": lambda entry: (
+                f"{content.Spread.of(results[entry].values('train-seconds')).mean:,.1f} s"
+            ),
+        }
+        columns = {name: list(map(cell, results)) for name, cell in cells.items()}
+        columns = {name: column for name, column in columns.items() if any(column)}
+        notes = [f"{describe_test(results[self._federated[0]].first)}."]
+        if "vs alone" in columns:
+            notes.append("'Vs alone' is the gain over the best model that the clients train alone.")
+        if "shared only" in columns:
+            notes.append(
+                "'Shared only' leaves out the model that each client fits on its own rows."
+            )
+        for entry in self._federated:
+            if noise := results[entry].first.get("coordinate-noise"):
+                notes.append(f"{entry.label}: coordinate-epsilon={noise['coordinate-epsilon']:g}.")
+        rows = list(zip(*columns.values(), strict=True))
+        return Table("", list(columns), rows, " ".join(notes), name="results")
+
+    def _privacy(self) -> list[Block]:
+        families: dict[Entry, list[Entry]] = {}
+        for entry in self._federated:
+            if entry.budget:
+                families.setdefault(replace(entry, budget=None), []).append(entry)
+        if not families:
+            return [
+                "No budget was compared. Add, for example, --epsilon 1,3,8 --trust local,shared."
+            ]
+        charts = [
+            self._epsilon_chart(family, entries, f"privacy-{number}" if number > 1 else "privacy")
+            for number, (family, entries) in enumerate(families.items(), 1)
+        ]
+        return [
+            "Epsilon is the total for one user over the whole run; less is more private. A client "
+            "serves the shared model combined with one fitted on its own rows. The test metrics "
+            "are exact, and each run has a budget of its own.",
+            *charts,
+        ]
+
+    def _epsilon_chart(self, family: Entry, entries: list[Entry], name: str) -> Lines:
+        series, metric = [], self._comparison.metric
+        epsilon = {entry: entry.budget.epsilon for entry in entries if entry.budget}
+        noises = dict.fromkeys(entry.noise for entry in entries)
+        for noise, colour in zip(noises, _NOISE_COLOURS, strict=False):
+            for ranking, use in (("metrics", "with own rows"), (SHARED_ONLY, "shared model only")):
+                points = [
+                    (epsilon[entry], value)
+                    for entry in entries
+                    if entry.noise == noise
+                    and (value := self._results[entry].metric(metric, ranking))
+                ]
+                line = Series(f"{noise}, {use}", points, colour)
+                series.append(line if ranking == "metrics" else replace(line, stroke="dashed"))
+        free = family if family in self._results else self._best.get(Setup.FEDERATED)
+        references = [free, self._best.get(Setup.ALONE), self._best.get(Setup.POPULARITY)]
+        trained = ", ".join(filter(None, (family.model, family.strategy)))
+        return Lines(
+            f"{self._name} against epsilon: {trained}",
+            "epsilon",
+            series,
+            [self._level(entry) for entry in references if entry],
+            x_ticks=sorted(set(epsilon.values())),
+            log_x=True,
+            name=name,
+        )
+
+    def _training(self) -> list[Block]:
+        histories = {
+            entry: self._results[entry].first["history"]
+            for entry in self._federated
+            if not entry.budget and self._results[entry].first["rounds"]
+        }
+        if not histories:
+            return []
+        colours = dict(zip(histories, itertools.cycle(content.COLOURS)))
+
+        def lines(
+            points: Callable[[curves.History], curves.Points], model: str = ""
+        ) -> list[Series]:
+            return [
+                Series(entry.label, points(history), colours[entry])
+                for entry, history in histories.items()
+                if model in ("", entry.model)
+            ]
+
+        charts = [
+            Lines("Validation NDCG@20", "round", lines(curves.validation_points), name="validation")
+        ]
+        # Each model has a loss of its own kind.
+        for model in dict.fromkeys(entry.model for entry in histories):
+            charts.append(
+                Lines(f"Training loss: {model}", "round", lines(curves.loss_points, model))
+            )
+        first, history = next(iter(histories.items()))
+        if each := curves.client_loss_chart(history):
+            charts.append(replace(each, title=f"{each.title}: {first.label}"))
+        hidden = "" if each else " Under secure sum the server sees no single client's loss."
+        return [f"The federated runs without a budget, on the first seed.{hidden}", *charts]
+
+    def _traffic(self) -> list[Block]:
+        bars = [
+            replace(self._level(entry), value=content.Spread(self._results[entry].megabytes or 0))
+            for entry in self._federated
+        ]
+        return [Bars("Sent and received by a client", bars, "MB")]
+
+    def _settings(self) -> list[Block]:
+        shared = self._base.settings() | {"model": None}
+        shared |= dict.fromkeys(("strategy", "trust", "mechanism"))
+        rows = []
+        for entry, result in self._results.items():
+            own = [
+                f"{key}={setting_text(value)}"
+                for key, value in result.first["config"].items()
+                if value not in (None, shared[key]) and key not in _UNLISTED
+            ]
+            rows += [(entry.label, ", ".join(own))] if entry.model else []
+        return [
+            settings_table(shared, "Settings that the runs share", folded=True),
+            Table("Settings of each run", ("run", "settings"), rows, folded=True),
+        ]

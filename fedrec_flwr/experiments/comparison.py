@@ -1,0 +1,170 @@
+"""The figures of a comparison, and its answer to whether federating is worth it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.experiments.publishing import frame_of
+from fedrec_flwr.experiments.results import SHARED_ONLY, Result
+from fedrec_flwr.experiments.study import Study
+from fedrec_flwr.pages.content import Spread
+from fedrec_flwr.pages.wording import gain_text, metric_name
+from fedrec_flwr.privacy.budget import Budget
+
+_SMALLEST_LEAD = 0.01  # relative
+_TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client")
+
+
+class Setup(StrEnum):
+    """Who trains with whom."""
+
+    POPULARITY = "popularity"
+    ALONE = "each client alone"
+    FEDERATED = "federated"
+    CENTRALISED = "centralised"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of a comparison. `strategy` is empty where it goes without saying."""
+
+    setup: Setup
+    model: str = ""
+    strategy: str = ""
+    budget: Budget | None = None
+
+    @property
+    def noise(self) -> str:
+        """The budget without its epsilon."""
+        if not self.budget:
+            return ""
+        return f"trust={self.budget.trust}" + ", laplace" * (self.budget.mechanism == "laplace")
+
+    @property
+    def label(self) -> str:
+        """All that tells it from the others."""
+        epsilon = f"ε={self.budget.epsilon:g}" if self.budget else ""
+        return ", ".join(filter(None, (self.model, self.setup, self.strategy, epsilon, self.noise)))
+
+
+class Comparison:
+    """`metric` decides which entry is best."""
+
+    def __init__(self, study: Study[Entry], metric: str) -> None:
+        self.study, self.metric = study, metric
+        self.results: dict[Entry, Result] = {}
+        for entry, result in study.results.items():
+            # Without rounds no strategy runs, and the entries that differ in it alone are one.
+            entry = entry if result.first.get("rounds") else replace(entry, strategy="")
+            if result.metric(metric):
+                self.results.setdefault(entry, result)
+        if not any(entry.setup == Setup.FEDERATED for entry in self.results):
+            cause = next(iter(study.failures.values()), "a seed left no test rows.")
+            raise FedrecError(f"No federated run gave a result: {cause}")
+
+    def score(self, entry: Entry) -> Spread:
+        """The deciding metric."""
+        return Spread.of(self.results[entry].values("metrics", self.metric))
+
+    def best(self, setup: Setup, budgeted: bool = False) -> Entry | None:
+        """Among the entries with a budget, or among those without."""
+        entries = [e for e in self.results if e.setup == setup and bool(e.budget) == budgeted]
+        return max(entries, key=lambda entry: self.score(entry).mean, default=None)
+
+    def gain(self, entry: Entry, reference: Entry | None) -> str:
+        """As a percentage, if there is a reference."""
+        if reference in (None, entry):
+            return ""
+        assert reference is not None
+        return gain_text(self.score(entry).mean, self.score(reference).mean)
+
+    def lead(self, entry: Entry, rival: Entry) -> int:
+        """1 or -1 for a clear difference: not tiny, and significant in a paired t-test at 5%."""
+        ours, theirs = (self.results[e].values("metrics", self.metric) for e in (entry, rival))
+        difference, seeds = Spread.of([a - b for a, b in zip(ours, theirs, strict=True)]), len(ours)
+        margin = _SMALLEST_LEAD * self.score(rival).mean
+        if difference.deviation:
+            error = difference.deviation / math.sqrt(seeds)
+            margin = max(margin, stdtrit(seeds - 1, 0.975) * error)
+        return int(difference.mean > margin) - int(difference.mean < -margin)
+
+    def verdict(self) -> str:
+        """The best federated entry against the best that the clients reach alone."""
+        federated = self.best(Setup.FEDERATED) or self.best(Setup.FEDERATED, budgeted=True)
+        assert federated is not None
+        alone, pooled, floor = map(self.best, (Setup.ALONE, Setup.CENTRALISED, Setup.POPULARITY))
+        name, score = metric_name(self.metric), self.score(federated).mean
+        text = f"Federated {federated.model} reaches {name} {score:.4f}"
+        if alone:
+            answer = ("No", "Unclear", "Yes")[self.lead(federated, alone) + 1]
+            answer += ", on one seed" * (len(self.study.seeds) == 1)
+            gain = self.gain(federated, alone)
+            text = (
+                f"{answer}. {text}, against {self.score(alone).mean:.4f} when each client trains "
+                f"{alone.model} alone{f' ({gain})' if gain else ''}"
+            )
+        if pooled:
+            text += f"; pooling all the data gives {self.score(pooled).mean:.4f}"
+        sentences = [f"{text}."]
+        if floor and self.lead(federated, floor) < 1:
+            sentences.append("It is not clearly better than listing the most popular items.")
+        if alone and self.best(Setup.FEDERATED, budgeted=True):
+            sentences.append(self._budget_verdict(alone))
+        return " ".join(sentences)
+
+    def _budget_verdict(self, alone: Entry) -> str:
+        ahead = [
+            (entry.budget.epsilon, -self.score(entry).mean, entry)
+            for entry in self.results
+            if entry.budget and self.lead(entry, alone) == 1
+        ]
+        if not ahead:
+            return "Under none of the privacy budgets is it clearly better than training alone."
+        epsilon, _, entry = min(ahead, key=lambda found: found[:2])
+        return (
+            f"The tightest budget tried that clearly beats training alone is ε={epsilon:g} "
+            f"({entry.model}, {entry.noise}: {self.score(entry).mean:.4f})."
+        )
+
+    def means(self) -> pd.DataFrame:
+        """One row an entry, with every metric and cost."""
+        return frame_of(
+            _described(entry)
+            | {"seeds": len(result.outcomes)}
+            | {name: result.spread(*path) for name, path in _figures(result).items()}
+            for entry, result in self.results.items()
+        )
+
+    def runs(self) -> pd.DataFrame:
+        """The same for each seed."""
+        return pd.DataFrame(
+            _described(entry)
+            | {"seed": seed}
+            | {name: result.values(*path)[place] for name, path in _figures(result).items()}
+            for entry, result in self.results.items()
+            for place, seed in enumerate(self.study.seeds)
+        )
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    budget = asdict(entry.budget) if entry.budget else {}
+    named = {"setup": str(entry.setup), "model": entry.model, "strategy": entry.strategy}
+    return named | {key: budget.get(key) for key in ("epsilon", "trust", "mechanism")}
+
+
+def _figures(result: Result) -> dict[str, tuple[str, ...]]:
+    """Where each column's values lie in an outcome."""
+    paths: dict[str, tuple[str, ...]] = {key: ("metrics", key) for key in result.first["metrics"]}
+    paths |= {key: (key,) for key in ("rounds", "train-seconds")}
+    if result.first["config"]["clients"] > 1:
+        paths |= {key: (key,) for key in _TRAFFIC}
+    shared = [key for key in result.first.get(SHARED_ONLY, {}) if key != "users"]
+    paths |= {f"shared-only {key}": (SHARED_ONLY, key) for key in shared}
+    return {name: path for name, path in paths.items() if result.values(*path)}

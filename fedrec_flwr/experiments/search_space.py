@@ -1,0 +1,109 @@
+"""What `fedrec tune` may change, and how a point in that space becomes settings."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.errors import FedrecError
+
+_WITHOUT_DROPOUT = ("bpr", "lightgcn")
+_TABLES = ("model-options", "strategy-options")
+# The others decide the validation rows or what is protected, so their scores do not compare.
+_TUNABLE = (
+    "learning-rate", "dimensions", "dropout", "weight-decay", "local-epochs", "batch-size",
+    "server-momentum", "rounds", "patience", "propagation-rounds", "client-fraction", "clip",
+    "strategy",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Range:
+    """Whole numbers if both ends are."""
+
+    low: float
+    high: float
+
+    @property
+    def log(self) -> bool:
+        """Whether it spans so much that it is searched on a logarithmic scale."""
+        return 0 < 10 * self.low <= self.high
+
+
+Space: TypeAlias = dict[str, Range | list[Any]]
+
+
+def default_space(config: RunConfig, fixed: Collection[str]) -> Space:
+    """Around the model's defaults, which `config` has; without the settings that are `fixed`."""
+    space: Space = {}
+    if rate := config.learning_rate:
+        space["learning-rate"] = Range(rate / 5, rate * 5)
+    space["dimensions"] = _with(config.dimensions or "auto", 32, 64, 128, 256)
+    if config.model not in _WITHOUT_DROPOUT:
+        space["dropout"] = _with(config.dropout or 0.0, 0.0, 0.1, 0.3, 0.5)
+    space["weight-decay"] = _with(config.weight_decay or 0.0, 0.0, 1e-3, 1e-2, 1e-1)
+    if epochs := config.local_epochs:
+        space["local-epochs"] = Range(max(epochs // 2, 1), min(2 * epochs, 1000))
+    if config.strategy == "weighted-fedavg":  # the others take theirs from strategy-options
+        space["server-momentum"] = _with(config.server_momentum or 0.0, 0.0, 0.3, 0.5, 0.7, 0.9)
+    return {key: values for key, values in space.items() if key not in fixed}
+
+
+def _with(*values: Any) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def parse_space(texts: Sequence[str]) -> Space:
+    """From `KEY=LOW..HIGH` and `KEY=A,B,C`."""
+    space: Space = {}
+    for text in texts:
+        key, _, values = (part.strip() for part in text.partition("="))
+        table, dot, option = key.replace("_", "-").partition(".")
+        if not (table in _TABLES and option if dot else table in _TUNABLE):
+            raise FedrecError(
+                f"--search {text!r}: choose among {', '.join(_TUNABLE)}, model-options.NAME and "
+                "strategy-options.NAME."
+            )
+        if (key := table + dot + option) in space or not values:
+            raise FedrecError(f"--search {text!r}: write KEY=LOW..HIGH or KEY=A,B,C, once a key.")
+        space[key] = (
+            _range(text, values) if ".." in values else _with(*map(_value, values.split(",")))
+        )
+    return space
+
+
+def _range(text: str, values: str) -> Range:
+    low, high = map(_value, values.split("..", 1))
+    if not ({type(low), type(high)} <= {int, float} and -1e300 < low < high < 1e300):
+        raise FedrecError(f"--search {text!r}: a range is two numbers, the lower one first.")
+    return Range(low, high)
+
+
+def _value(text: str) -> Any:
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+    return value if isinstance(value, int | float | str) else text.strip()
+
+
+def value_in(config: RunConfig, key: str) -> Any:
+    """A searched setting's value; `None` if it is left to the model."""
+    table, dot, option = key.partition(".")
+    value = config.settings()[table]
+    return value.get(option) if dot else value
+
+
+def applied(config: RunConfig, point: Mapping[str, Any]) -> RunConfig:
+    """The configuration with a point's values."""
+    settings = config.settings()
+    for key, value in point.items():
+        table, dot, option = key.partition(".")
+        if dot:
+            others = {k: v for k, v in settings[table].items() if k.replace("_", "-") != option}
+            value = others | {option: value}
+        settings[table] = value
+    return config.changed(**settings)

@@ -1,0 +1,153 @@
+"""One training inside an experiment: checked, named by all that decides its result, and run."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import inspect
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.data.splits import settle_split
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.registry import model_class, with_defaults
+from fedrec_flwr.plugins import load_object
+from fedrec_flwr.progress import Progress, round_text
+from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.runtime.offline import switch_off_reports
+from fedrec_flwr.storage import read_json
+
+Outcome: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
+# They decide the test rows and how they are ranked, so all runs on one seed share them.
+PROTOCOL = ("split", "use_time", "test_fraction", "min_rating", "sampled_negatives", "seed")
+_OF_A_FEDERATION = (
+    "strategy", "strategy_options", "partition", "client_fraction", "min_clients", "secure_sum",
+    "epsilon", "delta", "trust", "mechanism", "coordinate_epsilon",
+)  # fmt: skip
+# The data enters a trial's key through its fingerprint instead.
+_NOT_IN_THE_KEY = {*ReadOptions.model_fields, "data", "out", "device", "timeout"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """With `alone`, `config` only deals out the users, and each client trains by itself."""
+
+    label: str
+    config: RunConfig
+    alone: bool = False
+
+
+def experiment_config(settings: Mapping[str, Any]) -> RunConfig:
+    """The settings that an experiment's runs start from."""
+    config = parse(settings)
+    if config.resume:
+        raise FedrecError("resume is for one run. To go on with an experiment, start it again.")
+    return config.changed(out=None)
+
+
+def pinned(config: RunConfig, dataset: Dataset) -> RunConfig:
+    """With the split decided here, so that no model's defaults give it other test rows."""
+    fraction = with_defaults(parse({"model": "popularity"})).test_fraction
+    timed = dataset.interactions.time is not None
+    return settle_split(config.filled(test_fraction=fraction), timed)
+
+
+def reset(config: RunConfig, names: Iterable[str], **changes: Any) -> RunConfig:
+    """A copy with these settings back at their defaults."""
+    return config.changed(**{n: RunConfig.model_fields[n].default for n in names} | changes)
+
+
+def centralised(config: RunConfig) -> RunConfig:
+    """One client. Nothing is uploaded, so nothing is noised or disguised."""
+    return noiseless(reset(config, _OF_A_FEDERATION, clients=1, pseudo_ratio=0))
+
+
+def noiseless(config: RunConfig) -> RunConfig:
+    """Without the noise that a model such as paper-dnn adds unless its `noise` option is off."""
+    if "noise" not in model_class(config).Options.model_fields:
+        return config
+    return config.changed(model_options=config.model_options | {"noise": False})
+
+
+def popularity(config: RunConfig) -> RunConfig:
+    """The most popular items, on the same test rows."""
+    protocol = {name: getattr(config, name) for name in PROTOCOL}
+    return parse(protocol, {"model": "popularity", "clients": 1})
+
+
+def checked_plan(config: RunConfig, dataset: Dataset) -> Any:
+    """The server's plan for a run, which refuses whatever it would refuse at the start."""
+    switch_off_reports()
+    make_plan = load_object("server_app.plan:make_plan", "serverapp")
+    plan = make_plan(config, None, {"interactions": dataset})
+    if plan.config.rounds and model_class(plan.config).trains_with_torch:
+        importlib.import_module("torch")  # now, or it counts towards the first run's seconds
+    return plan
+
+
+def identity(trial: Trial, dataset: Dataset) -> dict[str, Any]:
+    """All that decides a trial's result: settings, data, partition and code."""
+    plan = checked_plan(trial.config, dataset)
+    unused = set() if plan.config.rounds else {"strategy", "strategy_options"}
+    classes = [model_class(plan.config), *([type(plan.strategy)] if plan.config.rounds else [])]
+    return plan.config.model_dump(by_alias=True, exclude=_NOT_IN_THE_KEY | unused) | {
+        "alone": trial.alone,
+        "data": dataset.fingerprint,
+        "users of each client": hashlib.sha256(plan.world.client_of_user.tobytes()).hexdigest(),
+        "code": digest([_version(), *(_source(base) for kind in classes for base in kind.__mro__)]),
+    }
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def _version() -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version("fedrec-flwr")
+    return ""
+
+
+def _source(kind: type) -> str:
+    """Of the whole file: someone who edits their strategy must not get its old results back."""
+    with suppress(OSError, TypeError):
+        return Path(inspect.getfile(kind)).read_text(encoding="utf-8", errors="replace")
+    return kind.__qualname__
+
+
+def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> Outcome:
+    """Train in `folder`, which is removed before and after: only the figures are kept."""
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        run, _ = launch(
+            config.changed(out=folder), "local", progress, tables={"interactions": dataset}
+        )
+        return run.read_summary() | {"history": read_json(run.history_file)}
+    except FedrecError as error:
+        # Without the launcher's advice to resume a folder that is about to go.
+        raise error.__cause__ if isinstance(error.__cause__, FedrecError) else error from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Within(Progress):
+    """Shows one of many runs on the experiment's bar, and keeps its other lines back."""
+
+    def __init__(self, outer: Progress, label: str) -> None:
+        self._outer, self._label = outer, label
+
+    def step(self, name: str) -> None:
+        self._outer.step(f"{self._label}: {name}")
+
+    def round(self, history: list[dict[str, Any]], rounds: int) -> None:
+        self.step(round_text(history, rounds))

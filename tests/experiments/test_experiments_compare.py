@@ -1,0 +1,242 @@
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ttest_rel
+
+import fedrec_flwr
+from fedrec_flwr import FedrecError
+from fedrec_flwr.config import parse
+from fedrec_flwr.experiments import publishing, trials
+from fedrec_flwr.experiments.alone import of_users
+from fedrec_flwr.experiments.compare import compare
+from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
+from fedrec_flwr.experiments.results import Result
+from fedrec_flwr.experiments.study import Study
+from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.simulation import World, read_data
+
+STRATEGY = """
+from strategies import WeightedFedAvg
+from fedrec_flwr import FedrecError
+
+class Mine(WeightedFedAvg):
+    def configure_train(self, *arguments):
+        {body}
+"""
+
+
+@pytest.fixture
+def quick(small_data, monkeypatch):
+    """Settings for a comparison of a few hundredths of a second a run, and without plots."""
+    monkeypatch.setattr(publishing, "write_png", lambda path, chart: None)
+    return {"data": small_data, "clients": 3, "rounds": 0}
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The configurations that were trained; set `stop_at` to interrupt one."""
+
+    class Launched(list):
+        stop_at = None
+
+    configs, launch = Launched(), trials.launch
+
+    def counting(config, *arguments, **named):
+        if len(configs) == configs.stop_at:
+            configs.stop_at = None
+            raise KeyboardInterrupt
+        configs.append(config)
+        return launch(config, *arguments, **named)
+
+    monkeypatch.setattr(trials, "launch", counting)
+    return configs
+
+
+def plug_in(body):
+    Path("=mine.py").write_text(STRATEGY.format(body=body))
+    for name in [name for name in sys.modules if name.startswith("fedrec_plugin_")]:
+        del sys.modules[name]  # as in a new process
+    shutil.rmtree("__pycache__", ignore_errors=True)
+    return "=mine.py:Mine"
+
+
+def test_the_command_gives_what_single_runs_give(fedrec, small_data):
+    options = ["--data", small_data, "--clients", 3, "--rounds", 0, "--split", "random"]
+    result = fedrec("compare", *options, "--seeds", 2, "--epsilon", "2,8", "--out", "out")
+    assert result.exit_code == 0
+    table = pd.read_csv("out/results.csv")
+    for setup, clients, key in (
+        ("federated", 3, "metrics"),
+        ("centralised", 1, "metrics"),
+        ("popularity", 3, "popularity"),
+    ):
+        settings = {"clients": clients, "rounds": 0, "split": "random", "progress": False}
+        runs = [fedrec_flwr.train(small_data, seed=seed, **settings) for seed in (0, 1)]
+        scores = [run.summary[key]["ndcg@20"] for run in runs]
+        row = table[(table.setup == setup) & table.epsilon.isna()].iloc[0]
+        expected = np.mean(scores), np.std(scores, ddof=1)
+        assert (row["ndcg@20"], row["ndcg@20 sd"]) == pytest.approx(expected, abs=1e-5)
+        assert f"{expected[0]:.4f} ± {expected[1]:.4f}" in result.stdout
+    assert table.dropna(subset="shared-only ndcg@20").epsilon.tolist() == [2, 8]
+    assert len(pd.read_csv("out/runs.csv")) == 2 * len(table) == 12
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "shared model only" in page and "with own rows" in page
+    assert Path("out/privacy.png").read_bytes().startswith(b"\x89PNG")
+    assert not list(Path("out").rglob("*.safetensors"))
+
+
+def test_csv_on_standard_output_is_the_table_alone(fedrec, quick):
+    options = [part for key, value in quick.items() for part in (f"--{key}", value)]
+    result = fedrec("compare", *options, "--seeds", 1, "--no-alone", "--format", "csv")
+    table = pd.read_csv(io.StringIO(result.stdout))
+    assert table.setup.tolist() == ["popularity", "federated", "centralised"]
+
+
+def test_alone_equals_training_on_each_site_of_the_same_partition(fedrec, quick, small_data):
+    dealing = {"partition": "skewed", "split": "random", "model": "dnn", "rounds": 1}
+    findings = compare(quick | dealing, seeds=1, centralised=False)
+    fedrec("partition", small_data, "sites", "--clients=3", "--partition=skewed", "--split=random")
+    own = dealing | {"partition": "random", "clients": 1, "min_item_users": 1, "progress": False}
+    sites = [Path(f"sites/site-{number}") for number in range(3)]
+    for site in sites:
+        shutil.copytree("sites/public", site, dirs_exist_ok=True)
+    parts = [fedrec_flwr.train(site, **own).metrics for site in sites]
+    sizes = [pd.read_csv(site / "interactions.csv").groupby("user").size() for site in sites]
+    ratings = [np.ceil(size / 5).sum() for size in sizes]
+    table = findings.frames["results"].set_index("setup")
+    alone, users = table.loc["each client alone"], [part["users"] for part in parts]
+    assert len(set(users)) == 3 and alone["users"] == table.loc["federated", "users"]
+    assert alone["ndcg@20"] == pytest.approx(
+        np.average([p["ndcg@20"] for p in parts], weights=users)
+    )
+    squared = np.average([part["rmse"] ** 2 for part in parts], weights=ratings)
+    assert alone["rmse"] == pytest.approx(squared**0.5)
+
+
+@pytest.mark.parametrize(
+    "split", ["random", "temporal", "leave-one-out", "cold-users", "cold-items"]
+)
+def test_a_client_alone_keeps_its_rows_of_the_federation(small_data, split):
+    config = with_defaults(parse({"data": small_data, "split": split, "clients": 4, "seed": 5}))
+    world = World.of(read_data(config), config)
+    own = of_users(world.dataset, np.flatnonzero(world.client_of_user == 2))
+    alone, within = World.of(own, config.changed(clients=1)).rows, world.rows_of(2)
+    for side in ("known", "hidden"):
+        for name in ("keys", "starts", "item", "rating", "features"):
+            assert np.array_equal(*(getattr(getattr(r, side), name) for r in (alone, within)))
+
+
+def test_models_share_one_split_and_only_uploads_are_noised(quick, launched):
+    findings = compare(quick | {"model": "gcn,paper-dnn", "rounds": 1, "local-epochs": 1}, seeds=1)
+    filled = [with_defaults(config) for config in launched]
+    assert {(c.split, c.test_fraction, c.use_time) for c in filled} == {("temporal", 0.2, True)}
+    noised = [c.clients for c in filled if c.coordinate_epsilon or c.pseudo_ratio]
+    assert noised == [3] and not findings.failures
+
+
+def test_a_client_with_nothing_to_learn_from_is_still_tested(quick):
+    rows = pd.read_csv(quick["data"] / "interactions.csv")
+    rows[rows.user.isin(rows.user.unique()[:12])].to_csv("few.csv", index=False)
+    settings = {"data": "few.csv", "partition": "per-user", "split": "cold-users"}
+    findings = compare(quick | settings | {"min-item-users": 1, "test-fraction": 0.4}, seeds=1)
+    assert not findings.failures and findings.frames["results"].users.nunique() == 1
+
+
+def test_an_interrupted_comparison_goes_on_where_it_stopped(quick, launched):
+    whole = compare(quick | {"out": "whole"}, seeds=2).frames["runs"]
+    count = len(launched)
+    launched.clear()
+    launched.stop_at = 8  # within the clients alone, on the second seed
+    with pytest.raises(KeyboardInterrupt):
+        compare(quick, seeds=2)
+    resumed = compare(quick, seeds=2).frames["runs"]
+    assert len(launched) == count
+    pd.testing.assert_frame_equal(*(f.drop(columns="train-seconds") for f in (whole, resumed)))
+
+
+def test_a_folder_may_grow_but_not_change(quick, launched, small_data):
+    settings = quick | {"out": "out", "data": shutil.copytree(small_data, "data")}
+    compare(settings, seeds=1, alone=False)
+    compare(settings, seeds=2, alone=False)
+    assert [config.seed for config in launched] == [0, 0, 0, 1, 1, 1]
+    before = Path("out/results.csv").read_bytes()
+    with pytest.raises(FedrecError, match="differs in: dimensions"):
+        compare(settings | {"dimensions": 8}, seeds=2, alone=False)
+    with pytest.raises(FedrecError, match="differs in: seed"):
+        compare(settings, seeds=1, alone=False)
+    pd.read_csv("data/interactions.csv")[:-1].to_csv("data/interactions.csv", index=False)
+    with pytest.raises(FedrecError, match="differs in: data"):
+        compare(settings, seeds=2, alone=False)
+    assert Path("out/results.csv").read_bytes() == before and len(launched) == 6
+
+
+def test_a_failed_run_is_reported_and_an_edited_strategy_runs_again(fedrec, quick):
+    options = ["--data", quick["data"], "--clients=3", "--rounds=1", "--seeds=1", "--no-alone"]
+    options += ["--strategy", "weighted-fedavg", "--strategy", plug_in("raise FedrecError('<no>')")]
+    failed = fedrec("compare", *options, "--out=out")
+    assert failed.exit_code == 1 and "<no>" in failed.stderr and "--resume" not in failed.stderr
+    assert "&lt;no&gt;" in Path("out/report.html").read_text(encoding="utf-8")
+    plug_in("return super().configure_train(*arguments)")
+    assert "1 runs to do, 3 done" in fedrec("compare", *options, "--out=out").stderr
+    assert "'=mine.py:Mine" in pd.read_csv("out/results.csv").strategy.tolist()
+    plug_in("return list(super().configure_train(*arguments))")
+    assert "differs in: code" in fedrec("compare", *options, "--out=out").stderr
+
+
+def test_foreign_busy_and_damaged_folders_are_refused(quick):
+    Path("notes").mkdir()
+    Path("notes/results.csv").write_text("mine")
+    for out in ("notes", "notes/results.csv"):
+        with pytest.raises(FedrecError, match="nothing is overwritten"):
+            compare(quick | {"out": out})
+    assert [path.read_text() for path in Path("notes").iterdir()] == ["mine"]
+    compare(quick | {"out": "out"}, seeds=1, alone=False)
+    with FileLock("out/.lock"), pytest.raises(FedrecError, match="in use"):
+        compare(quick | {"out": "out"}, seeds=1, alone=False)
+    next(Path("out/trials").iterdir()).write_text(json.dumps([]))
+    with pytest.raises(FedrecError, match="damaged"):
+        compare(quick | {"out": "out"}, seeds=1, alone=False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "cause"),
+    [
+        ({"model": "gcn,nothing"}, {}, "model='nothing'"),
+        ({"strategy": "krum", "rounds": 1}, {}, "secure-sum=false"),
+        ({"epsilon": [1, -1]}, {}, "epsilon=-1"),
+        ({"trust": "shared"}, {}, "give an epsilon"),
+        ({"split": "none"}, {}, "no test rows"),
+        ({"clients": 1}, {}, "needs a federation"),
+        ({"resume": "x"}, {}, "start it again"),
+        ({}, {"seeds": 0}, "at least 1"),
+        ({}, {"metric": "rmse"}, "metric='rmse'"),
+    ],
+)
+def test_bad_requests_are_refused_before_anything_is_written(quick, settings, arguments, cause):
+    with pytest.raises(FedrecError, match=cause):
+        compare(quick | settings, **arguments)
+    assert not list(Path().iterdir())
+
+
+@given(st.integers(2, 6), st.floats(-0.08, 0.08), st.integers(0, 1000))
+def test_the_verdict_follows_a_paired_t_test(seeds, shift, draw):
+    generator = np.random.default_rng(draw)
+    alone = generator.normal(0.4, 0.05, seeds)
+    federated = alone + generator.normal(shift, 0.01, seeds)
+    results = {
+        Entry(setup, "gcn"): Result([{"metrics": {"ndcg@20": score}} for score in scores])
+        for setup, scores in ((Setup.ALONE, alone), (Setup.FEDERATED, federated))
+    }
+    verdict = Comparison(Study(Path(), None, range(seeds), results, {}), "ndcg@20").verdict()
+    gain = federated.mean() / alone.mean() - 1
+    clear = ttest_rel(federated, alone).pvalue < 0.05 and abs(gain) > 0.01
+    assert verdict.split(".")[0] == (("Yes" if gain > 0 else "No") if clear else "Unclear")
