@@ -21,6 +21,7 @@ from fedrec_flwr.models.pair_math import (
 from fedrec_flwr.models.pair_model import (
     Encoder,
     Hidden,
+    Negatives,
     Nodes,
     PairModel,
     PairOptions,
@@ -41,14 +42,15 @@ class DeepFm(PairModel):
 
     class Options(PairOptions):
         hidden: Hidden = (64, 32)
-        regularisation: Regularisation = 0.005
+        negatives: Negatives = 2
+        regularisation: Regularisation = 0.01
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
-        shared = {"dimensions": 32, "rounds": 40, "local_epochs": 3, "patience": 6}
+        shared = {"dimensions": 32, "learning_rate": 0.01, "rounds": 40, "patience": 6}
         if config.clients == 1:
-            return shared | {"learning_rate": 0.01}
-        return shared | {"learning_rate": 0.01, "server_momentum": 0.7}
+            return shared | {"local_epochs": 3}
+        return shared | {"local_epochs": 2, "server_momentum": 0.7}
 
     @property
     def table_width(self) -> int:

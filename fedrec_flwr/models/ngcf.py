@@ -38,10 +38,16 @@ class Ngcf(PairModel):
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
-        shared = {"dimensions": 64, "rounds": 30, "local_epochs": 3, "patience": 6, "dropout": 0.1}
+        shared = {
+            "dimensions": 64,
+            "learning_rate": 0.01,
+            "dropout": 0.1,
+            "rounds": 40,
+            "patience": 6,
+        }
         if config.clients == 1:
-            return shared | {"learning_rate": 0.01}
-        return shared | {"learning_rate": 0.01, "server_momentum": 0.7}
+            return shared | {"local_epochs": 3}
+        return shared | {"local_epochs": 2, "server_momentum": 0.7}
 
     def initial_layers(self, generator: np.random.Generator) -> Arrays:
         return {

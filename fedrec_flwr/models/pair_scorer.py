@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,12 +14,9 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.pair_math import pairwise_loss, take
-from fedrec_flwr.models.pair_model import Nodes, as_tensors, find
+from fedrec_flwr.models.pair_model import Nodes, PairModel, as_tensors, find
 from fedrec_flwr.models.pair_sampling import Sampler
 from fedrec_flwr.storage import Arrays
-
-if TYPE_CHECKING:
-    from fedrec_flwr.models.pair_model import PairModel
 
 _BLOCK_VALUES = 2**20
 _FIT_STEPS = 16
@@ -59,12 +55,11 @@ class PairScorer(Scorer):
         """The users' vectors, and the places of the strangers, who have one from attributes."""
         vectors = self._apart(users.features, self._features[:0])[0].clone()
         places, known = find(users.keys, private)
-        if known.any():
-            vectors[known] = torch.from_numpy(private["vectors"][places])
+        if len(places):
             # With fewer rows shown than it was made from, a vector would give the hidden ones away.
-            stale = np.flatnonzero(known)[users.sizes[known] < private["sizes"][places]]
-            vectors[stale] = self._apart(users.features[stale], self._features[:0])[0]
-            known[stale] = False
+            fair = users.sizes[known] >= private["sizes"][places]
+            known[np.flatnonzero(known)[~fair]] = False
+            vectors[known] = torch.from_numpy(private["vectors"][places[fair]])
         return vectors, np.flatnonzero(~known)
 
     def _apart(
