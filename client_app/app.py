@@ -13,7 +13,7 @@ from client_app.node import open_node
 from client_app.tasks import Tasks
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.protocol import Reply, Request, Task
+from fedrec_flwr.protocol import IN_PROCESS, Reply, Request, Task
 
 app = ClientApp()
 _log = logging.getLogger("flwr.fedrec")
@@ -27,6 +27,8 @@ def handle(message: Message, context: Context) -> Message:
         return Message(reply.pack(), reply_to=message)
     except Refusal as refusal:
         reason = str(refusal)
+        if not context.node_config.get(IN_PROCESS):
+            _log.warning("Refused: %s", reason)
     except Exception as error:
         _log.error("The client failed: %s", error, exc_info=not isinstance(error, FedrecError))
         reason = f"{type(error).__name__}; its text stays in the client's own log"

@@ -97,7 +97,9 @@ class Tasks:
     def _finish(self, client: int, rows: HeldOut, data: ClientData, private: Arrays) -> Arrays:
         private = self._model.settle(self._weights, private, data.real)
         if self._config.budget:
-            private = private | fit_personal(self._model, self._test.scorer, data, private)
+            private = private | fit_personal(
+                self._model, self._weights, self._test.scorer, data, private
+            )
         if private:
             self._node.store(client).keep_final(private | {"owners": data.real.keys})
         totals = self._test.totals(rows, private, data.generator())

@@ -76,3 +76,24 @@ def fedrec_process():
         return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def overheard():
+    """Train in process, and keep each message to the clients with their reply."""
+    from client_app.app import app
+    from fedrec_flwr.config import parse
+    from fedrec_flwr.runtime.launch import launch
+
+    def train(dataset, out, **settings):
+        exchanges = []
+
+        def listen(message, context):
+            exchanges.append((message, context, reply := app(message, context)))
+            return reply
+
+        config = parse(settings, {"out": out})
+        folder, _ = launch(config, tables={"interactions": dataset}, client_app=listen)
+        return folder, exchanges
+
+    return train

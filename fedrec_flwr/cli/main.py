@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fedrec_flwr.cli import data, deployment, experiments, runs
+from fedrec_flwr.cli import audit, data, deployment, experiments, runs
 from fedrec_flwr.errors import FedrecError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (
     data.partition,
     *deployment.COMMANDS,
     *experiments.COMMANDS,
+    audit.audit,
 ):
     app.command()(_command)
 

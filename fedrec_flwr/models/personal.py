@@ -19,7 +19,7 @@ from fedrec_flwr.models.base import Model, Question, Scorer
 from fedrec_flwr.models.graph import GraphScorer
 from fedrec_flwr.storage import Arrays, prefixed, under
 
-_OWN_WEIGHTS = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
+_OWN_WEIGHTS = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 _FEWEST_USERS = 10  # with fewer, validation cannot tell the two models apart
 _VALIDATION_USERS = 1500
 
@@ -48,32 +48,41 @@ class _Alone:
         )
 
 
-def fit_personal(model: Model, shared: Scorer, data: ClientData, private: Arrays) -> Arrays:
+def fit_personal(
+    model: Model, arrays: Arrays, shared: Scorer, data: ClientData, private: Arrays
+) -> Arrays:
     """The client's own graph and its weight, to be kept with its private state."""
     config, users = model.config, np.count_nonzero(data.real.liked.sizes > 1)
-    if users < _FEWEST_USERS or config.model == "popularity":
+    if users < _FEWEST_USERS or "items" not in arrays:
         return {}
     alone = _Alone(ClientData(data.real, config.seed, min(1.0, _VALIDATION_USERS / int(users))))
-    graph = alone.graph(False, config.seed)
+    items, graph = arrays["items"], alone.graph(False, config.seed)
     graph["filter"] = propagation.tune(alone, graph, bool(config.use_time))
     own = GraphScorer(graph, model.public.catalogue.features)
 
     def scores(rows: Histories) -> Iterator[np.ndarray]:
-        return _mixed(shared.scores(rows, private), own.scores(rows, {}), rows, _OWN_WEIGHTS)
+        return _mixed(shared.scores(rows, private), own.scores(rows, {}), items, _OWN_WEIGHTS)
 
     totals = validation_totals(scores, len(_OWN_WEIGHTS), alone.data.validation)
     weight = np.array([_OWN_WEIGHTS[validation_means(totals).argmax()]], np.float32)
-    return prefixed("own", graph | alone.graph(True, config.seed) | {"weight": weight})
+    return prefixed(
+        "own", graph | alone.graph(True, config.seed) | {"weight": weight, "shared": items}
+    )
 
 
 def _mixed(
-    shared: np.ndarray, own: np.ndarray, users: Histories, weights: tuple[float, ...]
+    shared: np.ndarray, own: np.ndarray, items: np.ndarray, weights: tuple[float, ...]
 ) -> Iterator[np.ndarray]:
-    for scores in (shared, own):
-        scores -= scores.mean(axis=1, keepdims=True)
-        scores /= scores.std(axis=1, keepdims=True) + 1e-12
+    """On the items that the shared model has learned, after putting it on the own one's scale."""
+    theirs, ours = shared[:, items], own[:, items]
+    theirs -= theirs.mean(axis=1, keepdims=True)
+    theirs *= ours.std(axis=1, keepdims=True) / (theirs.std(axis=1, keepdims=True) + 1e-30)
+    theirs += ours.mean(axis=1, keepdims=True)
     for weight in weights:
-        yield (1 - weight) * shared + weight * own
+        scores = (own if weight else shared).copy()
+        if weight:
+            scores[:, items] = weight * ours + (1 - weight) * theirs
+        yield scores
 
 
 class PersonalScorer(Scorer):
@@ -87,7 +96,7 @@ class PersonalScorer(Scorer):
         if not (graph := under("own", private)):
             return scores
         own = GraphScorer(graph, self._features).scores(users, {})
-        return next(_mixed(scores, own, users, (graph["weight"].item(),)))
+        return next(_mixed(scores, own, graph["shared"], (graph["weight"].item(),)))
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         return self._shared.ratings(users, private, asked)

@@ -25,8 +25,9 @@ Gradients = dict[str, tuple[np.ndarray, np.ndarray]]  # each a user's outer prod
 _MOST_ITEMS = 1500
 _FEWEST_ITEMS = 30
 # By norm. In the L1 norm a user's allowance is spread far thinner, so fewer items are affordable.
-_COUNTS_SHARE = {2: 0.1, 1: 0.35}
+_COUNTS_SHARE = {2: 0.1, 1: 0.25}
 _ITEMS_FACTOR = {2: 2.3, 1: 0.1}
+_CLEAR_SIGNAL = 5.0
 _DECAY = 0.4  # of older rows, where their order is known; choosing it would cost budget
 
 
@@ -80,9 +81,9 @@ class PrivateGcn(Model):
         )
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
-        config, first = self.config, _COUNTS_SHARE[self.norm]
-        counts, users = ask_noisy_counts(sums, len(self.public.catalogue), first, self.norm)
-        noise, rest = sums.deviation(first), 1 - first - self.reserved
+        config = self.config
+        counts, users, noise, spent = self._counts(sums)
+        rest = 1 - spent - self.reserved
         share = rest * (0.5 if config.rounds else 1.0) if config.propagation_rounds else 0.0
         # More items hold more taste and let in more noise. This balance is fitted, not derived.
         clear = _ITEMS_FACTOR[self.norm] * (max(users, 1) / sums.deviation(rest)) ** 0.65
@@ -98,6 +99,24 @@ class PrivateGcn(Model):
             deviation, width = sums.deviation(share), self.width(size)
             fixed["embedding"] = sketch.denoised_embedding(above, size, deviation, width)
         return fixed
+
+    def _counts(self, sums: Sums) -> tuple[np.ndarray, float, float, float]:
+        """Item counts, users, their noise and their cost. All else rests on the counts, so they
+        are asked for again if even the largest barely stand out."""
+        items, first = len(self.public.catalogue), _COUNTS_SHARE[self.norm]
+        counts, users = ask_noisy_counts(sums, items, first, self.norm)
+        noise = sums.deviation(first)
+        # The highest of many draws of pure noise lie about two deviations up.
+        signal = max(float(np.sort(counts)[-20:].mean()) / noise - 2, 0.1)
+        second = min(
+            first * ((_CLEAR_SIGNAL / signal) ** self.norm - 1), 0.9 - self.reserved - first
+        )
+        if second < first:
+            return counts, users, noise, first
+        again, users_again = ask_noisy_counts(sums, items, second, self.norm)
+        weight = noise**2 / (noise**2 + sums.deviation(second) ** 2)
+        counts, users = counts + weight * (again - counts), users + weight * (users_again - users)
+        return counts, users, noise * (1 - weight) ** 0.5, first + second
 
     def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
         if question.name == "counts":

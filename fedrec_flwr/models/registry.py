@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from fedrec_flwr import models
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model
-from fedrec_flwr.plugins import load_object
+from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
 MODELS = {
@@ -34,14 +35,16 @@ _DEFAULTS = {
 
 
 def model_class(config: RunConfig) -> type[Model]:
-    """The class that `model` names."""
-    reference = config.model
-    if ":" not in reference:
-        known = MODELS | _UNDER_A_BUDGET if config.budget else MODELS
-        if reference not in known:
-            raise FedrecError(f"model={reference!r}: choose {', '.join(MODELS)} or module:Class.")
-        reference = f"fedrec_flwr.models.{known[reference]}"
-    found = load_object(reference, "model")
+    """The class that `model` names; a file added to this package is found by its name."""
+    known = MODELS | _UNDER_A_BUDGET if config.budget else MODELS
+    if ":" in config.model:
+        found = load_object(config.model, "model")
+    elif config.model in known:
+        found = load_object(f"{models.__name__}.{known[config.model]}", "model")
+    elif source := dropped_in(models).get(config.model.replace("_", "-")):
+        found = only_subclass(source, Model, "model")
+    else:
+        raise FedrecError(f"model={config.model!r}: choose {', '.join(MODELS)} or module:Class.")
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise FedrecError(f"model={config.model!r} is not a subclass of fedrec_flwr.Model.")
     return found

@@ -63,7 +63,7 @@ class Recommender:
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
         self._public = with_items(self._public, read_items(items))
-        for name in ("_shared", "_audience", "_item_columns"):
+        for name in ("shared", "_audience", "_item_columns"):
             self.__dict__.pop(name, None)
 
     def recommend(
@@ -97,7 +97,7 @@ class Recommender:
             )
         catalogue = self._public.catalogue
         allowed = None if candidates is None else self._allowed(candidates)
-        scorer = self._shared if shared_only else PersonalScorer(self._shared, catalogue.features)
+        scorer = self.shared if shared_only else PersonalScorer(self.shared, catalogue.features)
         k = min(int(k), len(catalogue))
         items, scores = np.zeros((len(chosen), k), int), np.zeros((len(chosen), k), np.float32)
 
@@ -131,11 +131,12 @@ class Recommender:
         for places, private in self._pieces(audience, chosen):
             block = asked.of_users(places)
             blank = replace(block, rating=None)
-            ratings[block.rating] = self._shared.ratings(known.of_users(places), private, blank)
+            ratings[block.rating] = self.shared.ratings(known.of_users(places), private, blank)
         return frame.assign(rating=ratings)
 
     @cached_property
-    def _shared(self) -> Scorer:
+    def shared(self) -> Scorer:
+        """The shared model, without anything that a client fitted on its own."""
         return build_model(self.config, self._public).scorer(self._arrays)
 
     @cached_property

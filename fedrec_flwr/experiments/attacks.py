@@ -1,0 +1,183 @@
+"""Membership attacks on a simulation, by the server and by anyone who has the saved model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from flwr.app import Context, Message
+
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.models.base import Model, Round, Scorer
+from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.plugins import load_object
+from fedrec_flwr.protocol import Reply, Request, Task, layout_of
+from fedrec_flwr.runtime.local import CLIENT_APP
+from fedrec_flwr.storage import under
+
+SERVER, INFORMED = "server", "server that knows all other rows"
+_MOST_COORDINATES = 2**14  # of a release; more would add time, not much knowledge
+Contribution = Callable[[Histories], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Whole users, and single interactions of other users. Each was trained on or not by a coin."""
+
+    everyone: Histories  # with every suspected row
+    user: np.ndarray  # each suspect's user
+    item: np.ndarray  # its item; -1 where the whole user is in question
+    reference: np.ndarray  # users kept out of training: the attacker's sample of the population
+
+    def with_and_without(self, suspect: int) -> tuple[Histories, Histories]:
+        """The user's rows under each hypothesis."""
+        rows = self.everyone.of_users(self.user[[suspect]])
+        whole = self.item[suspect] < 0
+        return rows, rows.keep((rows.item != self.item[suspect]) & ~whole)
+
+
+class ServerAttack:
+    """Stands between the server and the ClientApp, and studies each upload that passes.
+
+    An upload is the sum of one known vector for each suspect who is present, of the other users'
+    vectors, and of noise. Weighted least squares gives each suspect's presence.
+    """
+
+    def __init__(self, suspects: Suspects, public: Public, client_of_user: np.ndarray) -> None:
+        self._suspects, self._public, self._client_of_user = suspects, public, client_of_user
+        self._client_app = load_object(CLIENT_APP, "clientapp")
+        self._hypotheses = [suspects.with_and_without(s) for s in range(len(suspects.user))]
+        self._others = np.ones(len(suspects.everyone), bool)
+        self._others[suspects.user] = self._others[suspects.reference] = False
+        count = len(suspects.user)
+        # The normal equations, by observer and kind of release; the last column is the right side.
+        self._equations: dict[tuple[str, str], np.ndarray] = defaultdict(
+            lambda: np.zeros((count, count + 1))
+        )
+        self._population: tuple[str, np.ndarray, np.ndarray] | None = None
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        reply = self._client_app(message, context)
+        if not reply.has_error():
+            self._study(Request.unpack(message.content), Reply.unpack(reply.content))
+        return reply
+
+    def scores(self, observer: str) -> list[np.ndarray]:
+        """One guess for each kind of release, and one from them all; higher means present."""
+        systems = [system for (who, _), system in self._equations.items() if who == observer]
+        systems += [sum(systems, np.zeros(1))] if len(systems) > 1 else []
+        prior = 4 * np.eye(len(self._suspects.user))  # a fair coin has variance 1/4
+        return [np.linalg.solve(system[:, :-1] + prior, system[:, -1]) for system in systems]
+
+    def _study(self, request: Request, reply: Reply) -> None:
+        config = request.setting.config
+        if not (found := _linear_part(request, build_model(config, self._public))):
+            return
+        names, full = found
+        layout = layout_of(request.question, config, request.roster.size)
+        size = sum(int(np.prod(layout.arrays[name].shape)) for name in names)
+        chosen = np.arange(size)
+        if request.question.name != "counts":
+            chosen = np.random.default_rng(0).permutation(size)[:_MOST_COORDINATES]
+
+        def contribution(users: Histories) -> np.ndarray:
+            return full(users)[chosen].astype(float) if len(users.item) else np.zeros(len(chosen))
+
+        groups = [request.clients] if config.masked else [[client] for client in request.clients]
+        for clients, upload in zip(groups, reply.uploads, strict=True):
+            arrays = layout.unflatten(layout.from_words(upload) if config.masked else upload)
+            seen = np.concatenate([arrays[name].ravel() for name in names])[chosen]
+            self._weigh(request, clients, seen, contribution)
+
+    def _weigh(
+        self, request: Request, clients: list[int], seen: np.ndarray, contribution: Contribution
+    ) -> None:
+        suspects, config = self._suspects, request.setting.config
+        here = np.isin(self._client_of_user, clients)
+        if not len(involved := np.flatnonzero(here[suspects.user])):
+            return
+        effects, left = np.empty((len(involved), len(seen))), seen.astype(float)
+        for row, suspect in enumerate(involved):
+            present, absent = map(contribution, self._hypotheses[suspect])
+            effects[row] = present - absent
+            left -= (present + absent) / 2
+        others = np.flatnonzero(here & self._others)
+        mean, spread = self._typical_user(request, contribution)
+        noise = (
+            config.budget.deviation(request.question.share, len(clients)) if config.budget else 0
+        )
+        unknown = 1e-4 + (config.pseudo_ratio or 0) * (len(others) + len(involved))
+        backgrounds = {
+            SERVER: (
+                len(others) * mean,
+                unknown + len(others) * (1 + len(others) / len(suspects.reference)),
+            ),
+            INFORMED: (contribution(suspects.everyone.of_users(others)), unknown),
+        }
+        for observer, (background, users) in backgrounds.items():
+            weighted = effects / (noise**2 + users * spread)
+            system = self._equations[observer, request.question.name]
+            system[np.ix_(involved, involved)] += weighted @ effects.T
+            system[involved, -1] += weighted @ (left - background)
+
+    def _typical_user(
+        self, request: Request, contribution: Contribution
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of one user's vector, from ten parts of the reference users."""
+        if self._population is None or self._population[0] != request.roster.nonce:
+            reference = self._suspects.reference
+            parts = [
+                self._suspects.everyone.of_users(part) for part in np.array_split(reference, 10)
+            ]
+            sums = np.array([contribution(part) for part in parts])
+            spread = sums.var(axis=0, ddof=1) * len(parts) / len(reference)
+            mean = sums.sum(axis=0) / len(reference)
+            self._population = request.roster.nonce, mean, spread + 0.1 * spread.mean() + 1e-12
+        return self._population[1:]
+
+
+def _linear_part(request: Request, model: Model) -> tuple[list[str], Contribution] | None:
+    """The arrays of an upload that are sums over users, and how to compute some users' part."""
+    question, budget = request.question, model.config.budget
+    names = list(question.expects)
+    if request.task == Task.COUNTS:
+        return ["whole"], lambda users: users.liked.per_item()
+    if request.task == Task.QUESTION and budget:
+        answer = partial(model.bounded_answer, question)
+    elif request.task == Task.QUESTION and question.params.get("whole") and "gram" in names:
+        names, answer = ["spread"], partial(model.answer, question)
+    elif request.task == Task.TRAIN and budget and model.bounds_users:
+        fixed, weights = under("fixed", question.arrays), under("weights", question.arrays)
+
+        def update(users: Histories) -> np.ndarray:
+            turn = Round(1, fixed, weights, {}, ClientData(users, 0), {})
+            total = model.bounded_update(turn)
+            return np.concatenate([total[name].ravel() for name in weights])
+
+        return names, update
+    else:
+        return None
+
+    def part(users: Histories) -> np.ndarray:
+        arrays = answer(ClientData(users, 0))
+        return np.concatenate([arrays[name].ravel() for name in names])
+
+    return names, part
+
+
+def familiarity(scorer: Scorer, suspects: Suspects) -> np.ndarray:
+    """How highly a model scores each suspect's rows, in deviations of that user's scores."""
+    result = np.zeros(len(suspects.user))
+    for suspect, item in enumerate(suspects.item):
+        rows, without = suspects.with_and_without(suspect)
+        # Under a key of nobody's: the attacker has the shared model, and no client's state.
+        shown = replace(rows if item < 0 else without, keys=np.zeros(1, np.uint64))
+        scores = scorer.scores(shown, {})[0]
+        own = scores[rows.liked.item if item < 0 else [item]].mean()
+        result[suspect] = (own - scores.mean()) / (scores.std() + 1e-12)
+    return result
