@@ -40,28 +40,28 @@ def anchored(reference: str) -> str:
 
 
 def dropped_in(package: ModuleType) -> dict[str, str]:
-    """The modules of a package, by their dashed names."""
-    names = (found.name for found in pkgutil.iter_modules(package.__path__))
-    return {
-        name.lower().replace("_", "-"): f"{package.__name__}.{name}"
-        for name in names
-        if not name.startswith("_")
-    }
+    """The modules of a package by their dashed names, and files in a checkout's copy of it."""
+    names = [found.name for found in pkgutil.iter_modules(package.__path__)]
+    # The installed package is another copy, unless the install is editable.
+    sources = {path.stem: str(path) for path in Path(*package.__name__.split(".")).glob("*.py")}
+    sources |= {name: f"{package.__name__}.{name}" for name in names}
+    return {n.lower().replace("_", "-"): s for n, s in sources.items() if not n.startswith("_")}
 
 
-def only_subclass(module: str, base: type, setting: str) -> Any:
-    """The one concrete subclass of `base` that a module defines."""
+def only_subclass(source: str, base: type, setting: str) -> Any:
+    """The one concrete subclass of `base` that a module or a file defines."""
+    module = _load(source, f"{setting}: {source}")
     found = {
         kind
-        for _, kind in inspect.getmembers(_load(module, f"{setting}: {module}"), inspect.isclass)
-        if issubclass(kind, base) and kind.__module__ == module
+        for _, kind in inspect.getmembers(module, inspect.isclass)
+        if issubclass(kind, base) and kind.__module__ == module.__name__
     }
     if len(found) > 1:
         found = {kind for kind in found if not inspect.isabstract(kind)}
     if len(found) != 1:
         raise FedrecError(
-            f"{setting}: {module} defines {len(found)} subclasses of {base.__name__}; name one as "
-            f"{module}:Class."
+            f"{setting}: {source} defines {len(found)} subclasses of {base.__name__}; name one as "
+            f"{source}:Class."
         )
     return found.pop()
 

@@ -1,0 +1,84 @@
+"""The real processes of a prepared federation, started through its own scripts."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from fedrec_flwr.deployment.files import READY
+
+ROOT = Path(__file__).parents[2]
+NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+
+
+def free_ports(count):
+    """The first of so many free loopback ports in a row, below the ephemeral range."""
+    for first in range(20000 + os.getpid() % 500 * 20, 32000, count):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            for port in range(first, first + count):
+                stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+    raise AssertionError("no free ports")
+
+
+class Machines(contextlib.AbstractContextManager):
+    """`inside` gives the command prefix that runs something on a machine."""
+
+    def __init__(self, folder, logs, inside=lambda machine: []):
+        self.folder, self.logs, self.inside = Path(folder), Path(logs), inside
+        self.processes = {}
+
+    def start(self, name, machine, script, *arguments):
+        command = [*self.inside(machine), self.folder / machine / script, *map(str, arguments)]
+        with (self.logs / f"{name}.log").open("w") as log:
+            self.processes[name] = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self.logs, start_new_session=True
+            )
+        return self.processes[name]
+
+    def start_server(self):
+        self.start("link", "server", "start-link.sh")
+        if "proxy" not in self.processes:
+            self.start("proxy", "server", "start-proxy.sh")
+        self.wait_for("link", READY)
+
+    def start_node(self, site):
+        return self.start(site, site, "start-node.sh")
+
+    def submit(self, settings, app=ROOT):
+        return self.start("run", "server", "flwr.sh", "run", app, "--stream", "-c", settings)
+
+    def log(self, name):
+        return re.sub(r"\x1b\[\d+m", "", (self.logs / f"{name}.log").read_text())
+
+    def wait_for(self, name, text, seconds=300):
+        deadline = time.time() + seconds
+        while True:
+            ended = self.processes[name].poll() is not None
+            if text in self.log(name):
+                return
+            assert not ended and time.time() < deadline, f"no {text!r} in:\n{self.log(name)}"
+            time.sleep(0.2)
+
+    def send(self, name, number):
+        """To the process and its children, which are in a group that `start` made."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.processes[name].pid, number)
+
+    def stop(self, *names):
+        for name in names:
+            self.send(name, signal.SIGTERM)
+        for name in names:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.processes[name].wait(15)
+            self.send(name, signal.SIGKILL)
+            self.processes.pop(name).wait()
+
+    def __exit__(self, *_):
+        self.stop(*(name for name in self.processes if name not in ("link", "proxy")))
+        self.stop(*self.processes)

@@ -1,0 +1,112 @@
+"""A deployment in one process: real sites, keys and masks, behind a Grid that injects faults."""
+
+import itertools
+import random
+from pathlib import Path
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+
+from client_app.app import app
+from fedrec_flwr.config import parse
+from fedrec_flwr.progress import Progress
+from fedrec_flwr.protocol import Request
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runtime.grid import SimpleGrid
+from fedrec_flwr.storage import read_arrays, read_json
+from server_app.plan import make_plan
+from server_app.run import open_folder, run
+
+SHORT = {"rounds": 3, "propagation-rounds": 2, "patience": 0, "timeout": 30}
+
+
+class Killed(BaseException):
+    """The server's process ends here."""
+
+
+class SiteGrid(SimpleGrid, Progress):
+    """`fault(site, request, answer)` gives a reply in place of `answer()`, or `None` for silence.
+
+    Node ids and the order of replies are shuffled. `said` collects what the server says.
+    """
+
+    def __init__(self, folder, sites=None, fault=None, shuffle=0, **node_config):
+        super().__init__()
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+        self.folder, self.fault, self.said = Path(folder), fault, []
+        self._random, self._names = random.Random(shuffle), map(str, itertools.count())
+        self._replies, self.nodes = {}, {}
+        paths = sites or sorted(self.folder.glob("site-*"))
+        self.configs = [{"data": str(path)} | node_config for path in paths]
+        for site in range(len(paths)):
+            self.start(site)
+
+    def say(self, text):
+        self.said.append(text)
+
+    @property
+    def log(self):
+        return "\n".join(self.said)
+
+    def start(self, site):
+        self.nodes[self._random.randrange(2, 2**62)] = site
+
+    def kill(self, site):
+        self.nodes = {node: other for node, other in self.nodes.items() if other != site}
+
+    def get_node_ids(self):
+        return list(self.nodes)
+
+    def push_messages(self, messages):
+        for message in messages:
+            message.metadata.__dict__["_message_id"] = next(self._names)
+        for message in self._random.sample(messages, len(messages)):
+            if reply := self._reply(message):
+                self._replies[message.metadata.message_id] = reply
+        return [message.metadata.message_id for message in messages]
+
+    def _reply(self, message):
+        node = message.metadata.dst_node_id
+
+        def answer():
+            config = self.configs[self.nodes[node]]
+            return app(message, Context(1, node, config, RecordDict(), {}))
+
+        reply = None
+        if node in self.nodes:
+            request = Request.unpack(message.content)
+            reply = self.fault(self.nodes[node], request, answer) if self.fault else answer()
+        return reply if node in self.nodes else Message(Error(5, "offline"), reply_to=message)
+
+    def pull_messages(self, message_ids):
+        wanted = set(message_ids)
+        name = next((name for name in self._replies if name in wanted), None)
+        return [self._replies.pop(name)] if name else []
+
+    def train(self, out="run", **settings):
+        given = {"data": self.folder / "public", "clients": len(self.configs), "out": out}
+        return self._serve(parse(SHORT, given, settings))
+
+    def resume(self, out="run", **settings):
+        return self._serve(parse({"resume": out}, settings))
+
+    def _serve(self, config):
+        plan = make_plan(config)
+        return run(self, plan, open_folder(plan, self), self)
+
+
+def in_round(request, number):
+    return request.task == "train" and request.question.params["after-round"] == number - 1
+
+
+def model_of(out="run"):
+    arrays = read_arrays(RunFolder(Path(out)).model_file)[0]
+    return {name: array.tobytes() for name, array in arrays.items()}
+
+
+def history_of(out="run"):
+    return read_json(RunFolder(Path(out)).history_file)[1:]
+
+
+def summary_of(out="run"):
+    return RunFolder(Path(out)).read_summary()

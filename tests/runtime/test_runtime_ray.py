@@ -1,0 +1,154 @@
+"""Flower's own simulation engine: through `fedrec train --runtime ray`, and `flwr run .`."""
+
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from flwr.cli.build import build_fab_from_disk
+
+from fedrec_flwr import FedrecError
+from fedrec_flwr.config import KEYS, RunConfig, parse
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runtime.daemon import check_working_directory
+from fedrec_flwr.runtime.launch import launch
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PACKAGES = ("fedrec_flwr", "client_app", "server_app", "strategies")
+SHORT = {"rounds": 2, "propagation-rounds": 2}
+
+
+@pytest.fixture(autouse=True)
+def _own_ray_folder(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short enough for a socket's path
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        yield
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    folder = tmp_path / "checkout"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, folder / package, ignore=lambda *_: ["__pycache__"])
+    for name in ("pyproject.toml", "uv.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def block(guide, language, holding):
+    parts = (ROOT / "docs" / guide).read_text().split(f"```{language}\n")[1:]
+    return next(text for part in parts if holding in (text := part.split("```")[0]))
+
+
+def test_flower_s_run_config_is_the_default_configuration():
+    declared = PROJECT["tool"]["flwr"]["app"]["config"]
+    assert sorted(declared) == sorted(KEYS) and parse(declared) == RunConfig()
+
+
+def test_uv_is_told_to_skip_every_dependency():
+    project = PROJECT["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    names = {re.match(r"[\w.-]+", entry)[0] for group in groups for entry in group}
+    assert names <= set(PROJECT["tool"]["uv"]["exclude-dependencies"])
+
+
+def test_only_code_goes_to_the_nodes(checkout):
+    for name in ("runs/a/summary.json", "sites/site-0/rows.json", "strategies/rows.json", "x.py"):
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / name).write_text("{}")
+    names = set(zipfile.ZipFile(io.BytesIO(build_fab_from_disk(checkout))).namelist())
+    code = {str(p.relative_to(checkout)) for n in PACKAGES for p in (checkout / n).rglob("*.py")}
+    assert names - {"pyproject.toml", ".info/CONTENT", "LICENSE"} == code
+
+
+def test_a_daemon_in_a_checkout_of_other_code_is_refused(checkout, monkeypatch):
+    app = shutil.copytree(checkout, checkout.with_name("app"))
+    check_working_directory(app)
+    monkeypatch.chdir(checkout)
+    check_working_directory(app)
+    (checkout / "client_app/gate.py").write_text("")
+    with pytest.raises(FedrecError, match=r"would run .*gate\.py"):
+        check_working_directory(app)
+
+
+def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedrec_process):
+    settings = ["--data", small_data, "--rounds", 12, "--propagation-rounds", 2, "--patience", 0]
+    words = shlex.split(block("ray.md", "sh", "--runtime ray"))
+    command = [*words, *map(str, settings), "--out", "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        next(line for line in process.stderr if line.startswith("round 1 "))
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        rest = process.stderr.read()
+    assert process.returncode == 130 and "--resume run" in rest and "Traceback" not in rest, rest
+    assert RunFolder(Path("run")).read_summary()["status"] == "interrupted"
+    assert list(Path("run/clients/0").glob("nonce-*"))  # the masks were real
+    assert fedrec_process("train", "--resume", "run", "--runtime", "ray").returncode == 0
+    assert fedrec_process("train", *settings, "--out", "local").returncode == 0
+    assert (
+        Path("run/model.safetensors").read_bytes() == Path("local/model.safetensors").read_bytes()
+    )
+
+
+def test_a_failure_under_ray_is_a_message_and_exit_code_1(small_data, fedrec_process):
+    settings = ["--data", small_data, "--min-item-users", 1000, "--out", "run"]
+    ended = fedrec_process("train", "--runtime", "ray", *settings)
+    assert ended.returncode == 1 and "Traceback" not in ended.stderr
+    assert "min-item-users" in RunFolder(Path("run")).read_summary()["error"]
+
+
+@pytest.fixture
+def flwr(checkout, tmp_path, monkeypatch):
+    """Run a command in the checkout, with a daemon that is this test's own."""
+    if not shutil.which("ss"):
+        pytest.skip("ss (iproute2) is needed to stop Flower's daemon")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", port)
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
+    # The app itself must keep `uv sync` from installing. Offline, uv would fail rather than fetch.
+    monkeypatch.delenv("FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+
+    def call(command):
+        ended = subprocess.run(
+            command, shell=True, cwd=checkout, capture_output=True, text=True, timeout=600
+        )
+        return re.sub(r"\x1b\[\d+m", "", ended.stdout).strip()
+
+    yield call
+    call(block("ray.md", "sh", "kill").replace("39091", port))
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="Flower gives each worker two cores")
+def test_flwr_run_trains_a_dropped_in_strategy_and_says_when_it_fails(flwr, checkout):
+    (checkout / "strategies/short_steps.py").write_text(block("strategies.md", "python", "FedAvg"))
+    before = {path: path.read_bytes() for path in checkout.rglob("*") if path.is_file()}
+
+    log = flwr(block("ray.md", "sh", "flwr run ."))
+    assert "No additional application dependencies needed installation" in log
+    (run,) = (checkout / "runs").iterdir()
+    local, _ = launch(parse(SHORT))
+    assert RunFolder(run).read_summary()["clients"] == 10
+    assert RunFolder(run).model_file.read_bytes() == local.model_file.read_bytes()
+
+    failed = flwr("""flwr run . --stream -c "clients=2 out='runs/own'" """)
+    assert "The run failed: clients=2" in failed.splitlines()[-1]
+    assert RunFolder(checkout / "runs/own").read_summary()["status"] == "failed"
+
+    command = block("strategies.md", "sh", "flwr run .").strip()
+    log = flwr(f"""{command} -c "rounds=1 propagation-rounds=0 out='runs/own'" """)
+    summary = json.loads((checkout / "runs/own/summary.json").read_text())
+    assert (summary["status"], summary["config"]["strategy"]) == ("completed", "short-steps"), log
+    assert all(path.read_bytes() == content for path, content in before.items())

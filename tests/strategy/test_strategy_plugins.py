@@ -1,0 +1,226 @@
+import random
+import shlex
+import subprocess
+import sys
+from collections import Counter, defaultdict, deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import strategy as flower
+
+import fedrec_flwr
+from fedrec_flwr import FedrecError
+from fedrec_flwr.config import parse
+from fedrec_flwr.contracts.strategy import Garbage
+from fedrec_flwr.plugins import load_object
+from fedrec_flwr.protocol import from_record, to_record
+from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.runtime.local import LocalGrid
+from fedrec_flwr.storage import read_arrays, read_tree, write_tree
+from server_app import strategy_state
+from server_app.client_grid import ClientGrid
+from server_app.plan import make_plan
+from server_app.robust import capped
+from strategies import WeightedFedAvg
+
+GUIDE = (Path(__file__).parents[2] / "docs/strategies.md").read_text()
+SHORT = {"rounds": 2, "propagation_rounds": 0, "patience": 0, "clients": 5}
+
+
+def blocks(language):
+    return [part.split("```")[0] for part in GUIDE.split(f"```{language}\n")[1:]]
+
+
+def train(data, **settings):
+    run = fedrec_flwr.train(data, progress=False, **SHORT | settings)
+    return read_arrays(run.path / "model.safetensors")[0]
+
+
+def strategy_of(data, name, **settings):
+    return make_plan(
+        parse({"data": data, "strategy": name, "secure-sum": False}, settings)
+    ).strategy
+
+
+def test_the_guide_s_commands_and_example_run(fedrec, small_data):
+    example, contract = blocks("python")
+    Path("short_steps.py").write_text(example)
+    commands = [line for block in blocks("sh") for line in block.splitlines()]
+    trainings = [shlex.split(line)[1:] for line in commands if line.startswith("fedrec train")]
+    assert len(trainings) == 3
+    for words in trainings:
+        result = fedrec(*words, "--data", small_data, "--rounds", 2)
+        assert result.exit_code == 0 and "2 FedAvg rounds" in result.stdout, result.stderr
+    Path("test_short_steps.py").write_text(contract)
+    command = [sys.executable, "-m", "pytest", "test_short_steps.py"]
+    tested = subprocess.run(command, capture_output=True, text=True)
+    assert tested.returncode == 0 and "4 passed" in tested.stdout, tested.stdout
+
+
+def test_a_module_a_file_and_a_dropped_in_file_are_the_same_strategy(small_data, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("strategies").mkdir()
+    # A file may have the name of a module that is imported already.
+    for path in ("steps_module.py", "random.py", "strategies/short_steps.py"):
+        Path(path).write_text(blocks("python")[0])
+    names = ("steps_module:ShortSteps", "random.py:ShortSteps", "short-steps")
+    first, *others = (train(small_data, strategy=name, secure_sum=False) for name in names)
+    assert all(np.array_equal(first["embedding"], other["embedding"]) for other in others)
+
+
+@pytest.mark.parametrize(
+    ("source", "reference", "cause"),
+    [
+        (None, "fedadm", "choose weighted-fedavg, fedavg"),
+        (None, "nowhere:X", "No module named 'nowhere'"),
+        (None, "missing.py:X", "FileNotFoundError"),
+        (None, "json:loads", "is not a flwr.serverapp.strategy.Strategy"),
+        ("", "mine.py:X", "has no 'X'"),
+        ("\n1 / 0", "mine.py:X", r"ZeroDivisionError.*mine\.py, line 2"),
+        ("from flwr.server.strategy import FedAvg as X", "mine.py:X", "is not a flwr.serverapp"),
+        ("from flwr.serverapp.strategy import QFedAvg as X", "mine.py:X", "client_learning_rate"),
+    ],
+)
+def test_what_cannot_be_loaded_is_named(small_data, source, reference, cause):
+    if source is not None:
+        Path("mine.py").write_text(source)
+    with pytest.raises(FedrecError, match=cause):
+        strategy_of(small_data, reference)
+
+
+@pytest.mark.parametrize("name", ["median", "trimmed-mean", "krum", "multi-krum"])
+def test_a_strategy_that_needs_each_update_is_refused_under_secure_sum(small_data, name):
+    with pytest.raises(FedrecError, match="secure-sum=false"):
+        train(small_data, strategy=name)
+    plan = make_plan(parse({"data": small_data, "strategy": name, "secure-sum": False}))
+    assert plan.config.propagation_rounds == 0
+
+
+def test_settings_reach_the_constructor_and_a_plug_in_s_own_defaults_stand(small_data):
+    Path("mine.py").write_text(
+        "from flwr.serverapp.strategy import Krum\n"
+        "class Own(Krum):\n"
+        "    def __init__(self, seed, num_malicious_nodes=3, **rest):\n"
+        "        super().__init__(min_train_nodes=4, **rest)\n"
+        "        self.num_malicious_nodes = num_malicious_nodes\n"
+        "        self.seed = seed\n"
+    )
+    own = strategy_of(small_data, "mine.py:Own", seed=7, client_fraction=0.5)
+    assert (own.seed, own.num_malicious_nodes, own.min_train_nodes) == (7, 3, 4)
+    assert own.fraction_train == 0.5
+    assert strategy_of(small_data, "krum").num_malicious_nodes == 2
+    assert int(4 * strategy_of(small_data, "trimmed_mean", clients=4).beta) == 1
+    assert strategy_of(small_data, "fedavgm", server_momentum=0.0).server_momentum == 0
+    assert strategy_of(small_data, "fedadam", strategy_options="beta-1=0.5").beta_1 == 0.5
+    with pytest.raises(FedrecError, match=r"strategy-options.*etta"):
+        strategy_of(small_data, "fedadam", strategy_options="etta=1")
+
+
+def test_weighted_fedavg_is_the_weighted_mean_with_momentum():
+    LocalGrid()  # lets messages be made
+    strategy, generator = WeightedFedAvg(server_momentum=0.5), np.random.default_rng(0)
+    weights, velocity, rows = np.zeros(6, np.float32), 0, [1, 5, 20]
+    for number in (1, 2, 3):
+        record, grid = to_record({"w": weights}), ClientGrid([0, 1, 2])
+        sent = strategy.configure_train(number, record, ConfigRecord(), grid)
+        trained = generator.normal(size=(3, 6)).astype(np.float32)
+        replies = [
+            Message(
+                RecordDict({"a": to_record({"w": w}), "m": MetricRecord({"num-examples": n})}),
+                reply_to=message,
+            )
+            for w, n, message in zip(trained, rows, sent, strict=True)
+        ]
+        velocity = np.average(trained, axis=0, weights=rows) - weights + 0.5 * velocity
+        expected = weights + velocity
+        weights = from_record(strategy.aggregate_train(number, replies[::-1])[0])["w"]
+        np.testing.assert_allclose(weights, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("fraction", [1.0, 0.6])
+def test_a_secure_sum_is_flower_s_own_weighted_mean(small_data, fraction):
+    settings = {"strategy": "fedavg", "partition": "skewed", "rounds": 1}
+    masked, plain = (
+        train(small_data, secure_sum=secure, client_fraction=fraction, **settings)
+        for secure in (True, False)
+    )
+    np.testing.assert_allclose(masked["embedding"], plain["embedding"], atol=1e-5)
+
+
+def test_fedprox_s_term_holds_the_clients_near_the_server_s_weights(small_data):
+    class Watching(flower.FedProx):
+        def configure_train(self, server_round, arrays, config, grid):
+            self.start = arrays["embedding"].numpy()
+            return super().configure_train(server_round, arrays, config, grid)
+
+    def moved(mu):
+        strategy = Watching(proximal_mu=mu)
+        config = parse(SHORT, {"data": small_data, "rounds": 1, "local_epochs": 12})
+        folder, _ = launch(config, strategy=strategy)
+        return np.linalg.norm(read_arrays(folder.model_file)[0]["embedding"] - strategy.start)
+
+    assert moved(10.0) < 0.5 * moved(0.01) < 0.5 * moved(1e-9)
+
+
+def test_flower_s_wrappers_and_per_client_losses_work_unchanged(small_data):
+    wrapped = flower.DifferentialPrivacyServerSideFixedClipping(flower.FedAvg(), 0.01, 5.0, 5)
+    fair = {"strategy_options": "client_learning_rate=1.0"}
+    for settings in ({"strategy": wrapped}, {"strategy": flower.QFedAvg, **fair}):
+        assert np.isfinite(train(small_data, secure_sum=False, **settings)["embedding"]).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "cause"),
+    [
+        ("aggregate_train", lambda *_: 1 / 0, "aggregate_train failed in round 1: ZeroDivision"),
+        ("aggregate_train", lambda *_: (None, None), "gave no weights in any round"),
+        ("aggregate_train", lambda *_: (ArrayRecord([np.ones(2)]), None), "names or shapes"),
+        ("configure_train", lambda *_: [], "chose 0 clients"),
+        ("configure_train", lambda *a: 2 * flower.FedAvg.configure_train(*a), "one message"),
+        ("configure_train", lambda *a: a[-1].send_and_receive([]), "messages of its own"),
+    ],
+)
+def test_a_strategy_that_misbehaves_fails_the_run(small_data, method, body, cause):
+    strategy = type("Odd", (flower.FedAvg,), {method: body})()
+    with pytest.raises(FedrecError, match=cause):
+        launch(parse(SHORT, {"data": small_data, "secure_sum": False}), strategy=strategy)
+
+
+def test_a_strategy_s_attributes_survive_a_checkpoint():
+    def build():
+        strategy = flower.FedAvg()
+        strategy.seen, strategy.tally, strategy.foreign = defaultdict(list), Counter(), object()
+        return strategy
+
+    old, new = build(), build()
+    old.seen[3, "a"].append(np.float32(0.1))
+    old.tally[7] += 2
+    old.recent, old.dice = deque([np.arange(3)], 2), [random.Random(1), np.random.default_rng(1)]
+    write_tree(Path("state"), strategy_state.capture(old))
+    assert strategy_state.restore(new, read_tree(Path("state"))) == ["foreign"]
+    assert new.seen == old.seen and new.seen[3, "a"][0].dtype == np.float32 and new.seen[0] == []
+    assert new.tally == old.tally and new.tally[1] == 0
+    assert new.recent.maxlen == 2 and new.recent[0].tolist() == [0, 1, 2]
+    assert [die.random() for die in new.dice] == [die.random() for die in old.dice]
+
+
+@pytest.mark.parametrize("kind", ["nan", "noise"])
+def test_garbage_in_every_upload_reaches_neither_a_robust_model_nor_its_report(small_data, kind):
+    settings = {"data": small_data, "strategy": "median", "secure_sum": False, "clients": 10}
+    clean, spoiled = (
+        launch(parse(SHORT, settings, {"rounds": 5}), client_app=app)[0].read_summary()
+        for app in (None, Garbage({2, 7}, kind))
+    )
+    assert (clean["tested-clients"], spoiled["tested-clients"]) == (10, 8)
+    assert (clean["metrics"]["users"], spoiled["metrics"]["users"]) == (150, 120)
+    assert spoiled["metrics"]["ndcg@20"] == pytest.approx(clean["metrics"]["ndcg@20"], rel=0.15)
+    assert capped([10, 12, 11, 10**6]) == [10, 12, 11, 58]
+
+
+def test_two_files_of_one_name_stay_apart():
+    for folder in ("one", "two"):
+        Path(folder).mkdir()
+        Path(folder, "mine.py").write_text(f"NAME = {folder!r}")
+    assert [load_object(f"{f}/mine.py:NAME", "strategy") for f in ("one", "two")] == ["one", "two"]
