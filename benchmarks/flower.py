@@ -59,31 +59,18 @@ def superlink(home: Path) -> Iterator[dict[str, str]]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    from fedrec_flwr.data.movielens import cache_folder
-
-    env = (
-        os.environ
-        | SWITCHES
-        | {
-            "HOME": str(home),
-            "FLWR_HOME": str(home),
-            "FEDREC_DATA_DIR": str(cache_folder()),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        }
-    )
+    own = {
+        "HOME": str(home),
+        "FLWR_HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+    env = os.environ | SWITCHES | own
+    connection = f'address = "127.0.0.1:{port}"\ninsecure = true\n'
     (home / "config.toml").write_text(
-        f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+        f'[superlink]\ndefault = "own"\n[superlink.own]\n{connection}'
     )
-    command = [
-        "flower-superlink",
-        "--insecure",
-        "--simulation",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
+    command = f"flower-superlink --insecure --simulation --host 127.0.0.1 --port {port}".split()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     link = subprocess.Popen(command, env=env, cwd=home, start_new_session=True, **quiet)
     try:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models import ratings

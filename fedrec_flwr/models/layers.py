@@ -4,6 +4,7 @@ scoring needs no torch."""
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Layers:
             "skip": np.tile(np.eye(width), (self.pools, 1)) / self.pools,
             "output": generator.normal(0, 0.3 / sizes[-1] ** 0.5, (sizes[-1], width)),
         }
-        for depth, shape in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for depth, shape in enumerate(pairwise(sizes)):
             weights[f"hidden-{depth}"] = generator.normal(0, 1 / shape[0] ** 0.5, shape)
         return {name: array.astype(np.float32) for name, array in weights.items()}
 

@@ -13,7 +13,6 @@ from fedrec_flwr.models.base import Census, Model, Question, Scorer, Sums
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
-
 _PRESENCE = 0.05  # of a user's allowance goes to counting the users
 
 
