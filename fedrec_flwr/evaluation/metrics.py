@@ -29,7 +29,7 @@ def ndcg(hits: np.ndarray, relevant: np.ndarray, k: int = LONGEST) -> np.ndarray
 
 def list_sums(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
     """The sum over users of each of `LIST_KEYS`."""
-    sums = {}
+    sums: dict[str, float] = {}
     for k in CUTOFFS:
         found = hits[:, :k].sum(axis=1)
         per_user = (

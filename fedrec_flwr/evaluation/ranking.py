@@ -25,7 +25,7 @@ def rule_out(scores: np.ndarray, seen: Histories, allowed: np.ndarray | None = N
     """Put NaN last and minus infinity on what cannot be recommended, in place where possible."""
     scores = np.require(scores, np.float32, ["C", "W"])
     if not scores.min(initial=0) > -np.inf:
-        np.nan_to_num(scores, copy=False, nan=_LOWEST)
+        np.nan_to_num(scores, copy=False, nan=float(_LOWEST))
     scores[seen.user, seen.item] = -np.inf
     if allowed is not None:
         np.copyto(scores, -np.inf, where=~allowed)
