@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
 _LOG_FLOOR = 0.01  # of a user's best graph score
+_SMALL_SHARE = 1 / 8  # of all rows
 
 
 class GcnScorer(Scorer):
@@ -74,6 +75,8 @@ class Gcn(Model):
         shared = {"propagation_rounds": 6, "local_epochs": 2, "server_momentum": 0.5}
         if config.propagation_rounds == 0:
             return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
+        if config.clients == 1:
+            shared["server_momentum"] = 0.0
         return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 3}
 
     @property
@@ -165,12 +168,14 @@ class Gcn(Model):
     def train(self, turn: Round) -> Trained:
         from fedrec_flwr.models.descent import descend
 
+        of_items, of_layers = 1.0, 0.25
+        if "graph/basis" in turn.fixed:
+            # Averaging damps a small client's steps. Little damps those of one with most rows.
+            share = len(turn.data.fit.liked.item) / turn.fixed["counts"].sum()
+            of_items = float(np.clip(share / _SMALL_SHARE, 1, 1 / _SMALL_SHARE) ** -0.5)
+            of_layers = 0.6 * of_items
         per_item = ("embedding", "bias", "factors")
-        pace = {
-            name: 0.6 if "graph/basis" in turn.fixed else 0.25
-            for name in turn.weights
-            if not name.endswith(per_item)
-        }
+        pace = {name: of_items if name.endswith(per_item) else of_layers for name in turn.weights}
         return descend(self.config, turn, partial(self._losses, turn), pace=pace)
 
     def _losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
