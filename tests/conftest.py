@@ -37,6 +37,24 @@ def _own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def own_ray_folder(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short enough for a socket's path
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def block():
+    """The first code block of a page in docs/ that holds a text."""
+
+    def find(guide, language, holding):
+        parts = (ROOT / "docs" / guide).read_text().split(f"```{language}\n")[1:]
+        return next(text for part in parts if holding in (text := part.split("```")[0]))
+
+    return find
+
+
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
     """A generated data folder: 150 users, 120 items, 4,000 timed ratings, with attributes."""

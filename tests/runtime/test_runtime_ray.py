@@ -9,7 +9,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
@@ -27,13 +26,7 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = ("fedrec_flwr", "client_app", "server_app", "strategies")
 SHORT = {"rounds": 2, "propagation-rounds": 2}
-
-
-@pytest.fixture(autouse=True)
-def _own_ray_folder(monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short enough for a socket's path
-        monkeypatch.setenv("RAY_TMPDIR", folder)
-        yield
+pytestmark = pytest.mark.usefixtures("own_ray_folder")
 
 
 @pytest.fixture
@@ -44,11 +37,6 @@ def checkout(tmp_path):
     for name in ("pyproject.toml", "uv.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     return folder
-
-
-def block(guide, language, holding):
-    parts = (ROOT / "docs" / guide).read_text().split(f"```{language}\n")[1:]
-    return next(text for part in parts if holding in (text := part.split("```")[0]))
 
 
 def test_flower_s_run_config_is_the_default_configuration():
@@ -82,7 +70,7 @@ def test_a_daemon_in_a_checkout_of_other_code_is_refused(checkout, monkeypatch):
         check_working_directory(app)
 
 
-def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedrec_process):
+def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedrec_process, block):
     settings = ["--data", small_data, "--rounds", 12, "--propagation-rounds", 2, "--patience", 0]
     words = shlex.split(block("ray.md", "sh", "--runtime ray"))
     command = [*words, *map(str, settings), "--out", "run"]
@@ -108,7 +96,7 @@ def test_a_failure_under_ray_is_a_message_and_exit_code_1(small_data, fedrec_pro
 
 
 @pytest.fixture
-def flwr(checkout, tmp_path, monkeypatch):
+def flwr(checkout, tmp_path, monkeypatch, block):
     """Run a command in the checkout, with a daemon that is this test's own."""
     if not shutil.which("ss"):
         pytest.skip("ss (iproute2) is needed to stop Flower's daemon")
@@ -132,7 +120,7 @@ def flwr(checkout, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="Flower gives each worker two cores")
-def test_flwr_run_trains_a_dropped_in_strategy_and_says_when_it_fails(flwr, checkout):
+def test_flwr_run_trains_a_dropped_in_strategy_and_says_when_it_fails(flwr, checkout, block):
     (checkout / "strategies/short_steps.py").write_text(block("strategies.md", "python", "FedAvg"))
     before = {path: path.read_bytes() for path in checkout.rglob("*") if path.is_file()}
 

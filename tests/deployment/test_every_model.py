@@ -1,0 +1,39 @@
+"""Every model trains under Ray and at sites, and ends as it does in one process."""
+
+from pathlib import Path
+
+import pytest
+from sites import SiteGrid, model_of
+
+from fedrec_flwr import load, train
+from fedrec_flwr.models.registry import MODELS
+
+OWN = {
+    "popularity": {"rounds": 0},
+    "paper-dnn": {"pseudo-ratio": 0, "model-options": "noise=false"},  # these differ between runs
+}
+
+
+def short(model):
+    settings = {"model": model, "clients": 4, "rounds": 2, "propagation-rounds": 2, "patience": 0}
+    return settings | OWN.get(model, {})
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_sites_end_with_the_simulation_s_model_and_lists(model, sites, small_data):
+    simulated = train(small_data, out="simulated", **short(model))
+    SiteGrid(sites).train(**short(model))
+    assert model_of() == model_of("simulated")
+    (own,) = (sites / "site-0/fedrec/runs").iterdir()
+    lists = load(own).recommend()
+    expected = simulated.recommend(list(lists["user"].unique()))
+    assert lists["item"].tolist() == expected["item"].tolist()
+
+
+@pytest.mark.parametrize("model", sorted(set(MODELS) - {"gcn"}))  # gcn has a test of its own
+def test_ray_ends_with_the_model_of_one_process(model, small_data, fedrec_process, own_ray_folder):
+    options = [f"--{key}={value}" for key, value in short(model).items()]
+    ended = fedrec_process("train", "--data", small_data, "--runtime=ray", "--out=run", *options)
+    assert ended.returncode == 0, ended.stderr
+    train(small_data, out="simulated", **short(model))
+    assert Path("run/report.html").exists() and model_of() == model_of("simulated")

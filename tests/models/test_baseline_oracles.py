@@ -1,0 +1,105 @@
+"""The baselines' arithmetic, against PyG's stock layers and the papers' formulas."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import binary_cross_entropy_with_logits, leaky_relu, logsigmoid, normalize
+from torch_geometric.nn import GCNConv, LightGCN
+
+from fedrec_flwr.config import parse
+from fedrec_flwr.data.demo import generate
+from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.models import deepfm, local_graph, pair_math
+from fedrec_flwr.models.lightgcn import LightGcn
+from fedrec_flwr.models.ngcf import Ngcf
+from fedrec_flwr.models.pair_model import Nodes, as_tensors
+from fedrec_flwr.models.pair_sampling import Sampler
+from fedrec_flwr.models.paper_gcn import PaperGcn
+
+DATA = generate(30, 40, 400, seed=2)
+USERS = Histories.of(DATA, 0, False, None)
+NODES = Nodes(USERS, DATA.public.catalogue.features)
+ENDS = np.array([USERS.user, USERS.item + 30], np.int64)
+EDGES = torch.tensor(np.hstack([ENDS, ENDS[::-1]]))
+
+
+def noise(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+def encoded(kind):
+    """A model's weights, and the vectors that it makes of all nodes."""
+    model = kind(parse({"dimensions": 8}), DATA.public)
+    weights = as_tensors(model.initial_weights({"items": np.arange(40)}))
+    table = noise(70, 8).requires_grad_()
+    weights |= {"user": table[:30], "item": table[30:], "table": table}
+    return weights, torch.cat(model.encoder(NODES)(weights, None))
+
+
+@pytest.mark.parametrize("form", [local_graph.as_matrix, local_graph.as_edge_list])
+def test_lightgcn_is_pyg_s_in_value_and_gradient(form, monkeypatch):
+    monkeypatch.setattr(local_graph, "as_matrix", form)  # a GPU gets the edge list
+    weights, ours = encoded(LightGcn)
+    stock = LightGCN(70, 8, 3)
+    stock.embedding.weight.data = weights["table"].detach()
+    theirs = stock.get_embedding(EDGES)
+    (ours.square().sum() + theirs.square().sum()).backward()
+    assert torch.allclose(ours, theirs, atol=1e-6)
+    assert torch.allclose(weights["table"].grad, stock.embedding.weight.grad, atol=1e-6)
+
+
+def test_ngcf_sums_its_paper_s_messages():
+    weights, ours = encoded(Ngcf)
+    layers, degree = [weights["table"]], torch.bincount(EDGES[0], minlength=70)
+    for depth in range(3):
+        own, first, second = layers[-1], weights[f"sum-{depth}"], weights[f"product-{depth}"]
+        totals = list(own @ first)
+        for source, target in EDGES.T:
+            message = own[source] @ first + (own[source] * own[target]) @ second
+            totals[target] = totals[target] + message / (degree[source] * degree[target]).sqrt()
+        layers.append(leaky_relu(torch.stack(totals), 0.2))
+    assert torch.allclose(ours, torch.cat([layers[0], *map(normalize, layers[1:])], 1), atol=1e-5)
+
+
+def test_paper_gcn_is_two_stock_layers_on_padded_attributes():
+    weights, ours = encoded(PaperGcn)
+    nodes = torch.zeros(70, len(weights["gcn-0/weight"]))
+    nodes[:30, : USERS.features.shape[1]] = torch.tensor(USERS.features)
+    nodes[30:, : NODES.item_features.shape[1]] = torch.tensor(NODES.item_features)
+    for depth in (0, 1):
+        layer = GCNConv(nodes.shape[1], 8)
+        layer.lin.weight.data = weights[f"gcn-{depth}/weight"].T
+        nodes = layer(nodes.relu() if depth else nodes, EDGES)
+    first_layer = torch.cat([weights["layer-0/user"], weights["layer-0/item"]])
+    assert torch.allclose(ours[3] + ours[35], nodes[[3, 35]].flatten() @ first_layer, atol=1e-5)
+
+
+def test_the_factorisation_machine_sums_all_pairs_of_fields():
+    fields = noise(1, 5, 7)
+    (users, of_users), (items, of_items) = map(deepfm._machine, fields.split([2, 3], 1))
+    pairs = sum(a[:-1] @ b[:-1] for a, b in itertools.combinations(fields[0], 2))
+    ours = (users * items).sum() + of_users + of_items
+    assert torch.allclose(ours, pairs + fields[..., -1].sum(), atol=1e-5)
+
+
+def test_the_losses_are_torch_s():
+    logits, labels = noise(9, 3), torch.tensor([1.0, 0, 0]).expand(9, 3)
+    weighted = binary_cross_entropy_with_logits(logits, labels, pos_weight=torch.tensor(2.0))
+    assert torch.allclose(pair_math.pointwise_loss(logits, 2.0), weighted)
+    ranked = -logsigmoid(logits[:, :1] - logits[:, 1:]).mean()
+    assert torch.allclose(pair_math.pairwise_loss(logits), ranked)
+
+
+@given(st.lists(st.lists(st.integers(0, 6), unique=True, max_size=6), min_size=1, max_size=5))
+def test_negatives_are_uniform_over_the_items_that_a_user_lacks(lists):
+    item = np.array([one for part in lists for one in part], np.int32)
+    starts = starts_of(np.array([len(part) for part in lists]))
+    users = Histories(np.arange(len(lists)), np.zeros((len(lists), 0)), starts, item, None, 7)
+    evenly = np.tile((np.arange(420) + 0.5) / 420, (len(item), 1))
+    for user, drawn in zip(users.user, Sampler(users).with_negatives(evenly), strict=True):
+        values, counts = np.unique(drawn[1:], return_counts=True)
+        assert set(values) == set(range(7)) - set(lists[user]) and len(set(counts)) == 1
