@@ -75,9 +75,10 @@ class Gcn(Model):
         shared = {"propagation_rounds": 6, "local_epochs": 2, "server_momentum": 0.5}
         if config.propagation_rounds == 0:
             return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
+        shared |= {"rounds": 16, "learning_rate": 0.008, "patience": 3}
         if config.clients == 1:
-            shared["server_momentum"] = 0.0
-        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 3}
+            return shared | {"server_momentum": 0.0}
+        return shared | {"local_epochs": 3, "server_momentum": 0.3}
 
     @property
     def layers(self) -> Layers:
