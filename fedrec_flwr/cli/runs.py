@@ -56,7 +56,6 @@ def recommend(
     form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TABLE,
 ) -> None:
     """Recommend items to known users, or to a new one."""
-    from fedrec_flwr.data.loading import read_items
     from fedrec_flwr.runs.recommender import Recommender
 
     if bool(user) + everyone + bool(liked or attribute) != 1:
@@ -69,7 +68,7 @@ def recommend(
         k,
         liked=liked or None,
         attributes=_attributes(attribute) if attribute else None,
-        candidates=read_items(candidates)["item"] if candidates else None,
+        candidates=candidates,
         shared_only=shared_only,
     )
     if lists.empty:

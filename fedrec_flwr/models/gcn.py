@@ -16,7 +16,7 @@ from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models import propagation
 from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.graph import GraphScorer
-from fedrec_flwr.models.hiding import hide, user_batches
+from fedrec_flwr.models.hiding import CUTS_AN_EPOCH, hide, user_batches
 from fedrec_flwr.models.layers import Head, Layers
 from fedrec_flwr.storage import Arrays, prefixed, under
 
@@ -75,10 +75,8 @@ class Gcn(Model):
         shared = {"propagation_rounds": 6, "local_epochs": 2, "server_momentum": 0.5}
         if config.propagation_rounds == 0:
             return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
-        shared |= {"rounds": 16, "learning_rate": 0.008, "patience": 3}
-        if config.clients == 1:
-            return shared | {"server_momentum": 0.0}
-        return shared | {"local_epochs": 3, "server_momentum": 0.3}
+        shared["server_momentum"] = 0.0 if config.clients == 1 else 0.3
+        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 3}
 
     @property
     def layers(self) -> Layers:
@@ -190,7 +188,8 @@ class Gcn(Model):
         # client still takes a few.
         size = min(int(np.clip(len(items) // 64, 128, 1024)), max(len(turn.data.fit), 48))
         size = config.batch_size or size
-        for users in user_batches(turn.data.fit.on(items), config.local_epochs, size, generator):
+        passes = config.local_epochs * (CUTS_AN_EPOCH if layers.ordered else 1)
+        for users in user_batches(turn.data.fit.on(items), passes, size, generator):
             rows = hide(users, layers.ordered, generator)
             liked = HeldOut(rows.known.liked, rows.hidden.liked)
             pooled, hidden = training_state(layers, weights, liked.known, config.dropout, generator)

@@ -9,16 +9,17 @@ import numpy as np
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 
+CUTS_AN_EPOCH = 1.5  # of an ordered history, since a cut hides fewer rows than a random part
 _HIDDEN = 0.3  # of a history without an order
 _NEWCOMERS = 0.04  # of the examples show almost nothing, or cold start would never be trained
 
 
 def user_batches(
-    users: Histories, epochs: int, size: int, generator: np.random.Generator
+    users: Histories, passes: float, size: int, generator: np.random.Generator
 ) -> Iterator[Histories]:
     """Users with more rows come up more often: they hold more examples."""
     odds = users.sizes**0.5
-    if draws := epochs * np.count_nonzero(odds):
+    if draws := int(passes * np.count_nonzero(odds)):
         # Evenly spaced draws, so that nobody is left out by chance.
         marks = (np.arange(draws) + generator.random()) * (odds.sum() / draws)
         drawn = np.searchsorted(np.cumsum(odds), marks, "right").clip(max=len(odds) - 1)

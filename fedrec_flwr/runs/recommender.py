@@ -73,7 +73,7 @@ class Recommender:
         *,
         liked: Ids | None = None,
         attributes: Mapping[str, Any] | None = None,
-        candidates: Ids | pd.DataFrame | None = None,
+        candidates: Ids | Path | pd.DataFrame | None = None,
         shared_only: bool = False,
     ) -> pd.DataFrame:
         """The columns `user`, `rank`, `item`, `score` and, if known, `title`.
@@ -170,8 +170,8 @@ class Recommender:
         rows = Histories(keys_of([""]), features, starts, items, None, len(self._public.catalogue))
         return Audience(np.array(["new"], object), rows, np.zeros(1, int), [{}])
 
-    def _allowed(self, candidates: Ids | pd.DataFrame) -> np.ndarray:
-        if isinstance(candidates, pd.DataFrame):
+    def _allowed(self, candidates: Ids | Path | pd.DataFrame) -> np.ndarray:
+        if isinstance(candidates, Path | pd.DataFrame):
             candidates = read_items(candidates)["item"]
         allowed = np.zeros(len(self._public.catalogue), bool)
         allowed[self._item_rows(_texts(candidates), "candidates")] = True
@@ -188,4 +188,8 @@ class Recommender:
 
 
 def _texts(ids: Ids) -> list[str]:
-    return [str(one) for one in ([ids] if isinstance(ids, str | int | np.integer) else ids)]
+    if isinstance(ids, str | int | np.integer):
+        return [str(ids)]
+    if isinstance(ids, pd.DataFrame) or not isinstance(ids, Iterable):
+        raise FedrecError(f"Give an id or a list of ids, not a {type(ids).__name__}.")
+    return [str(one) for one in ids]

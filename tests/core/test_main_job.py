@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -99,6 +100,11 @@ def test_an_item_added_after_training_ranks_by_its_attributes(run):
         liked = catalogue.ids[catalogue.features[:, column] > 0][:15]
         assert loaded.recommend(liked=liked, candidates=genres).item[0] == genre
     assert len(loaded.recommend("1", candidates=genres)) == 2
+    Path("candidates.csv").write_text("\n".join(["item", *genres]))
+    assert set(loaded.recommend("1", candidates=Path("candidates.csv")).item) == set(genres)
+    for wrong in (1.5, pd.DataFrame({"1": ["2"]})):
+        with pytest.raises(FedrecError, match="an id or a list of ids"):
+            loaded.recommend(wrong)
 
 
 @pytest.mark.parametrize("split", ["cold-users", "cold-items"])
