@@ -130,6 +130,8 @@ class Gcn(Model):
         width = max(self.config.dimensions // 2, 1) if self.config.dimensions else 64
         if "graph/basis" in fixed:
             embedding = fixed["graph/basis"][:, :width].astype(np.float64)
+            # A rounding error can flip an eigenvector, which would start another run altogether.
+            embedding *= np.copysign(1, (embedding**3).sum(axis=0))
             embedding /= (np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-9) ** 0.7
             embedding *= 0.1 / np.sqrt(np.mean(embedding**2))
         else:

@@ -4,11 +4,13 @@ import torch
 from safetensors.numpy import load_file
 from scipy import sparse
 
+from fedrec_flwr.config import parse
 from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models import layers_training
 from fedrec_flwr.models.descent import bag_product, sparse_product
+from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.protocol import Reply, Request, layout_of
 
 DATA = generate(150, 120, 3000, seed=3)
@@ -98,3 +100,15 @@ def test_the_ranking_loss_is_a_softmax_over_unseen_items(items, tolerance):
     assert ours.item() == pytest.approx(expected.item(), rel=tolerance)
     gradients = (torch.autograd.grad(loss, vectors)[0] for loss in (ours, expected))
     assert torch.allclose(*gradients, atol=tolerance)
+
+
+@pytest.mark.parametrize("model", ["gcn", "dnn"])
+def test_the_first_weights_ignore_the_signs_of_the_eigenvectors(model):
+    generator = np.random.default_rng(0)
+    basis = generator.normal(size=(120, 24)).astype(np.float32)
+    built = build_model(with_defaults(parse({"model": model})), DATA.public)
+    one, other = (
+        built.initial_weights({"items": np.arange(120), "counts": np.ones(120), "graph/basis": b})
+        for b in (basis, basis * generator.choice([-1, 1], 24))
+    )
+    assert all(np.array_equal(one[name], other[name]) for name in one)
