@@ -1,4 +1,4 @@
-"""NDCG@20 of each strategy when two of ten clients send garbage in every training exchange.
+"""NDCG@20 of each strategy when two of ten clients send garbage in every exchange before the test.
 
     python benchmarks/garbage.py [--data ml-100k] [--seeds 3]
 
@@ -25,7 +25,7 @@ PLAIN = {"split": "random", "secure_sum": False, "propagation_rounds": 0}
 
 def ndcg(settings: dict[str, object], garbage: Garbage) -> float:
     def client(message: Message, context: Context) -> Message:
-        testing = Request.unpack(message.content).task == Task.TEST
+        testing = Request.unpack(message.content).task == Task.FINISH
         return (Garbage((), garbage.kind) if testing else garbage)(message, context)
 
     with TemporaryDirectory() as folder:
