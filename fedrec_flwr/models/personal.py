@@ -8,15 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.totals import validation_means, validation_totals
 from fedrec_flwr.models import propagation
-from fedrec_flwr.models.base import Model, Question, Scorer
-from fedrec_flwr.models.graph import GraphScorer
+from fedrec_flwr.models.base import Model, Question, Round, Scorer
+from fedrec_flwr.models.gcn import Gcn, GcnScorer
+from fedrec_flwr.models.layers import Layers
+from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.storage import Arrays, prefixed, under
 
 _OWN_WEIGHTS = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
@@ -47,27 +51,55 @@ class _Alone:
             self, items, counts, basis, 4, whole=whole, users=len(users), features=features
         )
 
+    def layers(self, model: Model, graph: Arrays) -> Arrays:
+        """`gcn`'s layers on the client's graph, at the round and blend that validate best."""
+        given = model.config
+        config = with_defaults(
+            RunConfig().changed(clients=1, use_time=True, seed=given.seed, device=given.device)
+        )
+        assert config.rounds and config.patience
+        gcn, counts = Gcn(config, model.public), self.data.fit.liked.per_item()
+        fixed = graph | {"items": graph["graph/items"], "counts": counts[graph["graph/items"]]}
+        weights, choices = gcn.initial_weights(fixed), gcn.choices(fixed)
+        best, best_score, best_round = fixed, -1.0, 0
+        for number in range(1, config.rounds + 1):
+            weights = gcn.train(Round(number, fixed, weights, {}, self.data, {})).weights
+            scores = partial(gcn.scorer(fixed | weights).alternatives, private={})
+            means = validation_means(validation_totals(scores, len(choices), self.data.validation))
+            if means.max() > best_score:
+                best = fixed | weights | choices[means.argmax()]
+                best_score, best_round = means.max(), number
+            elif number - best_round >= config.patience:
+                break
+        return best
+
+
+def _own_scorer(arrays: Arrays, item_features: np.ndarray) -> Scorer:
+    return GcnScorer(arrays, Layers(True, Gcn.hidden), item_features)
+
 
 def fit_personal(
     model: Model, arrays: Arrays, shared: Scorer, data: ClientData, private: Arrays
 ) -> Arrays:
-    """The client's own graph and its weight, to be kept with its private state."""
+    """The client's own model and its weight, to be kept with its private state."""
     config, users = model.config, np.count_nonzero(data.real.liked.sizes > 1)
     if users < _FEWEST_USERS or "items" not in arrays:
         return {}
     alone = _Alone(ClientData(data.real, config.seed, min(1.0, _VALIDATION_USERS / int(users))))
     items, graph = arrays["items"], alone.graph(False, config.seed)
     graph["filter"] = propagation.tune(alone, graph, bool(config.use_time))
-    own = GraphScorer(graph, model.public.catalogue.features)
+    fitted = prefixed("graph", graph)
+    if config.use_time:  # without times, the layers gain too little for their cost
+        fitted = alone.layers(model, fitted)
+    own = _own_scorer(fitted, model.public.catalogue.features)
 
     def scores(rows: Histories) -> Iterator[np.ndarray]:
         return _mixed(shared.scores(rows, private), own.scores(rows, {}), items, _OWN_WEIGHTS)
 
     totals = validation_totals(scores, len(_OWN_WEIGHTS), alone.data.validation)
     weight = np.array([_OWN_WEIGHTS[validation_means(totals).argmax()]], np.float32)
-    return prefixed(
-        "own", graph | alone.graph(True, config.seed) | {"weight": weight, "shared": items}
-    )
+    fitted |= prefixed("graph", alone.graph(True, config.seed))
+    return prefixed("own", fitted | {"weight": weight, "shared": items})
 
 
 def _mixed(
@@ -93,10 +125,10 @@ class PersonalScorer(Scorer):
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
         scores = self._shared.scores(users, private)
-        if not (graph := under("own", private)):
+        if not (fitted := under("own", private)):
             return scores
-        own = GraphScorer(graph, self._features).scores(users, {})
-        return next(_mixed(scores, own, graph["shared"], (graph["weight"].item(),)))
+        own = _own_scorer(fitted, self._features).scores(users, {})
+        return next(_mixed(scores, own, fitted["shared"], (fitted["weight"].item(),)))
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         return self._shared.ratings(users, private, asked)

@@ -15,6 +15,7 @@ from client_app.app import app
 from fedrec_flwr import FedrecError, simulation
 from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.experiments.compare import compare
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.noise import draw_noise
 from fedrec_flwr.protocol import Reply, Request, Task, layout_of
@@ -219,3 +220,10 @@ def test_own_rows_rescue_a_useless_shared_model(fedrec):
         fedrec("recommend", "run", "--user", 1, *flag) for flag in ([], ["--shared-only"])
     )
     assert own.exit_code == shared.exit_code == 0 and own.stdout != shared.stdout
+
+
+def test_joining_a_useless_federation_is_as_good_as_training_alone():
+    settings = {"epsilon": [0.05], "clients": 3, "out": "compared"}
+    results = compare(settings, seeds=1, centralised=False).frames["results"]
+    joined = results.loc[results["epsilon"] == 0.05, "ndcg@20"].item()
+    assert joined > 0.97 * results.loc[results["setup"].str.contains("alone"), "ndcg@20"].item()
