@@ -30,7 +30,11 @@ def test_sites_end_with_the_simulation_s_model_and_lists(model, sites, small_dat
     assert lists["item"].tolist() == expected["item"].tolist()
 
 
-@pytest.mark.parametrize("model", sorted(set(MODELS) - {"gcn"}))  # gcn has a test of its own
+# Each starts Ray anew. gcn has a test of its own, and bpr stands for those with user embeddings.
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in MODELS if name not in ("gcn", "bpr")]
+
+
+@pytest.mark.parametrize("model", ["bpr", *SLOW])
 def test_ray_ends_with_the_model_of_one_process(model, small_data, fedrec_process, own_ray_folder):
     options = [f"--{key}={value}" for key, value in short(model).items()]
     ended = fedrec_process("train", "--data", small_data, "--runtime=ray", "--out=run", *options)
