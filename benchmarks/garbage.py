@@ -17,7 +17,7 @@ from flwr.app import Context, Message
 from fedrec_flwr.config import parse
 from fedrec_flwr.contracts.strategy import Garbage
 from fedrec_flwr.protocol import Request, Task
-from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.simulation.launch import launch
 
 STRATEGIES = ("median", "trimmed-mean", "krum", "multi-krum", "weighted-fedavg")
 PLAIN = {"split": "random", "secure_sum": False, "propagation_rounds": 0}

@@ -21,7 +21,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from fedrec_flwr.data.loading import load_dataset
+from fedrec_flwr.data.reading.loading import load_dataset
 
 
 def write_ratings(path: Path, rows: int) -> None:

@@ -135,11 +135,11 @@ def written(source: str | dict[str, int], folder: Path) -> Path:
 def _write(source: str | dict[str, int], folder: Path) -> None:
     import numpy as np
 
-    from fedrec_flwr.data.demo import generate
     from fedrec_flwr.data.histories import Histories
     from fedrec_flwr.data.interactions import Interactions
-    from fedrec_flwr.data.loading import load_dataset
-    from fedrec_flwr.data.writing import write_dataset
+    from fedrec_flwr.data.reading.loading import load_dataset
+    from fedrec_flwr.data.reading.writing import write_dataset
+    from fedrec_flwr.data.sources.demo import generate
 
     dataset = generate(**source) if isinstance(source, dict) else load_dataset(source)
     users = Histories.of(dataset, 0, False, None)

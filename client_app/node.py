@@ -1,4 +1,4 @@
-"""Where a node finds its clients' data and state: a simulated world, or its own site."""
+"""Where a node finds its clients' data and state: a simulation, or its own site."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from fedrec_flwr.config import explain
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.loading import load_dataset
-from fedrec_flwr.data.options import ReadOptions
+from fedrec_flwr.data.partitioned import data_of_run, loaded_by_run, split_dataset
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.plugins import names_a_file
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
 from fedrec_flwr.protocol import IN_PROCESS, Setting
+from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.report import write_report
-from fedrec_flwr.simulation import split_dataset, world_of, worlds
 from fedrec_flwr.storage import Arrays, write_json
 
 
@@ -47,7 +47,7 @@ class NodeConfig(ReadOptions):
 
 
 @dataclass(frozen=True)
-class Holding:
+class ClientRows:
     """One client's rows."""
 
     data: ClientData
@@ -74,20 +74,20 @@ class Node(ABC):
         """A client's identity and name."""
 
     @abstractmethod
-    def holding(self, client: int) -> Holding:
+    def holding(self, client: int) -> ClientRows:
         """A client's rows."""
 
     @abstractmethod
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         """Store the final model where this node's users can be served from it."""
 
-    def _hold(self, client: int, rows: HeldOut) -> Holding:
+    def _hold(self, client: int, rows: HeldOut) -> ClientRows:
         config, disguise = self.setting.config, None
         if config.pseudo_ratio:
             secret = self.store(client).secret("pseudo-secret")
             disguise = partial(add_pseudo_rows, ratio=config.pseudo_ratio, secret=secret)
         data = ClientData(rows.known, config.seed, self.setting.validation_rate, disguise)
-        return Holding(data, rows.hidden)
+        return ClientRows(data, rows.hidden)
 
 
 class SimulatedNode(Node):
@@ -103,12 +103,12 @@ class SimulatedNode(Node):
             raise Refusal(
                 "a simulated client cannot reach the run folder; put out on a shared disk"
             )
-        unread = setting.run not in worlds
-        self._world = world_of(setting.run, setting.config)
-        self.dataset = self._world.dataset
+        unread = setting.run not in loaded_by_run
+        self._partitioned = data_of_run(setting.run, setting.config)
+        self.dataset = self._partitioned.dataset
         # On a cluster, each machine reads its own copy.
         if unread and self.dataset.fingerprint != self._folder.read_summary()["fingerprint"]:
-            del worlds[setting.run]
+            del loaded_by_run[setting.run]
             raise Refusal("this machine's copy of the data differs from the server's")
 
     def store(self, client: int) -> ClientStore:
@@ -117,11 +117,11 @@ class SimulatedNode(Node):
     def introduction(self, client: int) -> tuple[str, str]:
         return str(client), f"client {client}"
 
-    def holding(self, client: int) -> Holding:
+    def holding(self, client: int) -> ClientRows:
         name = client, self.setting.validation_rate
-        if name not in self._world.kept:
-            self._world.kept[name] = self._hold(client, self._world.rows_of(client))
-        return self._world.kept[name]
+        if name not in self._partitioned.kept:
+            self._partitioned.kept[name] = self._hold(client, self._partitioned.rows_of(client))
+        return self._partitioned.kept[name]
 
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         """The server's run folder serves them."""
@@ -189,7 +189,7 @@ class Site(Node):
     def introduction(self, client: int) -> tuple[str, str]:
         return self.store(client).secret("identity").hex(), self._config.name or self._data.name
 
-    def holding(self, client: int) -> Holding:
+    def holding(self, client: int) -> ClientRows:
         return self._hold(client, split_dataset(self.dataset, self.setting.config))
 
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:

@@ -13,14 +13,14 @@ from client_app.training import train_round
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.evaluation.final import FinalTest
 from fedrec_flwr.evaluation.totals import rating_totals, validation_totals
 from fedrec_flwr.models.base import Round, Scorer
-from fedrec_flwr.models.personal import fit_personal
+from fedrec_flwr.models.private.personal import fit_personal
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.protocol import Greeting, Request, Task
-from fedrec_flwr.storage import Arrays, under
+from fedrec_flwr.runs.final_test import FinalTest
+from fedrec_flwr.storage import Arrays, unprefixed
 
 
 class Tasks:
@@ -30,8 +30,8 @@ class Tasks:
         self._request, self._node = request, node
         self._question, self._config = request.question, request.setting.config
         self._model = build_model(self._config, node.dataset.public)
-        self._fixed = under("fixed", request.question.arrays)
-        self._weights = under("weights", request.question.arrays)
+        self._fixed = unprefixed("fixed", request.question.arrays)
+        self._weights = unprefixed("weights", request.question.arrays)
         self._lock = threading.Lock()
         self._scorer: Scorer | None = None
         if request.task == Task.TRAIN and self._model.trains_with_torch:

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from fedrec_flwr.config import parse, read_toml
-from fedrec_flwr.data.loading import Input
+from fedrec_flwr.data.reading.loading import Input
 from fedrec_flwr.progress import Progress, ProgressBar
 from fedrec_flwr.runs.recommender import Recommender
-from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.simulation.launch import launch
 
 
 def train(

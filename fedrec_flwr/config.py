@@ -11,9 +11,9 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.budget import Budget, Mechanism, Trust
+from fedrec_flwr.read_options import ReadOptions
 
 Split = Literal["auto", "random", "temporal", "leave-one-out", "cold-users", "cold-items", "none"]
 MOST_CLIENTS = 100_000

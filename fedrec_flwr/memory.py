@@ -7,25 +7,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.partitioned import PartitionedData
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.parallel import cores
-from fedrec_flwr.simulation import World
 
 _GIB = 2**30
 _LIBRARIES = 0.5 * _GIB
 _BYTES_A_ROW = 150
 
 
-def check_memory(config: RunConfig, public: Public, world: World | None) -> str:
+def check_memory(config: RunConfig, public: Public, partitioned: PartitionedData | None) -> str:
     """The estimate in words. A run that cannot fit is refused."""
     items, rows = len(public.catalogue), 0
-    if world:
-        rows = len(world.dataset.interactions)
-        items = max(int((world.rows.known.per_item() >= config.min_item_users).sum()), 1)
+    if partitioned:
+        rows = len(partitioned.dataset.interactions)
+        items = max(int((partitioned.rows.known.per_item() >= config.min_item_users).sum()), 1)
     # The basis, the message and the sum, and two arrays for each client at work.
-    copies = 8 + 2 * min(cores(), config.clients) if world else 8 + config.clients
+    copies = 8 + 2 * min(cores(), config.clients) if partitioned else 8 + config.clients
     if not config.masked and config.rounds:
         copies += 2 * config.clients  # the strategy gets every reply at once
     width = build_model(config, public).width(items)

@@ -114,7 +114,7 @@ def prefixed(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
     return {f"{prefix}/{name}": value for name, value in named.items()}
 
 
-def under(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+def unprefixed(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
     """Undo `prefixed`, and leave out all else."""
     start = f"{prefix}/"
     return {name[len(start) :]: value for name, value in named.items() if name.startswith(start)}

@@ -17,7 +17,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.progress import LoggedProgress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import describe_run, how_to_resume
-from fedrec_flwr.runtime.daemon import check_working_directory
+from server_app.daemon import check_working_directory
 from server_app.plan import Plan, make_plan
 from server_app.run import cause_of, open_folder, record_failure, run
 
@@ -55,7 +55,10 @@ def main(grid: Grid, context: Context) -> None:
     add_exit_handler(ending.announce)
     try:
         plan = _plan(context, simulated=isinstance(grid, InMemoryGrid))
-        ending.folder, ending.deployed = (folder := open_folder(plan, progress)), not plan.world
+        ending.folder, ending.deployed = (
+            (folder := open_folder(plan, progress)),
+            not plan.partitioned,
+        )
         progress.say(f"The run goes to {folder.path}")
         summary = run(grid, plan, folder, progress)
     except Exception as error:
@@ -71,12 +74,12 @@ def _plan(context: Context, simulated: bool) -> Plan:
     if simulated:
         check_working_directory(Path(__file__).parent.parent)
     plan = make_plan(parse(context.run_config))
-    if simulated and not plan.world:
+    if simulated and not plan.partitioned:
         raise FedrecError(
             f"{plan.config.data} is a deployment's public folder, but this SuperLink simulates its "
             "nodes. Submit the run to the federation's SuperLink, or simulate on the whole data."
         )
-    if plan.world and not simulated:
+    if plan.partitioned and not simulated:
         raise FedrecError(
             f"data={plan.config.data!r} holds users' rows, but this SuperLink has real nodes. Set "
             "data to the public folder, which holds items.csv and schema.toml."

@@ -11,15 +11,15 @@ from typing import Any
 from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.config import RunConfig, parse
-from fedrec_flwr.data.loading import is_public_folder, load_public, resolve_source
+from fedrec_flwr.data.partitioned import PartitionedData, read_data
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading.loading import is_public_folder, load_public, resolve_source
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.simulation import World, read_data
 from server_app.strategy_choice import (
     build_strategy,
     is_robust,
@@ -34,12 +34,12 @@ _OPEN_ON_RESUMING = {"resume", "data", "device", "timeout", "min_clients"}
 
 @dataclass(frozen=True)
 class Plan:
-    """A run that is ready to start. A deployment has no `world`."""
+    """A run that is ready to start. A deployment has no `partitioned`."""
 
     config: RunConfig
     strategy: Strategy
     public: Public
-    world: World | None
+    partitioned: PartitionedData | None
     folder: RunFolder | None  # of the run that is resumed
     earlier: dict[str, Any]  # its summary
 
@@ -51,8 +51,8 @@ class Plan:
     @property
     def fingerprint(self) -> str:
         """Of all the data that the server reads."""
-        if self.world:
-            return self.world.dataset.fingerprint
+        if self.partitioned:
+            return self.partitioned.dataset.fingerprint
         return hashlib.sha256(self.public.content()).hexdigest()
 
 
@@ -71,15 +71,17 @@ def make_plan(
     config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
     if config.partition in ("random", "skewed"):
         _check_clients(config, kind)  # before a slow read
-    world = None
+    partitioned = None
     if not tables and is_public_folder(config.data):
         public = _public_of_deployment(config)
     else:
-        world = World.of(read_data(config, **tables or {}), config)
-        public, config = world.dataset.public, config.changed(clients=world.clients)
+        partitioned = PartitionedData.of(read_data(config, **tables or {}), config)
+        public, config = partitioned.dataset.public, config.changed(clients=partitioned.clients)
     _check_clients(config, kind)
     build_model(config, public)
-    plan = Plan(config, strategy or build_strategy(kind, config), public, world, folder, earlier)
+    plan = Plan(
+        config, strategy or build_strategy(kind, config), public, partitioned, folder, earlier
+    )
     if earlier.get("fingerprint") and earlier["fingerprint"] != plan.fingerprint:
         raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
     return plan

@@ -21,17 +21,17 @@ from fedrec_flwr.storage import Arrays, prefixed
 from fedrec_flwr.updates import update_layout
 from server_app import strategy_state
 from server_app.checkpoints import Checkpoints
-from server_app.federation import ClientsLost, Federation
-from server_app.robust import typical_sum
+from server_app.exchange.federation import ClientsLost, Federation
+from server_app.exchange.robust import typical_sum
+from server_app.exchange.sums import FederatedSums, plain_sum
 from server_app.strategy_round import StrategyRound
-from server_app.sums import FederatedSums, plain_sum
 
 _REAL_GAIN = 1e-3  # relative; less than this is kept, but does not renew the patience
 _MOST_DISCARDED = 5
 
 
 @dataclass
-class Standing:
+class TrainingState:
     """Where training stands after round `number`."""
 
     weights: Arrays
@@ -76,7 +76,7 @@ class Rounds:
     attempt: Attempt = field(default_factory=Attempt)
     _failures: list[str] = field(default_factory=list)  # since the last completed round
 
-    def run(self) -> Standing:
+    def run(self) -> TrainingState:
         """Train until the last round, the end of the budget or no more gain."""
         config = self.model.config
         assert config.rounds is not None
@@ -100,16 +100,16 @@ class Rounds:
             at.best_round, at.best_weights = at.number, at.weights
         return at
 
-    def _restored(self) -> Standing:
+    def _restored(self) -> TrainingState:
         self.attempt = Attempt(**self.checkpoints.load("attempt") or {})
         if not (saved := self.checkpoints.load("round")):
-            return Standing(self.model.initial_weights(self.fixed), history=[{"round": 0}])
+            return TrainingState(self.model.initial_weights(self.fixed), history=[{"round": 0}])
         if lost := strategy_state.restore(self.strategy, saved["strategy"]):
             self.progress.say(
                 f"No checkpoint can hold the strategy's {listed(lost)}, which starts anew."
             )
         self.progress.say(f"Going on after round {saved['standing']['number']}.")
-        return Standing(**saved["standing"])
+        return TrainingState(**saved["standing"])
 
     def _exhausted(self) -> bool:
         config = self.model.config

@@ -8,28 +8,28 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
-from fedrec_flwr import simulation
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data import partitioned
 from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.memory import check_memory
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
+from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import PRIVATE, RunFolder
-from fedrec_flwr.runs.report import write_report
 from server_app.plan import Plan, new_run_name
 from server_app.training import Training
 
 
 def open_folder(plan: Plan, progress: Progress) -> RunFolder:
     """Say what was read, refuse what cannot fit, and claim the run folder."""
-    if plan.world:
-        progress.say(describe(plan.world.dataset, short=True))
+    if plan.partitioned:
+        progress.say(describe(plan.partitioned.dataset, short=True))
     if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
         progress.say("This run has rounds=0, so its strategy is never called.")
     elif plan.robust and plan.config.propagation_rounds:
         progress.say("Propagation uses plain sums, which the robust strategy does not protect.")
-    progress.say(check_memory(plan.config, plan.public, plan.world))
+    progress.say(check_memory(plan.config, plan.public, plan.partitioned))
     return plan.folder or RunFolder.create(plan.config.out, plan.config.model)
 
 
@@ -39,8 +39,8 @@ def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[s
     summary = {
         "status": "running",
         "run": name,
-        "held-by": "simulation" if plan.world else "server",
-        "data": plan.world.dataset.name if plan.world else plan.config.data,
+        "held-by": "simulation" if plan.partitioned else "server",
+        "data": plan.partitioned.dataset.name if plan.partitioned else plan.config.data,
         "fingerprint": plan.fingerprint,
         "clients": plan.config.clients,
         "config": plan.config.settings(),
@@ -48,8 +48,8 @@ def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[s
     with folder.locked():
         folder.write_summary(summary)
         folder.reserve_space()
-        if plan.world:
-            simulation.worlds[name] = plan.world
+        if plan.partitioned:
+            partitioned.loaded_by_run[name] = plan.partitioned
         try:
             training = Training(grid, plan, folder, name, progress)
             results = training.run() | training.traffic() | {"status": "completed"}
@@ -58,7 +58,7 @@ def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[s
             record_failure(folder, summary, error)
             raise
         finally:
-            simulation.worlds.pop(name, None)
+            partitioned.loaded_by_run.pop(name, None)
     _tidy(folder)
     try:
         write_report(folder)

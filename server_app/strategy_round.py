@@ -17,11 +17,11 @@ from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.protocol import Task, from_record, to_record
-from fedrec_flwr.storage import Arrays, prefixed, under
+from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 from server_app.client_grid import FIRST_NODE_ID, ClientGrid
-from server_app.federation import Call, ClientsLost
-from server_app.robust import capped
-from server_app.sums import FederatedSums
+from server_app.exchange.federation import Call, ClientsLost
+from server_app.exchange.robust import capped
+from server_app.exchange.sums import FederatedSums
 
 
 @dataclass
@@ -104,7 +104,7 @@ class StrategyRound:
         reported: list[MetricRecord] = []
         for client, upload in uploads:
             outcome.uploads.append({k: v for k, v in upload.items() if "/" not in k})
-            update, start = under("update", upload), self._start[client]
+            update, start = unprefixed("update", upload), self._start[client]
             metrics: dict[str, Any] = {"num-examples": len(self.clients) if masked else 1}
             if self._model.config.budget:
                 change = self._private_change(update, fixed, start)

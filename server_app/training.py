@@ -12,20 +12,20 @@ from flwr.serverapp import Grid
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.data.splits import settle_split, validation_rate
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.evaluation.final import FinalTest
 from fedrec_flwr.models.base import Census, Question
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.statement import privacy_statement
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting, Task
+from fedrec_flwr.runs.final_test import FinalTest
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, prefixed, write_json
 from server_app.checkpoints import Checkpoints
-from server_app.federation import ClientsLost, Federation
+from server_app.exchange.federation import ClientsLost, Federation
+from server_app.exchange.sums import FederatedSums
 from server_app.plan import Plan
 from server_app.rounds import Rounds
-from server_app.sums import FederatedSums
 
 
 class Training:
@@ -36,7 +36,7 @@ class Training:
     ) -> None:
         self._plan, self._folder, self._progress = plan, folder, progress
         self._checkpoints = Checkpoints(folder.checkpoints)
-        if plan.world:
+        if plan.partitioned:
             setting = Setting(name, plan.config, plan.public.to_bytes(), str(folder.path))
         else:  # the server's paths mean nothing on a node, and are none of its business
             bare = plan.config.changed(data="", out=None, users_file=None, items_file=None)

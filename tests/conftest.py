@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fedrec_flwr.runtime.offline import SWITCHES
+from fedrec_flwr.offline import SWITCHES
 
 ROOT = Path(__file__).parent.parent
 _HOME = Path(tempfile.mkdtemp(prefix="fedrec-tests-"))
@@ -58,8 +58,8 @@ def block():
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
     """A generated data folder: 150 users, 120 items, 4,000 timed ratings, with attributes."""
-    from fedrec_flwr.data.demo import generate
-    from fedrec_flwr.data.writing import write_dataset
+    from fedrec_flwr.data.reading.writing import write_dataset
+    from fedrec_flwr.data.sources.demo import generate
 
     folder = tmp_path_factory.mktemp("small") / "data"
     write_dataset(generate(150, 120, 4000, seed=1), folder)
@@ -101,7 +101,7 @@ def overheard():
     """Train in process, and keep each message to the clients with their reply."""
     from client_app.app import app
     from fedrec_flwr.config import parse
-    from fedrec_flwr.runtime.launch import launch
+    from fedrec_flwr.simulation.launch import launch
 
     def train(dataset, out, **settings):
         exchanges = []

@@ -10,8 +10,8 @@ import typer
 from fedrec_flwr.cli.output import Format, print_frame
 from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.config import parse
+from fedrec_flwr.offline import switch_off_reports
 from fedrec_flwr.progress import ProgressBar
-from fedrec_flwr.runtime.offline import switch_off_reports
 
 
 @with_settings(without=("epsilon", "out", "resume", "split"))

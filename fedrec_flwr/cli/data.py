@@ -16,8 +16,8 @@ Source = Annotated[str, typer.Argument(help="A named data set, a folder or a fil
 @with_settings(only=READING)
 def inspect(data: Source, settings: dict[str, Any]) -> None:
     """Show how data is read: its columns, its counts, and the rows that are set aside."""
+    from fedrec_flwr.data.partitioned import read_data
     from fedrec_flwr.data.report import describe
-    from fedrec_flwr.simulation import read_data
 
     print(describe(read_data(parse(settings, {"data": data}))))
 
@@ -29,14 +29,14 @@ def partition(
     settings: dict[str, Any],
 ) -> None:
     """Write OUT/public for a server, and OUT/site-0, OUT/site-1, ... for its nodes."""
-    from fedrec_flwr.data.writing import write_sites
+    from fedrec_flwr.data.partitioned import PartitionedData, read_data
+    from fedrec_flwr.data.reading.writing import write_sites
     from fedrec_flwr.models.registry import with_defaults
-    from fedrec_flwr.simulation import World, read_data
 
     config = with_defaults(parse(settings, {"data": data}))
-    world = World.of(read_data(config), config)
-    write_sites(world.dataset, world.client_of_user, out)
-    print(f"Wrote {out / 'public'} and {world.clients:,} sites, from {out / 'site-0'} on.")
-    public = world.dataset.public
+    partitioned = PartitionedData.of(read_data(config), config)
+    write_sites(partitioned.dataset, partitioned.client_of_user, out)
+    print(f"Wrote {out / 'public'} and {partitioned.clients:,} sites, from {out / 'site-0'} on.")
+    public = partitioned.dataset.public
     if public.catalogue.derived or public.schema.derived:
         print("Its catalogue or schema was derived from private rows, and is marked as such.")

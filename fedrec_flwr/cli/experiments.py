@@ -128,7 +128,7 @@ def tune(
 def _print_tables(findings: Findings) -> None:
     import pandas as pd
 
-    from fedrec_flwr.pages.content import Table, cell_text
+    from fedrec_flwr.reports.content import Table, cell_text
 
     def say(*texts: Any) -> None:
         for text in filter(None, texts):

@@ -28,7 +28,7 @@ def train(
     config = parse(settings)
     with closing(ProgressBar()) as progress:
         from fedrec_flwr.runs.text import describe_run
-        from fedrec_flwr.runtime.launch import launch
+        from fedrec_flwr.simulation.launch import launch
 
         folder, _ = launch(config, runtime, progress)
     print(describe_run(folder.read_summary(), folder.path))
@@ -103,8 +103,8 @@ def predict(
 
 def report(run: Run) -> None:
     """Write a run's report.html again, and print its result."""
+    from fedrec_flwr.reports.run import write_report
     from fedrec_flwr.runs.folder import RunFolder
-    from fedrec_flwr.runs.report import write_report
     from fedrec_flwr.runs.text import describe_run
 
     folder = RunFolder(run.absolute())

@@ -20,15 +20,15 @@ import pytest
 from fedrec_flwr.api import load, train
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.hashing import keys_of
-from fedrec_flwr.data.writing import interactions_frame, write_dataset
+from fedrec_flwr.data.reading.writing import interactions_frame, write_dataset
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.registry import model_class, with_defaults
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.recommender import Recommender
-from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import Arrays, read_arrays
 
 _USERS = 211  # a prime above the number of items, so that no other size is a multiple of it
@@ -87,7 +87,7 @@ class Bench:
     def _recording(self, message: Any, context: Any) -> Any:
         # Flower must not be imported before `launch` has switched off its reports.
         from fedrec_flwr.protocol import Reply, Request
-        from fedrec_flwr.runtime.local import CLIENT_APP
+        from fedrec_flwr.simulation.local import CLIENT_APP
 
         reply = load_object(CLIENT_APP, "clientapp")(message, context)
         if not reply.has_error():

@@ -15,13 +15,13 @@ from flwr.app import Context, Message
 
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.demo import generate
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request, Task, layout_of
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runtime.launch import launch
-from fedrec_flwr.runtime.local import CLIENT_APP
+from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.simulation.local import CLIENT_APP
 from fedrec_flwr.storage import Arrays, read_arrays, read_json
 
 _ROUNDS = 4

@@ -30,6 +30,7 @@ class Dataset:
     user_features: np.ndarray  # float32, users x features of the schema
     interactions: Interactions
     report: Report
+    min_rating: float | None = None  # the lowest rating that is a like, judged from the scale
 
     @cached_property
     def fingerprint(self) -> str:

@@ -31,7 +31,7 @@ class Histories:
     @classmethod
     def of(cls, dataset: Dataset, seed: int, by_time: bool, min_rating: float | None) -> Histories:
         """Every user of a data set. Ties in time fall at random: id order would leak popularity."""
-        rows, catalogue = dataset.interactions, dataset.public.catalogue
+        rows, catalogue = dataset.interactions.merged(), dataset.public.catalogue
         keys = keys_of(dataset.user_ids)
         luck = scramble(salted(keys, seed, "order")[rows.user] + keys_of(catalogue.ids)[rows.item])
         group = rows.user.astype(np.int64)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedrec_flwr.data.attributes import Attribute, feature_names
+from fedrec_flwr.data.attributes.encoding import Attribute, feature_names
 from fedrec_flwr.errors import FedrecError
 
 FORMAT = 1

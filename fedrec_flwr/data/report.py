@@ -11,7 +11,7 @@ import numpy as np
 from fedrec_flwr.data.text import listed, printable
 
 if TYPE_CHECKING:
-    from fedrec_flwr.data.attributes import Attribute
+    from fedrec_flwr.data.attributes.encoding import Attribute
     from fedrec_flwr.data.dataset import Dataset
 
 _LINES_SHOWN = 10

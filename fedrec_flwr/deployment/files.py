@@ -8,7 +8,7 @@ from shlex import quote
 import tomli_w
 
 from fedrec_flwr.deployment.layout import SERVER, Layout, SiteEntry
-from fedrec_flwr.runtime.offline import SWITCHES
+from fedrec_flwr.offline import SWITCHES
 
 READY = "The SuperLink is ready for its nodes."
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.partitioned import PartitionedData
 from fedrec_flwr.data.splits import split_validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import LIST_KEYS
 from fedrec_flwr.experiments.trials import Outcome, Within, centralised, popularity, train_once
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.simulation import World
 from fedrec_flwr.storage import read_json, write_json
 
 
@@ -32,15 +32,15 @@ def of_users(dataset: Dataset, users: np.ndarray) -> Dataset:
 
 def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> Outcome:
     """Metrics over all test users. A client that `folder` notes as done is not trained again."""
-    world = World.of(dataset, config)
+    partitioned = PartitionedData.of(dataset, config)
     # The floor keeps one user's row out of an upload, and there is none.
     own = centralised(config).changed(min_item_users=1)
     parts = []
-    for client in range(world.clients):
+    for client in range(partitioned.clients):
         if not (note := folder / f"client-{client}.json").is_file():
-            within = Within(progress, f"client {client + 1} of {world.clients}")
+            within = Within(progress, f"client {client + 1} of {partitioned.clients}")
             try:
-                write_json(note, _one_client(own, world, client, folder / "run", within))
+                write_json(note, _one_client(own, partitioned, client, folder / "run", within))
             except FedrecError as error:
                 raise FedrecError(f"client {client}: {error}") from None
         parts.append(read_json(note))
@@ -52,14 +52,14 @@ def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Pro
 
 
 def _one_client(
-    config: RunConfig, world: World, client: int, folder: Path, progress: Progress
+    config: RunConfig, partitioned: PartitionedData, client: int, folder: Path, progress: Progress
 ) -> Outcome:
-    rows = world.rows_of(client)
+    rows = partitioned.rows_of(client)
     if not len(rows.hidden.item):
         return {"metrics": {}, "train-seconds": 0.0, "ratings": 0}
     if not len(split_validation(rows.known, 1.0, config.seed).known.liked.item):
         config = popularity(config)  # too few liked rows to both learn and validate
-    dataset = of_users(world.dataset, np.flatnonzero(world.client_of_user == client))
+    dataset = of_users(partitioned.dataset, np.flatnonzero(partitioned.client_of_user == client))
     outcome = train_once(config, dataset, folder, progress)
     ratings = rows.hidden.rating
     rated = 0 if ratings is None else int(np.count_nonzero(~np.isnan(ratings)))

@@ -17,8 +17,8 @@ from fedrec_flwr.models.base import Model, Round, Scorer
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.protocol import Reply, Request, Task, layout_of
-from fedrec_flwr.runtime.local import CLIENT_APP
-from fedrec_flwr.storage import under
+from fedrec_flwr.simulation.local import CLIENT_APP
+from fedrec_flwr.storage import unprefixed
 
 SERVER, INFORMED = "server", "server that knows all other rows"
 _MOST_COORDINATES = 2**14  # of a release; more would add time, not much knowledge
@@ -152,7 +152,10 @@ def _linear_part(request: Request, model: Model) -> tuple[list[str], Contributio
     elif request.task == Task.QUESTION and question.params.get("whole") and "gram" in names:
         names, answer = ["spread"], partial(model.answer, question)
     elif request.task == Task.TRAIN and budget and model.bounds_users:
-        fixed, weights = under("fixed", question.arrays), under("weights", question.arrays)
+        fixed, weights = (
+            unprefixed("fixed", question.arrays),
+            unprefixed("weights", question.arrays),
+        )
 
         def update(users: Histories) -> np.ndarray:
             turn = Round(1, fixed, weights, {}, ClientData(users, 0), {})

@@ -14,14 +14,14 @@ import pandas as pd
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.partitioned import PartitionedData, read_data, split_dataset
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.attacks import INFORMED, SERVER, ServerAttack, Suspects, familiarity
 from fedrec_flwr.experiments.audit_bounds import auc, epsilon_at_least
 from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.recommender import Recommender
-from fedrec_flwr.runtime.launch import launch
-from fedrec_flwr.simulation import World, read_data, split_dataset
+from fedrec_flwr.simulation.launch import launch
 
 _MOST_SUSPECTS = 300  # of each kind
 _FEWEST_USERS = 80
@@ -78,7 +78,7 @@ def _attack(
     inside = np.ones(len(dataset.user_ids), bool)
     inside[suspects.reference] = inside[suspects.user[whole & ~present]] = False
     trained = _only(dataset, inside, suspects.user[~present], suspects.item[~present])
-    client_of_user = World.of(trained, with_defaults(config)).client_of_user
+    client_of_user = PartitionedData.of(trained, with_defaults(config)).client_of_user
     server = ServerAttack(suspects, dataset.public, client_of_user)
     model = _familiarity(config, trained, suspects, server)
     # The attacker's own model, of users who are no suspects, tells how easy each suspect is anyway.

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.data.partitioned import PartitionedData, read_data
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import LIST_KEYS
 from fedrec_flwr.experiments import trials
@@ -16,7 +17,6 @@ from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import Findings, publish
 from fedrec_flwr.experiments.study import conduct, seeds_from
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.simulation import World, read_data
 
 
 def compare(
@@ -40,10 +40,10 @@ def compare(
     # Read once, as the strictest run needs it, so that all runs see the same rows.
     dataset = read_data(base.changed(epsilon=budgets[0]) if budgets else base)
     base = trials.pinned(base, dataset)
-    world = World.of(dataset, base)
-    if world.clients == 1:
+    partitioned = PartitionedData.of(dataset, base)
+    if partitioned.clients == 1:
         raise FedrecError("clients=1 is centralised training; a comparison needs a federation.")
-    if not len(world.rows.hidden.liked.item):
+    if not len(partitioned.rows.hidden.liked.item):
         raise FedrecError(f"split={base.split} leaves no test rows, so nothing can be compared.")
     skipped = {Setup.ALONE: not alone, Setup.CENTRALISED: not centralised}
     planned = {
@@ -54,7 +54,7 @@ def compare(
     out, progress = parse(fixed).out, progress or Progress()
     study = conduct("compare", dataset, planned, seeds_from(base.seed, seeds), out, progress)
     comparison = Comparison(study, metric)
-    page = ComparisonPage(comparison, base.changed(clients=world.clients)).page()
+    page = ComparisonPage(comparison, base.changed(clients=partitioned.clients)).page()
     return publish(study, page, results=comparison.means(), runs=comparison.runs())
 
 

@@ -10,9 +10,25 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import failure_blocks, seeds_text
 from fedrec_flwr.experiments.results import SHARED_ONLY
-from fedrec_flwr.pages import content, curves
-from fedrec_flwr.pages.content import Bars, Block, Cell, Fact, Level, Lines, Section, Series, Table
-from fedrec_flwr.pages.wording import counted, metric_name, setting_text, settings_table, size_text
+from fedrec_flwr.reports import content, curves
+from fedrec_flwr.reports.content import (
+    Bars,
+    Block,
+    Cell,
+    Fact,
+    Level,
+    Lines,
+    Section,
+    Series,
+    Table,
+)
+from fedrec_flwr.reports.wording import (
+    counted,
+    metric_name,
+    setting_text,
+    settings_table,
+    size_text,
+)
 from fedrec_flwr.runs.text import describe_test
 
 _COLOURS = {

@@ -14,9 +14,9 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.publishing import frame_of
 from fedrec_flwr.experiments.results import SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
-from fedrec_flwr.pages.content import Spread
-from fedrec_flwr.pages.wording import gain_text, metric_name
 from fedrec_flwr.privacy.budget import Budget
+from fedrec_flwr.reports.content import Spread
+from fedrec_flwr.reports.wording import gain_text, metric_name
 
 _SMALLEST_LEAD = 0.01  # relative
 _TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client")

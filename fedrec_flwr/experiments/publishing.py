@@ -11,10 +11,10 @@ import pandas as pd
 
 from fedrec_flwr.data.text import escape_formula
 from fedrec_flwr.experiments.study import Study
-from fedrec_flwr.pages.content import Bars, Block, Lines, Page, Spread, Table
-from fedrec_flwr.pages.document import write_page
-from fedrec_flwr.pages.png import write_png
-from fedrec_flwr.pages.wording import counted
+from fedrec_flwr.reports.content import Bars, Block, Lines, Page, Spread, Table
+from fedrec_flwr.reports.document import write_page
+from fedrec_flwr.reports.png import write_png
+from fedrec_flwr.reports.wording import counted
 from fedrec_flwr.storage import write_bytes
 
 

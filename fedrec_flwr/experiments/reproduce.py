@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedrec_flwr.config import parse
+from fedrec_flwr.data.partitioned import read_data
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.choices import OPEN_IN_A_REPRODUCTION
 from fedrec_flwr.experiments.papers.ganesan import Ganesan
@@ -14,10 +15,9 @@ from fedrec_flwr.experiments.papers.peng import Peng
 from fedrec_flwr.experiments.publishing import Findings, failure_blocks, publish, seeds_text
 from fedrec_flwr.experiments.study import Study, conduct, seeds_from
 from fedrec_flwr.experiments.trials import experiment_config
-from fedrec_flwr.pages.content import Fact, Page, Section
-from fedrec_flwr.pages.wording import setting_text
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.simulation import read_data
+from fedrec_flwr.reports.content import Fact, Page, Section
+from fedrec_flwr.reports.wording import setting_text
 
 PAPERS: dict[str, type[Paper]] = {"peng": Peng, "ganesan": Ganesan}
 _DEFAULTS = {"data": "ml-100k", "split": "random"}

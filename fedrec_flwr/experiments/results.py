@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedrec_flwr.experiments.trials import Outcome
-from fedrec_flwr.pages.content import Spread
+from fedrec_flwr.reports.content import Spread
 
 SHARED_ONLY = "metrics-shared-only"
 

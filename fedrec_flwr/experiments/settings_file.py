@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.loading import resolve_source
+from fedrec_flwr.data.reading.loading import resolve_source
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.plugins import anchored
 

@@ -16,14 +16,14 @@ from typing import Any, TypeAlias
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.options import ReadOptions
 from fedrec_flwr.data.splits import settle_split
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import model_class, with_defaults
+from fedrec_flwr.offline import switch_off_reports
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress, round_text
-from fedrec_flwr.runtime.launch import launch
-from fedrec_flwr.runtime.offline import switch_off_reports
+from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import read_json
 
 Outcome: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
@@ -102,7 +102,9 @@ def identity(trial: Trial, dataset: Dataset) -> dict[str, Any]:
     return plan.config.model_dump(by_alias=True, exclude=_NOT_IN_THE_KEY | unused) | {
         "alone": trial.alone,
         "data": dataset.fingerprint,
-        "users of each client": hashlib.sha256(plan.world.client_of_user.tobytes()).hexdigest(),
+        "users of each client": hashlib.sha256(
+            plan.partitioned.client_of_user.tobytes()
+        ).hexdigest(),
         "code": digest([_version(), *(_source(base) for kind in classes for base in kind.__mro__)]),
     }
 

@@ -11,18 +11,18 @@ from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
 MODELS = {
-    "gcn": "gcn:Gcn",
-    "dnn": "dnn:Dnn",
-    "paper-gcn": "paper_gcn:PaperGcn",
-    "paper-dnn": "paper_dnn:PaperDnn",
-    "popularity": "popularity:Popularity",
-    "bpr": "bpr:Bpr",
-    "lightgcn": "lightgcn:LightGcn",
-    "ngcf": "ngcf:Ngcf",
-    "deepfm": "deepfm:DeepFm",
+    "gcn": "graph.gcn:Gcn",
+    "dnn": "graph.dnn:Dnn",
+    "paper-gcn": "papers.gcn:PaperGcn",
+    "paper-dnn": "papers.dnn:PaperDnn",
+    "popularity": "baselines.popularity:Popularity",
+    "bpr": "baselines.bpr:Bpr",
+    "lightgcn": "baselines.lightgcn:LightGcn",
+    "ngcf": "baselines.ngcf:Ngcf",
+    "deepfm": "baselines.deepfm:DeepFm",
 }
 # These take a smaller form under a budget, in which each user's contribution is bounded.
-_UNDER_A_BUDGET = {"gcn": "private_gcn:PrivateGcn", "dnn": "private_dnn:PrivateDnn"}
+_UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
 _DEFAULTS = {
     "rounds": 20,
     "propagation_rounds": 0,

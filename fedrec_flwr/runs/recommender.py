@@ -13,20 +13,20 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.config import parse
-from fedrec_flwr.data.attributes import encode_values
+from fedrec_flwr.data.attributes.encoding import encode_values
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.histories import Histories, starts_of
-from fedrec_flwr.data.loading import Input, read_items, read_pairs
+from fedrec_flwr.data.reading.loading import Input, read_items, read_pairs
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.personal import PersonalScorer
+from fedrec_flwr.models.private.personal import PersonalScorer
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.runs.audience import Audience, read_audience, with_items
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
 from fedrec_flwr.storage import Arrays, read_arrays, read_json
 
 Ids = str | int | Iterable[str | int]
@@ -63,7 +63,7 @@ class Recommender:
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
         self._public = with_items(self._public, read_items(items))
-        for name in ("shared", "_audience", "_item_columns"):
+        for name in ("shared", "_known_users", "_item_columns"):
             self.__dict__.pop(name, None)
 
     def recommend(
@@ -84,10 +84,14 @@ class Recommender:
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise FedrecError(f"k={k!r}: give a whole number of at least 1.")
         if liked is None and attributes is None:
-            audience = self._audience
-            chosen = np.arange(len(audience.ids)) if users is None else audience.find(_texts(users))
+            known_users = self._known_users
+            chosen = (
+                np.arange(len(known_users.ids))
+                if users is None
+                else known_users.find(_texts(users))
+            )
         elif users is None:
-            audience, chosen = (
+            known_users, chosen = (
                 self._newcomer(_texts([] if liked is None else liked), attributes or {}),
                 np.arange(1),
             )
@@ -103,14 +107,14 @@ class Recommender:
 
         def rank(piece: tuple[np.ndarray, Arrays]) -> None:
             places, private = piece
-            rows = audience.rows.of_users(chosen[places])
+            rows = known_users.rows.of_users(chosen[places])
             ranked = rule_out(scorer.scores(rows, private), rows, allowed)
             items[places], scores[places] = top_k(ranked, k)
 
-        list(in_parallel(rank, self._pieces(audience, chosen)))
+        list(in_parallel(rank, self._pieces(known_users, chosen)))
         user, place = np.nonzero(scores > -np.inf)
         item = items[user, place]
-        columns = {"user": audience.id_column.take(chosen[user]), "rank": place + 1}
+        columns = {"user": known_users.id_column.take(chosen[user]), "rank": place + 1}
         columns |= {"item": self._item_columns["item"].take(item), "score": scores[user, place]}
         if "title" in self._item_columns:
             columns["title"] = self._item_columns["title"].take(item)
@@ -120,15 +124,15 @@ class Recommender:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""
         if not self.summary["rated"]:
             raise FedrecError("This run's data had no ratings, so it cannot predict any.")
-        frame, audience = read_pairs(pairs), self._audience
+        frame, known_users = read_pairs(pairs), self._known_users
         item = self._item_rows(frame["item"].tolist(), "pairs")
-        chosen, owner = np.unique(audience.find(frame["user"].tolist()), return_inverse=True)
+        chosen, owner = np.unique(known_users.find(frame["user"].tolist()), return_inverse=True)
         order = np.argsort(owner, kind="stable")
-        known = audience.rows.of_users(chosen)
+        known = known_users.rows.of_users(chosen)
         # The pairs' places travel as their ratings, to find the way back from each block.
         asked = replace(known, starts=starts_of(np.bincount(owner)), item=item[order], rating=order)
         ratings = np.zeros(len(frame), np.float32)
-        for places, private in self._pieces(audience, chosen):
+        for places, private in self._pieces(known_users, chosen):
             block = asked.of_users(places)
             blank = replace(block, rating=None)
             ratings[block.rating] = self.shared.ratings(known.of_users(places), private, blank)
@@ -140,8 +144,8 @@ class Recommender:
         return build_model(self.config, self._public).scorer(self._arrays)
 
     @cached_property
-    def _audience(self) -> Audience:
-        return read_audience(
+    def _known_users(self) -> KnownUsers:
+        return read_known_users(
             self._folder, self.summary, self.config, self._public, self._data, self._users
         )
 
@@ -151,24 +155,26 @@ class Recommender:
         columns = {"item": catalogue.ids, "title": catalogue.titles}
         return {name: pd.array(text, "str") for name, text in columns.items() if text is not None}
 
-    def _pieces(self, audience: Audience, chosen: np.ndarray) -> list[tuple[np.ndarray, Arrays]]:
+    def _pieces(
+        self, known_users: KnownUsers, chosen: np.ndarray
+    ) -> list[tuple[np.ndarray, Arrays]]:
         """Places in `chosen`, in blocks that each belong to one client."""
-        client = audience.client[chosen]
+        client = known_users.client[chosen]
         order = np.argsort(client, kind="stable")
         return [
-            (block, audience.private[client[block[0]]])
+            (block, known_users.private[client[block[0]]])
             for group in np.split(order, np.flatnonzero(np.diff(client[order])) + 1)
             for block in user_blocks(group, len(self._public.catalogue))
         ]
 
-    def _newcomer(self, liked: list[str], attributes: Mapping[str, Any]) -> Audience:
+    def _newcomer(self, liked: list[str], attributes: Mapping[str, Any]) -> KnownUsers:
         items = self._item_rows(list(dict.fromkeys(liked)), "liked")
         values = {name: str(value) for name, value in attributes.items()}
         features = encode_values(self._public.schema.user_attributes, values)[None]
         starts = np.array([0, len(items)], np.int32)
         # No user's id is empty, so this key finds nobody's private state.
         rows = Histories(keys_of([""]), features, starts, items, None, len(self._public.catalogue))
-        return Audience(np.array(["new"], object), rows, np.zeros(1, int), [{}])
+        return KnownUsers(np.array(["new"], object), rows, np.zeros(1, int), [{}])
 
     def _allowed(self, candidates: Ids | Path | pd.DataFrame) -> np.ndarray:
         if isinstance(candidates, Path | pd.DataFrame):

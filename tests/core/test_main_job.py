@@ -12,10 +12,10 @@ from safetensors.numpy import load_file
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
-from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.partitioned import split_dataset
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.registry import with_defaults
-from fedrec_flwr.simulation import split_dataset
 
 QUICK = {"rounds": 2, "progress": False}
 
@@ -247,8 +247,8 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path
 
 
 def test_a_large_catalogue_trains_on_a_sampled_softmax(overheard, monkeypatch):
-    monkeypatch.setattr("fedrec_flwr.models.layers_training._FULL_SOFTMAX", 100)
-    monkeypatch.setattr("fedrec_flwr.models.layers_training._SAMPLED", 40)
+    monkeypatch.setattr("fedrec_flwr.models.graph.layers_training._FULL_SOFTMAX", 100)
+    monkeypatch.setattr("fedrec_flwr.models.graph.layers_training._SAMPLED", 40)
     folder, _ = overheard(
         generate(), "run", propagation_rounds=0, rounds=10, batch_size=8, clients=3
     )

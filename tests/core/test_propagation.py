@@ -5,11 +5,11 @@ from safetensors.numpy import load_file
 from scipy import sparse
 
 from fedrec_flwr.config import parse
-from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models import layers_training
 from fedrec_flwr.models.descent import bag_product, sparse_product
+from fedrec_flwr.models.graph import layers_training
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.protocol import Reply, Request, layout_of
 

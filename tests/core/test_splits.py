@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
-from fedrec_flwr.data.demo import generate
-from fedrec_flwr.data.loading import load_dataset
+from fedrec_flwr.data.partitioned import PartitionedData, read_data, split_dataset
+from fedrec_flwr.data.reading.loading import load_dataset
+from fedrec_flwr.data.reading.writing import interactions_frame
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import split_validation
-from fedrec_flwr.data.writing import interactions_frame
 from fedrec_flwr.models.registry import with_defaults
-from fedrec_flwr.simulation import World, read_data, split_dataset
 
 DATA = generate(200, 150, 5000, seed=2)
 FRAME = interactions_frame(DATA, DATA.interactions)
@@ -84,7 +84,7 @@ def test_a_temporal_split_needs_times():
 @given(st.sampled_from(["random", "skewed"]), st.integers(1, 200))
 def test_every_client_gets_a_user(partition, clients):
     sizes = np.bincount(
-        World.of(DATA, configured(partition=partition, clients=clients)).client_of_user
+        PartitionedData.of(DATA, configured(partition=partition, clients=clients)).client_of_user
     )
     assert len(sizes) == clients and sizes.min() >= 1
     assert partition == "skewed" or np.ptp(sizes) <= 1
@@ -92,9 +92,11 @@ def test_every_client_gets_a_user(partition, clients):
 
 def test_skewed_clients_differ_in_size_and_taste():
     def sizes_and_likeness(partition):
-        world = World.of(DATA, configured(partition=partition, clients=4))
-        counts = [world.rows_of(client).known.per_item() for client in range(4)]
-        return np.bincount(world.client_of_user), np.corrcoef(counts)[np.triu_indices(4, 1)].mean()
+        partitioned = PartitionedData.of(DATA, configured(partition=partition, clients=4))
+        counts = [partitioned.rows_of(client).known.per_item() for client in range(4)]
+        return np.bincount(partitioned.client_of_user), np.corrcoef(counts)[
+            np.triu_indices(4, 1)
+        ].mean()
 
     sizes, likeness = sizes_and_likeness("skewed")
     assert sizes.max() > 5 * sizes.min()
@@ -104,9 +106,11 @@ def test_skewed_clients_differ_in_size_and_taste():
 def test_a_column_names_the_clients():
     config = configured(partition="column:shop")
     frame = FRAME.assign(shop=[f"shop {int(user) % 3}" for user in FRAME.user])
-    world = World.of(read_data(config, frame), config)
-    assert world.client_of_user.tolist() == [int(user) % 3 for user in world.dataset.user_ids]
-    assert World.of(DATA, configured(partition="per-user")).clients == 200
+    partitioned = PartitionedData.of(read_data(config, frame), config)
+    assert partitioned.client_of_user.tolist() == [
+        int(user) % 3 for user in partitioned.dataset.user_ids
+    ]
+    assert PartitionedData.of(DATA, configured(partition="per-user")).clients == 200
 
 
 def test_rows_below_min_rating_are_not_liked():

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedrec_flwr.data.attributes import Attribute, encode_values, feature_names
+from fedrec_flwr.data.attributes.encoding import Attribute, encode_values, feature_names
 from fedrec_flwr.data.limits import LIMITS
-from fedrec_flwr.data.loading import load_dataset
+from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.errors import FedrecError
 
 N = np.arange(70)

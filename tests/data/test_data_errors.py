@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedrec_flwr.data.limits import LIMITS
-from fedrec_flwr.data.loading import load_dataset, read_items, read_pairs
+from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
 from fedrec_flwr.errors import FedrecError
 
 HEAD = "user,item,rating\n"

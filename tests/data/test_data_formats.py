@@ -8,8 +8,8 @@ import zipfile
 import pandas as pd
 import pytest
 
-from fedrec_flwr.data import parsing
-from fedrec_flwr.data.loading import load_dataset, read_items, read_pairs
+from fedrec_flwr.data.reading import parsing
+from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
 
 ROWS = [
     ("007", "10", 4.5, 1_700_000_000),

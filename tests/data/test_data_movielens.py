@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedrec_flwr.data import movielens
-from fedrec_flwr.data.attributes import decode
-from fedrec_flwr.data.loading import load_dataset
+from fedrec_flwr.data.attributes.encoding import decode
+from fedrec_flwr.data.reading.loading import load_dataset
+from fedrec_flwr.data.sources import movielens
 from fedrec_flwr.errors import FedrecError
 
 FLAGS = "|0|1" + "|0" * 6 + "|1" + "|0" * 10  # Action and Drama

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.loading import load_dataset, read_items
-from fedrec_flwr.data.rows import merge_repeats
-from fedrec_flwr.data.writing import write_dataset
+from fedrec_flwr.data.reading.loading import load_dataset, read_items
+from fedrec_flwr.data.reading.rows import merge_repeats
+from fedrec_flwr.data.reading.writing import write_dataset
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 HEADER = ["user", "item", "rating", "timestamp"]

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from machines import ROOT, Machines
 
-from fedrec_flwr.data.movielens import cache_folder
-from fedrec_flwr.runtime.offline import SWITCHES
+from fedrec_flwr.data.sources.movielens import cache_folder
+from fedrec_flwr.offline import SWITCHES
 from fedrec_flwr.storage import read_arrays
 
 SERVER = "10.77.0.1"

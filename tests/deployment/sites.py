@@ -12,8 +12,8 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runtime.grid import SimpleGrid
 from fedrec_flwr.storage import read_arrays, read_json
+from server_app.exchange.grid import SimpleGrid
 from server_app.plan import make_plan
 from server_app.run import open_folder, run
 

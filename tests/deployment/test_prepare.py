@@ -13,7 +13,7 @@ from flwr.common.config import parse_config_args
 from machines import ROOT
 
 from client_app.node import NodeConfig
-from fedrec_flwr.runtime.offline import SWITCHES
+from fedrec_flwr.offline import SWITCHES
 
 AWKWARD = """a b'c"d$(touch x)%h;`e`\\é"""
 

@@ -15,6 +15,7 @@ from scipy.stats import ttest_rel
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
+from fedrec_flwr.data.partitioned import PartitionedData, read_data
 from fedrec_flwr.experiments import publishing, trials
 from fedrec_flwr.experiments.alone import of_users
 from fedrec_flwr.experiments.compare import compare
@@ -22,7 +23,6 @@ from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.results import Result
 from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.models.registry import with_defaults
-from fedrec_flwr.simulation import World, read_data
 
 STRATEGY = """
 from strategies import WeightedFedAvg
@@ -127,9 +127,9 @@ def test_alone_equals_training_on_each_site_of_the_same_partition(fedrec, quick,
 )
 def test_a_client_alone_keeps_its_rows_of_the_federation(small_data, split):
     config = with_defaults(parse({"data": small_data, "split": split, "clients": 4, "seed": 5}))
-    world = World.of(read_data(config), config)
-    own = of_users(world.dataset, np.flatnonzero(world.client_of_user == 2))
-    alone, within = World.of(own, config.changed(clients=1)).rows, world.rows_of(2)
+    partitioned = PartitionedData.of(read_data(config), config)
+    own = of_users(partitioned.dataset, np.flatnonzero(partitioned.client_of_user == 2))
+    alone, within = PartitionedData.of(own, config.changed(clients=1)).rows, partitioned.rows_of(2)
     for side in ("known", "hidden"):
         for name in ("keys", "starts", "item", "rating", "features"):
             assert np.array_equal(*(getattr(getattr(r, side), name) for r in (alone, within)))

@@ -6,8 +6,8 @@ import pytest
 
 import fedrec_flwr
 from fedrec_flwr import FedrecError
-from fedrec_flwr.data.demo import generate
-from fedrec_flwr.data.writing import write_dataset
+from fedrec_flwr.data.reading.writing import write_dataset
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments import publishing, trials
 from fedrec_flwr.experiments.reproduce import reproduce
 

@@ -11,14 +11,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits, leaky_relu, lo
 from torch_geometric.nn import GCNConv, LightGCN
 
 from fedrec_flwr.config import parse
-from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.histories import Histories, starts_of
-from fedrec_flwr.models import deepfm, local_graph, pair_math
-from fedrec_flwr.models.lightgcn import LightGcn
-from fedrec_flwr.models.ngcf import Ngcf
-from fedrec_flwr.models.pair_model import Nodes, as_tensors
-from fedrec_flwr.models.pair_sampling import Sampler
-from fedrec_flwr.models.paper_gcn import PaperGcn
+from fedrec_flwr.data.sources.demo import generate
+from fedrec_flwr.models.baselines import deepfm, local_graph, pair_math
+from fedrec_flwr.models.baselines.lightgcn import LightGcn
+from fedrec_flwr.models.baselines.ngcf import Ngcf
+from fedrec_flwr.models.baselines.pair_model import Nodes, as_tensors
+from fedrec_flwr.models.baselines.pair_sampling import Sampler
+from fedrec_flwr.models.papers.gcn import PaperGcn
 
 DATA = generate(30, 40, 400, seed=2)
 USERS = Histories.of(DATA, 0, False, None)

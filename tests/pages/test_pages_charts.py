@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
-from fedrec_flwr.pages.axes import round_axis, tick_text
-from fedrec_flwr.pages.content import BLUE, ORANGE, Bars, Level, Lines, Series, Spread
-from fedrec_flwr.pages.curves import thinned
-from fedrec_flwr.pages.png import write_png
-from fedrec_flwr.pages.svg import figure
+from fedrec_flwr.reports.axes import round_axis, tick_text
+from fedrec_flwr.reports.content import BLUE, ORANGE, Bars, Level, Lines, Series, Spread
+from fedrec_flwr.reports.curves import thinned
+from fedrec_flwr.reports.png import write_png
+from fedrec_flwr.reports.svg import figure
 
 values = st.floats(-4096, 4096)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fedrec_flwr
+from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.report import write_report
 
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=y>&amp;"""
 TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client", "exchange-seconds")
@@ -83,7 +83,7 @@ def test_the_page_fetches_and_runs_nothing(run):
 
 
 def test_the_report_needs_no_heavy_library():
-    code = "import sys, fedrec_flwr.runs.report; print({'matplotlib', 'torch'} & set(sys.modules))"
+    code = "import sys, fedrec_flwr.reports.run; print({'matplotlib', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

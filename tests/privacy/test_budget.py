@@ -12,9 +12,10 @@ from scipy import stats
 
 import fedrec_flwr
 from client_app.app import app
-from fedrec_flwr import FedrecError, simulation
-from fedrec_flwr.data.demo import generate
+from fedrec_flwr import FedrecError
+from fedrec_flwr.data import partitioned
 from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments.compare import compare
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.noise import draw_noise
@@ -51,7 +52,8 @@ def replay(folder, exchange, dataset, forget=True):
     for ledger in folder.path.glob("clients/*/ledger.json") if forget else ():
         ledger.unlink()
     with mock.patch.dict(
-        simulation.worlds, {setting.run: simulation.World.of(dataset, setting.config)}
+        partitioned.loaded_by_run,
+        {setting.run: partitioned.PartitionedData.of(dataset, setting.config)},
     ):
         return app(message, context)
 

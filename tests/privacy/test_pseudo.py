@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedrec_flwr.data.demo import generate
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
 from fedrec_flwr.protocol import Reply, Request, Task
 

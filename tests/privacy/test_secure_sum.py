@@ -12,13 +12,13 @@ from scipy import stats
 
 import fedrec_flwr
 from client_app.app import app
-from fedrec_flwr.data.demo import generate
-from fedrec_flwr.data.writing import write_sites
+from fedrec_flwr.data.partitioned import PartitionedData
+from fedrec_flwr.data.reading.writing import write_sites
+from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy import masks
 from fedrec_flwr.privacy.fixed_point import Expected, Layout
 from fedrec_flwr.protocol import Reply, Request, Roster
-from fedrec_flwr.simulation import World
 
 DATA = generate(90, 80, 1800, seed=6)
 
@@ -66,7 +66,7 @@ def sites(overheard, tmp_path):
     _, exchanges = overheard(DATA, "run", clients=3, rounds=0, split="none")
     hello, (message, _, summed) = exchanges[0][0], exchanges[-2]
     config = Request.unpack(message.content).setting.config
-    write_sites(DATA, World.of(DATA, config).client_of_user, "sites")
+    write_sites(DATA, PartitionedData.of(DATA, config).client_of_user, "sites")
 
     def ask(site, message, **changes):
         request = Request.unpack(message.content)

@@ -9,7 +9,7 @@ from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
 from fedrec_flwr.contracts.strategy import InterruptAfter
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import read_json
 
 SHORT = {"rounds": 3, "propagation-rounds": 2, "patience": 0, "clients": 4}

@@ -19,8 +19,8 @@ from flwr.cli.build import build_fab_from_disk
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import KEYS, RunConfig, parse
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runtime.daemon import check_working_directory
-from fedrec_flwr.runtime.launch import launch
+from fedrec_flwr.simulation.launch import launch
+from server_app.daemon import check_working_directory
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -16,13 +16,13 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.contracts.strategy import Garbage
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.protocol import from_record, to_record
-from fedrec_flwr.runtime.launch import launch
-from fedrec_flwr.runtime.local import LocalGrid
+from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.simulation.local import LocalGrid
 from fedrec_flwr.storage import read_arrays, read_tree, write_tree
 from server_app import strategy_state
 from server_app.client_grid import ClientGrid
+from server_app.exchange.robust import capped
 from server_app.plan import make_plan
-from server_app.robust import capped
 from strategies import WeightedFedAvg
 
 GUIDE = (Path(__file__).parents[2] / "docs/strategies.md").read_text()

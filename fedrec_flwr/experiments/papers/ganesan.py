@@ -8,9 +8,9 @@ import numpy as np
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.experiments.papers.paper import POPULARITY, Figures, Paper, by_cutoff, figures
-from fedrec_flwr.pages import content, curves
-from fedrec_flwr.pages.content import Block, Cell, Level, Lines, Series, Spread
-from fedrec_flwr.pages.wording import metric_name
+from fedrec_flwr.reports import content, curves
+from fedrec_flwr.reports.content import Block, Cell, Level, Lines, Series, Spread
+from fedrec_flwr.reports.wording import metric_name
 
 EPSILONS = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0)
 PSEUDO_RATIOS = (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0)

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.partitioned import split_dataset
 from fedrec_flwr.evaluation.metrics import CUTOFFS
 from fedrec_flwr.experiments import trials
 from fedrec_flwr.experiments.results import Result
 from fedrec_flwr.experiments.trials import Trial
-from fedrec_flwr.pages import content, curves
-from fedrec_flwr.pages.content import Bars, Block, Cell, Level, Spread, Table
-from fedrec_flwr.pages.wording import metric_name
+from fedrec_flwr.reports import content, curves
+from fedrec_flwr.reports.content import Bars, Block, Cell, Level, Spread, Table
+from fedrec_flwr.reports.wording import metric_name
 from fedrec_flwr.runs.text import describe_test
-from fedrec_flwr.simulation import split_dataset
 
 Figures = Mapping[str, float]  # published, under our keys such as `ndcg@20`
 POPULARITY = "popularity"

@@ -9,9 +9,9 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.experiments.papers.paper import POPULARITY, Figures, Paper, by_cutoff, figures
 from fedrec_flwr.experiments.trials import centralised
-from fedrec_flwr.pages import content, curves
-from fedrec_flwr.pages.content import Bars, Block, Level
-from fedrec_flwr.pages.wording import metric_name
+from fedrec_flwr.reports import content, curves
+from fedrec_flwr.reports.content import Bars, Block, Level
+from fedrec_flwr.reports.wording import metric_name
 
 # The figures that the paper publishes, all on MovieLens 1M.
 _METRICS = ("auc", "ndcg", "precision", "recall", "f1", "mrr")

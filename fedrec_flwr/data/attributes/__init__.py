@@ -1,0 +1,1 @@
+"""User and item attributes: finding them in a table, and encoding them."""

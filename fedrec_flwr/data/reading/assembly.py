@@ -1,0 +1,180 @@
+"""Joining parsed interactions, users and items into a `Dataset`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.data.attributes.encoding import Attribute, encode
+from fedrec_flwr.data.attributes.inference import infer_attributes
+from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.public import Catalogue, Schema
+from fedrec_flwr.data.reading.columns import column_called, show_columns
+from fedrec_flwr.data.reading.rows import IdColumn, Rows, merge_repeats
+from fedrec_flwr.data.reading.schema_file import Declaration
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.text import listed, name_key, quoted
+
+
+def aligned(table: pd.DataFrame | None, ids: list[str], role: str) -> pd.DataFrame:
+    """One row, in text order, for each id in the table or in `ids`."""
+    table = pd.DataFrame() if table is None else table
+    everyone = {*ids, *table.index.tolist()}
+    check_limit(f"{role}s", len(everyone), "The data")
+    return table.reindex(sorted(everyone), fill_value="")
+
+
+def check_overlap(rows: Rows, table: pd.DataFrame | None, role: str, report: Report) -> None:
+    """Note the ids that a users or items file lacks; if it lacks all, they are spelled apart."""
+    if table is None:
+        return
+    ids = rows.users.ids if role == "user" else rows.items.ids
+    unlisted = sorted(set(ids).difference(table.index.tolist()))
+    if len(unlisted) == len(ids):
+        raise rows.table.error(
+            f"none of its {role}s ({listed(unlisted, 3)}) is in the {role}s file "
+            f"({listed(table.index[:3])}, ...). Ids are compared as text; check {role}-column."
+        )
+    if unlisted:
+        report.notes.append(f"{role}s that the {role}s file lacks: {listed(unlisted, 5)}")
+
+
+def build_catalogue(
+    items: pd.DataFrame | None, seen: list[str], declaration: Declaration | None, report: Report
+) -> Catalogue:
+    """The items of the items file, and those `seen` in private rows."""
+    table = aligned(items, seen, "item")
+    titles = table.pop("title").to_numpy(object) if "title" in table else None
+    attributes = declaration.item if declaration else None
+    if attributes is None:
+        attributes = infer_attributes(table, "item", report)
+    else:
+        _note_undeclared(attributes, table, "item", report)
+    features = encode(attributes, table)
+    note_unmatched(attributes, table, "item", report)
+    marked = declaration is not None and "catalogue" in declaration.derived
+    return Catalogue(
+        table.index.to_numpy(object),
+        titles if titles is not None and any(titles) else None,
+        attributes,
+        features,
+        derived=marked or items is None or len(table) > len(items),
+    )
+
+
+def build_schema(
+    users: pd.DataFrame,
+    ratings: np.ndarray | None,
+    declaration: Declaration | None,
+    declared_only: bool,
+    report: Report,
+) -> Schema:
+    """The declared schema; where allowed, what it leaves out is inferred from private rows."""
+    declared = declaration.to_schema() if declaration else None
+    if declared_only and (declared is None or declared.derived):
+        declared = Schema()
+    if declared is not None:
+        _note_undeclared(declared.user_attributes, users, "user", report)
+        if declared_only:
+            return declared
+    else:
+        attributes = infer_attributes(users, "user", report)
+        declared = Schema(attributes, None, derived=bool(attributes))
+    if declared.rating_range or ratings is None or np.isnan(ratings).all():
+        return declared
+    # Through text, so that the range is 0.1 and not float32's 0.10000000149.
+    low, high = (float(str(end)) for end in (np.nanmin(ratings), np.nanmax(ratings)))
+    return replace(declared, rating_range=(low, high), derived=True)
+
+
+def _note_undeclared(
+    attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report
+) -> None:
+    declared = {name_key(attribute.name) for attribute in attributes}
+    if unused := [name for name in table.columns if name_key(name) not in declared]:
+        report.notes.append(
+            f"{role} columns that no schema declares are not used: {listed(unused)}"
+        )
+
+
+def note_unmatched(
+    attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report
+) -> None:
+    """Say where a table has nothing that an attribute knows, as after a change of spelling."""
+    column_of = {name_key(name): name for name in table.columns}
+    for attribute in attributes:
+        column = column_of.get(name_key(attribute.name))
+        if column is None:
+            report.notes.append(f"{role} attribute {quoted(attribute.name)} has no column")
+            continue
+        values = {
+            value for cell in table[column].unique().tolist() for value in attribute.parts(cell)
+        }
+        if unknown := sorted(value for value in values if attribute.position(value) is None):
+            report.notes.append(
+                f"rare or undeclared values of {role} attribute {quoted(attribute.name)} count "
+                f"as missing: {listed(unknown, 5)}"
+            )
+
+
+def check_ratings(rows: Rows, schema: Schema) -> None:
+    """Refuse a rating outside a declared range."""
+    column = rows.roles["rating"]
+    if rows.rating is None or column is None or schema.derived or not schema.rating_range:
+        return
+    low, high = np.array(schema.rating_range, np.float32)
+    if (outside := (rows.rating < low) | (rows.rating > high)).any():
+        cause = f"is outside the rating-range of the schema, {low:g} to {high:g}."
+        raise rows.table.cell_error(int(outside.argmax()), column, cause)
+
+
+def _row_numbers(column: IdColumn, ids: np.ndarray) -> np.ndarray:
+    found = pd.Index(ids).get_indexer(pd.Index(column.ids))
+    return found.astype(np.int32)[column.codes]
+
+
+def number_rows(
+    rows: Rows, user_ids: np.ndarray, catalogue: Catalogue, report: Report
+) -> Interactions:
+    """Distinct pairs of row numbers; rows that cannot be used are set aside."""
+    table, lines = rows.table, rows.table.lines
+    users, items = _row_numbers(rows.users, user_ids), _row_numbers(rows.items, catalogue.ids)
+    numbered = Interactions(users, items, rows.rating, rows.time)
+    unusable = {"with an item outside the catalogue": items < 0}
+    if rows.time is not None:
+        unusable["with no time"] = np.isnan(rows.time) & (items >= 0)
+    for reason, mask in unusable.items():
+        report.put_aside(table.name, reason, table.unit, lines[mask])
+    if (dropped := np.logical_or.reduce(list(unusable.values()))).any():
+        numbered, lines = numbered.take(~dropped), lines[~dropped]
+    if not len(numbered):
+        raise table.error(
+            f"no row is left. Its items ({listed(rows.items.ids, 3)}) must be among the "
+            f"catalogue's ({listed(catalogue.ids[:3])}, ...); ids are compared as text."
+        )
+    merged, repeats = merge_repeats(numbered)
+    report.put_aside(table.name, "merged as a repeated pair", table.unit, lines[repeats])
+    return merged
+
+
+def with_column(users: pd.DataFrame, name: str, rows: Rows) -> pd.DataFrame:
+    """The users with a column of exactly this name: their own, or else the interactions'."""
+    for column in users.columns:
+        if name_key(column) == name_key(name):
+            return users.rename(columns={column: name})
+    table = rows.table
+    if (at := column_called(table, name)) is None:
+        of_users = f" The users' columns are: {listed(users.columns)}." if users.shape[1] else ""
+        raise table.error(f"no column {quoted(name)}. {show_columns(table)}{of_users}")
+    pairs = pd.DataFrame({"user": rows.users.codes, "value": table.columns[at].to_pandas()})
+    pairs = pairs[pairs["value"] != ""].drop_duplicates()
+    if (second := pairs["user"].duplicated()).any():
+        row = int(pairs.index[second][0])
+        user = quoted(rows.users.ids[rows.users.codes[row]])
+        raise table.cell_error(row, at, f"is a second value for user {user}, who needs just one.")
+    owners = np.array(rows.users.ids, object)[pairs["user"]]
+    values = pairs["value"].set_axis(owners).reindex(users.index, fill_value="")
+    return pd.concat([users, values.rename(name)], axis=1)

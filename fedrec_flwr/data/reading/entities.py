@@ -1,0 +1,145 @@
+"""Users files and items files: an id, then attributes."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.data.attributes.inference import MOSTLY, holds_lists
+from fedrec_flwr.data.reading.columns import column_called
+from fedrec_flwr.data.reading.files import Source, read_table
+from fedrec_flwr.data.reading.names import columns_named
+from fedrec_flwr.data.reading.numbers import Cells
+from fedrec_flwr.data.reading.rows import read_ids
+from fedrec_flwr.data.reading.table import Table
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.sources.movielens import GENRE_FLAGS
+from fedrec_flwr.data.text import name_key, name_words, quoted, unescape_formula
+from fedrec_flwr.read_options import ReadOptions
+
+_TITLE_YEAR = r"\((1[89]\d\d|20\d\d)\)(?: \([A-Z]+\))?$"
+_QUOTED = "'[^']*'|\"[^\"]*\""
+_LIST = re.compile(rf"\[(?:(?:{_QUOTED}),? ?)*\]")
+
+
+def read_entities(source: Source, role: str, options: ReadOptions, report: Report) -> pd.DataFrame:
+    """Text columns indexed by distinct ids, in file order. `role` is "user" or "item"."""
+    table = read_table(source, options, report, f"{role}s")
+    names = table.header or [f"column-{at + 1}" for at in range(len(table.columns))]
+    usable = [at for at, name in enumerate(names) if not _is_index(name)] or [0]
+    key = _id_column(table, role, usable, options)
+    table = table.without(table.holds(key, ""), f"with no {role}", report)
+    if not len(table):
+        raise table.error(f"{table.label(key)} holds no {role} id.")
+    report.readings.append(f"  {role} = {table.label(key)}")
+    usable = [at for at in usable if at != key]
+    title = _title_column(table, usable) if role == "item" else None
+    columns: dict[str, np.ndarray] = {}
+    if title is not None:
+        usable.remove(title)
+        columns["title"] = _titles(table, title)
+        report.readings.append(f"  title = {table.label(title)}")
+    taken = {role, *columns}
+    for at in usable:
+        if name_key(names[at]) in taken:
+            raise table.error(f"two columns are read as {quoted(names[at])}. Rename one.")
+        taken.add(name_key(names[at]))
+        columns[names[at]] = _attribute_cells(table, at, options)
+    ids = read_ids(table, key)
+    frame = pd.DataFrame(columns, pd.Index(np.array(ids.ids, object)[ids.codes]), dtype=str)
+    frame = _without_repeats(frame, table, key, report)
+    return _with_year(_with_genres(frame)) if role == "item" else frame
+
+
+def _is_index(name: str) -> bool:
+    return bool(re.fullmatch(r"|unnamed\d+|index|level0|row(num|number|id)?", name_key(name)))
+
+
+def _id_column(table: Table, role: str, usable: list[int], options: ReadOptions) -> int:
+    if not table.header or name_key(table.header[usable[0]]) == role:
+        return usable[0]
+    given = getattr(options, f"{role}_column")
+    if given and not given.isdecimal() and (named := column_called(table, given)) is not None:
+        return named
+    named_ids = columns_named(role, table.header)
+    # Beside an "id", a column such as "product" or "title" describes the row and is not its key.
+    keys = [at for at in named_ids if re.search(f"(id|^{role})$", name_key(table.header[at]))]
+    titles = columns_named("title", table.header)
+    others = [at for at in named_ids if at not in titles and "name" not in table.header[at].lower()]
+    return (keys or columns_named("id", table.header) or others or usable)[0]
+
+
+def _title_column(table: Table, usable: list[int]) -> int | None:
+    if table.header:
+        free = [name if at in usable else "" for at, name in enumerate(table.header)]
+        return next(iter(columns_named("title", free)), None)
+    if usable:
+        text = Cells(table, usable[0]).text
+        if len(text) > 0.8 * len(table) and text.str.contains(r"[^\d.,]").mean() > 0.5:
+            return usable[0]
+    return None
+
+
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
+
+
+def _unbracketed(cell: str) -> str:
+    """`['a', 'b']`, as pandas and databases write a list, becomes `a|b`."""
+    if not _LIST.fullmatch(cell):
+        return cell
+    return "|".join(value[1:-1] for value in re.findall(_QUOTED, cell))
+
+
+def _titles(table: Table, column: int) -> np.ndarray:
+    return np.array(
+        [unescape_formula(_tidy(cell)) for cell in table.columns[column].to_pylist()], object
+    )
+
+
+def _attribute_cells(table: Table, column: int, options: ReadOptions) -> np.ndarray:
+    """Cells with "" for missing, and numbers in one spelling."""
+    cells = Cells(table, column)
+    text = np.array([_unbracketed(_tidy(cell)) for cell in cells.text.tolist()], object)
+    text[cells.missing] = ""
+    if table.header and holds_lists(table.header[column]):
+        return text[cells.codes]  # here 1,2 is two codes
+    numeric = cells.text.str.fullmatch("[-+]?[0-9][0-9.,' \xa0\u202f]*")
+    respelled = (numeric & cells.text.str.contains(r"[^-+\d]")).to_numpy(bool)
+    if respelled.any() and numeric.to_numpy()[~cells.missing].mean() >= MOSTLY:
+        numbers = cells.numbers(options)
+        respelled = respelled & ~np.isnan(numbers)
+        text[respelled] = [repr(n).removesuffix(".0") for n in numbers[respelled].tolist()]
+    return text[cells.codes]
+
+
+def _without_repeats(frame: pd.DataFrame, table: Table, key: int, report: Report) -> pd.DataFrame:
+    repeated = frame.index.duplicated()
+    if not repeated.any():
+        return frame
+    conflicts = repeated & ~frame.reset_index(allow_duplicates=True).duplicated().to_numpy()
+    if conflicts.any():
+        row = int(conflicts.argmax())
+        first = table.lines[(frame.index == frame.index[row]).argmax()]
+        raise table.cell_error(row, key, f"is also on {table.unit} {first}, with other values.")
+    report.put_aside(table.name, "repeating an earlier row", table.unit, table.lines[repeated])
+    return frame[~repeated]
+
+
+def _with_genres(frame: pd.DataFrame) -> pd.DataFrame:
+    """MovieLens 100K has one 0/1 column a genre."""
+    if tuple(frame.columns[-len(GENRE_FLAGS) :]) != GENRE_FLAGS or "title" not in frame:
+        return frame
+    flags = frame[list(GENRE_FLAGS)].to_numpy(object) == "1"
+    names = np.array(GENRE_FLAGS)
+    return frame[["title"]].assign(genres=["|".join(names[row]) for row in flags])
+
+
+def _with_year(frame: pd.DataFrame) -> pd.DataFrame:
+    if "title" not in frame or any("year" in name_words(name) for name in frame.columns):
+        return frame
+    year = frame["title"].str.extract(_TITLE_YEAR)[0].fillna("")
+    return frame.assign(year=year) if (year != "").any() else frame

@@ -1,0 +1,156 @@
+"""The one reader: any supported file or DataFrame becomes a `Table`."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import math
+import re
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, TypeAlias
+
+import pandas as pd
+import pyarrow.compute as pc
+
+from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.reading import structured
+from fedrec_flwr.data.reading.delimited import read_delimited
+from fedrec_flwr.data.reading.names import columns_named
+from fedrec_flwr.data.reading.table import PADDING, Table
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.sources.movielens import FIXED_FORMATS
+from fedrec_flwr.data.text import listed, printable, quoted
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.read_options import ReadOptions
+
+File = Path | zipfile.Path
+Source: TypeAlias = File | pd.DataFrame
+
+_RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
+
+
+def read_table(
+    source: Source, options: ReadOptions, report: Report, role: str = "interactions"
+) -> Table:
+    """Read the interactions, the users or the items. The content tells the format."""
+    if isinstance(source, pd.DataFrame):
+        table = structured.read_frame(f"the {role} DataFrame", source)
+    else:
+        table = _read_file(source, options, report, role == "interactions")
+    table = _without_recbole_types(table.tidied(report))
+    report.readings.append(f"{table.name}: {role}, {len(table):,} rows, {table.form}")
+    return table
+
+
+def _read_file(file: File, options: ReadOptions, report: Report, interactions: bool) -> Table:
+    name, data = str(file), read_bytes(file)
+    if data.startswith(b"PAR1"):
+        return structured.read_parquet(name, data)
+    if data.startswith(b"PK\x03\x04"):
+        return structured.read_workbook(name, data, options, report, interactions)
+    if data.startswith((b"\xd0\xcf\x11\xe0", b"SQLite format", b"\xfd7zXZ", b"BZh9", b"%PDF")):
+        raise FedrecError(f"{printable(name)}: this format is not read. Save it as CSV or xlsx.")
+    text = decode(name, data, options.encoding)
+    del data
+    head = text[:1000].strip(PADDING)
+    if 4 * head.count("\0") > len(head):
+        raise FedrecError(
+            f"{printable(name)}: holds zero bytes, so it is not text or lacks its byte-order mark. "
+            "Save it as UTF-8, or set encoding (such as utf-16-le)."
+        )
+    if not re.search(f"[^{PADDING}]", text):
+        raise FedrecError(f"{printable(name)}: the file is empty.")
+    if _JSON_START.match(text) or _JSON_NAME.search(file.name):
+        return structured.read_json(name, text)
+    known = FIXED_FORMATS.get(file.name)
+    if known and text.partition("\n")[0].count(known[0]) != len(known[1]) - 1:
+        known = None
+    return read_delimited(name, text, options, report, interactions, known)
+
+
+def read_bytes(file: File) -> bytes:
+    """A file's content, unpacked if it is gzip or a zip archive of one file."""
+    name = printable(str(file))
+    try:
+        if isinstance(file, Path):
+            check_limit("bytes", file.stat().st_size, name)
+            data = file.read_bytes()
+        else:
+            data = _read_bounded(file.open("rb"), name)
+        if data.startswith(b"\x1f\x8b"):
+            data = _read_bounded(gzip.open(io.BytesIO(data)), name)  # noqa: SIM115
+        if data.startswith(b"PK\x03\x04") and (members := archived(io.BytesIO(data))):
+            if len(members) > 1:
+                raise FedrecError(
+                    f"{name}: holds several files: {listed(m.name for m in members)}."
+                )
+            data = _read_bounded(members[0].open("rb"), name)
+    except (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, RuntimeError) as error:
+        raise FedrecError(f"{name}: the archive is cut off or damaged ({error}).") from error
+    except OSError as error:
+        raise FedrecError(f"{name}: cannot be read ({error.strerror}).") from error
+    return data
+
+
+def _read_bounded(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
+    content = io.BytesIO()
+    with stream:
+        while block := stream.read(2**24):
+            content.write(block)
+            check_limit("bytes", content.tell(), name)
+    return content.getvalue()
+
+
+def archived(file: Path | IO[bytes]) -> list[zipfile.Path]:
+    """The files in a zip archive; none for a workbook, which is a zip archive too."""
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
+    return [] if "[Content_Types].xml" in names else [zipfile.Path(archive, n) for n in names]
+
+
+def decode(name: str, data: bytes, encoding: str | None) -> str:
+    """Bytes as text with `\\n` line ends."""
+    if encoding:
+        try:
+            text = data.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise FedrecError(
+                f"{printable(name)}: cannot be read with encoding={quoted(encoding)} ({error})."
+            ) from error
+    else:
+        from charset_normalizer import from_bytes
+
+        # Tables are not prose: with a one-byte sample, validity decides and not language.
+        match = from_bytes(
+            data,
+            steps=1,
+            chunk_size=1,
+            threshold=math.inf,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            preemptive_behaviour=False,
+        ).best()
+        if match is None:
+            raise FedrecError(
+                f"{printable(name)}: not text in UTF-8, UTF-16 or Windows-1252. Set encoding."
+            )
+        text = str(match)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _without_recbole_types(table: Table) -> Table:
+    """`class:token_seq` becomes `class`, with `|` between its values."""
+    typed = [found for name in table.header or [] if (found := _RECBOLE_NAME.fullmatch(name))]
+    if len(typed) < len(table.columns):
+        return table
+    header = [found[1] for found in typed]
+    titles = columns_named("title", header)
+    columns = [
+        pc.replace_substring(column, " ", "|") if typed[at][3] and at not in titles else column
+        for at, column in enumerate(table.columns)
+    ]
+    return replace(table, header=header, columns=columns, form="a RecBole atomic file")

@@ -1,0 +1,227 @@
+"""The way in: names, folders, files and DataFrames become data sets."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fedrec_flwr.data.attributes.encoding import encode
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading import assembly
+from fedrec_flwr.data.reading.columns import find_roles
+from fedrec_flwr.data.reading.entities import read_entities
+from fedrec_flwr.data.reading.files import Source, read_table
+from fedrec_flwr.data.reading.folders import Sources, find_sources
+from fedrec_flwr.data.reading.rows import read_ids, read_rows
+from fedrec_flwr.data.reading.schema_file import declaration_text, parse_declaration
+from fedrec_flwr.data.reading.table import Table, concatenated
+from fedrec_flwr.data.reading.writing import interactions_frame, items_frame, users_frame
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.sources import demo
+from fedrec_flwr.data.sources.movielens import RELEASES, fetch
+from fedrec_flwr.data.text import printable
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.read_options import ReadOptions
+
+NAMES = ("demo", *RELEASES)
+_DETECT = ReadOptions()
+
+Input: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def resolve_source(source: str, base: Path) -> str:
+    """A data set's name as it is, or a path made absolute from `base`."""
+    if source in NAMES:
+        return source
+    path = Path(os.path.abspath(base / os.path.expanduser(source)))
+    if not source or not os.path.exists(path):
+        raise FedrecError(
+            f"{printable(str(path)) if source else 'An empty name'}: no such file or folder. "
+            f"The named data sets are {', '.join(NAMES)}."
+        )
+    return str(path)
+
+
+def is_public_folder(source: Input) -> bool:
+    """Whether this is a catalogue and a schema with no interactions, as a server holds."""
+    if isinstance(source, pd.DataFrame) or source in NAMES:
+        return False
+    if not all(Path(source, name).is_file() for name in ("items.csv", "schema.toml")):
+        return False
+    return not find_sources(Path(source)).interactions
+
+
+def load_public(folder: str | os.PathLike[str]) -> Public:
+    """Read a folder's items file and `schema.toml`, and nothing else."""
+    sources, report = find_sources(Path(folder)), Report()
+    if sources.items is None or sources.declaration is None:
+        raise FedrecError(f"{folder}: a public folder holds items.csv and schema.toml.")
+    items = read_entities(sources.items, "item", _DETECT, report)
+    catalogue = assembly.build_catalogue(items, [], sources.declaration, report)
+    return Public(catalogue, sources.declaration.to_schema())
+
+
+def load_dataset(
+    source: Input,
+    options: ReadOptions = _DETECT,
+    *,
+    public: Public | None = None,
+    declared_only: bool = False,
+    keep_column: str | None = None,
+    users: pd.DataFrame | None = None,
+    items: pd.DataFrame | None = None,
+) -> Dataset:
+    """Read a named data set, a folder, a file or a DataFrame.
+
+    `public` fixes the catalogue and the schema. `declared_only` lets nothing public come from
+    private rows. `keep_column` is put into `user_table` under exactly that name.
+    """
+    users_source = _path(options.users_file) if users is None and options.users_file else users
+    items_source = _path(options.items_file) if items is None and options.items_file else items
+    if isinstance(source, str) and source == "demo":
+        generated = demo.generate()
+        as_it_is = users_source is None and items_source is None and keep_column is None
+        if as_it_is and public in (None, generated.public):
+            return generated
+        name, sources = generated.name, _as_sources(generated)
+    else:
+        name, sources = _locate(source)
+    if users_source is not None:
+        sources = replace(sources, users=users_source)
+    if items_source is not None:
+        sources = replace(sources, items=items_source)
+    return _read(name, sources, options, public, declared_only, keep_column)
+
+
+def _path(source: str | os.PathLike[str]) -> Path:
+    return Path(source).expanduser()
+
+
+def _as_sources(dataset: Dataset) -> Sources:
+    return Sources(
+        [interactions_frame(dataset, dataset.interactions)],
+        users_frame(dataset),
+        items_frame(dataset.public.catalogue),
+        parse_declaration(dataset.name, declaration_text(dataset.public)),
+    )
+
+
+def _locate(source: Input) -> tuple[str, Sources]:
+    if isinstance(source, pd.DataFrame):
+        return "DataFrame", Sources([source])
+    if isinstance(source, str) and source in RELEASES:
+        return source, find_sources(fetch(source))
+    resolve_source(os.fspath(source), Path())
+    sources = find_sources(_path(source))
+    if not sources.interactions:
+        raise FedrecError(
+            f"{printable(str(source))}: no interactions file found. Call it interactions.csv, or "
+            "give its own path as data."
+        )
+    return str(source), sources
+
+
+def _read(
+    name: str,
+    sources: Sources,
+    options: ReadOptions,
+    public: Public | None,
+    declared_only: bool,
+    keep_column: str | None,
+) -> Dataset:
+    report, declaration = Report(), sources.declaration
+    if declared_only:
+        _require_public_inputs(name, sources, public)
+    tables = (read_table(part, options, report) for part in sources.interactions)
+    rows = read_rows(_joined(list(tables)), options, report)
+    users = None
+    if sources.users is not None:
+        users = read_entities(sources.users, "user", options, report)
+    assembly.check_overlap(rows, users, "user", report)
+    users = assembly.aligned(users, rows.users.ids, "user")
+    if public is None:
+        items = None
+        if sources.items is not None:
+            items = read_entities(sources.items, "item", options, report)
+        assembly.check_overlap(rows, items, "item", report)
+        seen = [] if declared_only else rows.items.ids
+        catalogue = assembly.build_catalogue(items, seen, declaration, report)
+        schema = assembly.build_schema(users, rows.rating, declaration, declared_only, report)
+        public = Public(catalogue, schema)
+    assembly.check_ratings(rows, public.schema)
+    assembly.note_unmatched(public.schema.user_attributes, users, "user", report)
+    features = encode(public.schema.user_attributes, users)
+    if keep_column is not None:
+        users = assembly.with_column(users, keep_column, rows)
+    user_ids, user_table = users.index.to_numpy(object), users.reset_index(drop=True)
+    # The text is half of the memory in use, and sorting is about to need as much.
+    rows = replace(rows, table=replace(rows.table, columns=[]))
+    pa.default_memory_pool().release_unused()
+    interactions = assembly.number_rows(rows, user_ids, public.catalogue, report)
+    ratings = interactions.rating
+    if ratings is not None and not public.schema.rating_range and np.isnan(ratings).all():
+        interactions = replace(interactions, rating=None)
+    return Dataset(name, public, user_ids, user_table, features, interactions, report)
+
+
+def _require_public_inputs(name: str, sources: Sources, public: Public | None) -> None:
+    if public is not None:
+        derived = public.catalogue.derived or public.schema.derived
+        cause = "the catalogue or schema given was derived from private rows" if derived else None
+    elif sources.items is None:
+        cause = "there is no items file"
+    elif sources.declaration and "catalogue" in sources.declaration.derived:
+        cause = "schema.toml marks its items as derived from private rows"
+    else:
+        cause = None
+    if cause:
+        raise FedrecError(
+            f"{printable(name)}: a privacy budget needs a public items.csv (or items-file), but "
+            f"{cause}. What is collected from private rows would reveal them outside the budget."
+        )
+
+
+def _joined(tables: list[Table]) -> Table:
+    """Published train and test files as one table: fedrec makes its own split."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    for table in tables[1:]:
+        if table.header != first.header or len(table.columns) != len(first.columns):
+            raise table.error(f"its layout or columns differ from {first.name}'s. Set layout.")
+    parts = zip(*(table.columns for table in tables), strict=True)
+    return replace(
+        tables[-1],
+        name=" + ".join(table.name for table in tables),
+        columns=[concatenated(column) for column in parts],
+        lines=np.concatenate([table.lines for table in tables]),
+    )
+
+
+def _source(source: Input) -> Source:
+    return source if isinstance(source, pd.DataFrame) else _path(source)
+
+
+def read_pairs(source: Input, options: ReadOptions = _DETECT) -> pd.DataFrame:
+    """The text columns `user` and `item`, in file order and with repeats."""
+    table = read_table(_source(source), options, Report())
+    pairs = {}
+    for role, column in find_roles(table, options, ("user", "item")).items():
+        assert column is not None
+        if (empty := table.holds(column, "")).any():
+            raise table.cell_error(int(empty.argmax()), column, f"is no {role} id.")
+        found = read_ids(table, column)
+        pairs[role] = np.array(found.ids, object)[found.codes]
+    return pd.DataFrame(pairs)
+
+
+def read_items(source: Input, options: ReadOptions = _DETECT) -> pd.DataFrame:
+    """The text columns `item`, `title` if there is one, and the attributes, in file order."""
+    return read_entities(_source(source), "item", options, Report()).reset_index(names="item")

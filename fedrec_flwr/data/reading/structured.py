@@ -1,0 +1,171 @@
+"""Formats whose cells have types: DataFrames, Parquet, JSON and spreadsheets."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.reading.header import SAMPLE_ROWS, find_start
+from fedrec_flwr.data.reading.table import PADDING, Table, text_column, trimmed
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.text import listed, printable
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.read_options import ReadOptions
+
+_EXACT_FLOATS = 2**53
+_EXACT_IN_SHEETS = 10**15  # a spreadsheet keeps 15 digits of a number
+_LISTS = (list, tuple, np.ndarray)
+_NESTED = "holds lists or objects, not single ids. Write one id a row."
+_ROUNDED = "holds numbers so long that they have lost digits. Store ids as text."
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, str) and value.isascii():
+        return value  # the common case, quickly
+    if isinstance(value, _LISTS):
+        return "|".join(map(_cell_text, value))
+    if isinstance(value, bytes):
+        # Some databases store text as bytes, and others binary UUIDs.
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return str(int(value))
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _column_text(series: pd.Series) -> pa.ChunkedArray:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy()
+        names = _column_text(series.cat.categories.to_series())
+        return names.take(pa.array(codes, mask=codes < 0)).fill_null("")
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = pd.Series(series.to_numpy())
+    if series.dtype.kind == "f":
+        present = series.dropna().astype(float)
+        if ((present % 1 == 0) & (present.abs() < _EXACT_FLOATS)).all():
+            series = series.astype("Int64")  # ids turn into floats where some are missing
+    if series.dtype.kind in "iufM" or isinstance(series.dtype, pd.StringDtype):
+        cells = pa.array(series, from_pandas=True).cast(pa.large_string())
+        return trimmed(pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells]))
+    return trimmed(text_column([_cell_text(value) for value in series.tolist()]))
+
+
+def _why_not_ids(series: pd.Series, exact_below: float) -> str | None:
+    if series.dtype.kind == "f":
+        digits = np.finfo(series.iloc[:0].to_numpy().dtype).nmant + 1
+        return _ROUNDED if (series.dropna().astype(float).abs() >= 2**digits).any() else None
+    if series.dtype == object or isinstance(series.dtype, pd.ArrowDtype):
+        for value in series.tolist():
+            if isinstance(value, (*_LISTS, dict, set)):
+                return _NESTED
+            if isinstance(value, int | float) and abs(value) >= exact_below:
+                return _ROUNDED
+    return None
+
+
+def _not_ids(columns: Iterable[pd.Series], exact_below: float = math.inf) -> dict[int, str]:
+    causes = (_why_not_ids(series, exact_below) for series in columns)
+    return {at: cause for at, cause in enumerate(causes) if cause}
+
+
+def read_frame(name: str, frame: pd.DataFrame, form: str = "a DataFrame") -> Table:
+    """Read a DataFrame; a named index counts as columns."""
+    if any(level is not None and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    check_limit("rows", len(frame), name)
+    check_limit("columns", frame.shape[1], name)
+    unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    header = None if unnamed else [str(column).strip(PADDING) for column in frame.columns]
+    columns = [_column_text(series) for _, series in frame.items()]
+    not_ids = _not_ids(series for _, series in frame.items())
+    return Table(name, form, header, columns, np.arange(1, len(frame) + 1), "row", not_ids=not_ids)
+
+
+def read_parquet(name: str, data: bytes) -> Table:
+    """Read Parquet, keeping whole numbers exact where a column has gaps."""
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        check_limit("rows", file.metadata.num_rows, name)
+        frame = file.read().to_pandas(integer_object_nulls=True)
+    except (pa.ArrowException, OSError) as error:
+        raise FedrecError(f"{printable(name)}: damaged or cut-off Parquet ({error}).") from error
+    return read_frame(name, frame, "Parquet")
+
+
+def read_json(name: str, text: str) -> Table:
+    """Read JSON Lines, or one JSON list of objects. Numbers keep their digits."""
+    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+    is_list = text.lstrip().startswith("[")
+    pieces = [text] if is_list else text.split("\n")
+    check_limit("rows", len(pieces) - 1, name)
+    unit = "row" if is_list else "line"
+    records: dict[int, Any] = {}
+    for line, piece in enumerate(pieces, 1):
+        try:
+            if piece.strip():
+                records.update(enumerate(decode(piece), 1) if is_list else {line: decode(piece)})
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise FedrecError(
+                f"{printable(name)}, line {line + getattr(error, 'lineno', 1) - 1}: not valid "
+                f"JSON, or cut off ({getattr(error, 'msg', 'nested too deeply')})."
+            ) from error
+    for line, record in records.items():
+        if not isinstance(record, dict):
+            raise FedrecError(f"{printable(name)}, {unit} {line}: not an object of named values.")
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    check_limit("columns", len(keys), name)
+    columns = {key: [record.get(key) for record in records.values()] for key in keys}
+    table = read_frame(name, pd.DataFrame(columns, dtype=object), "JSON")
+    return replace(table, lines=np.array(list(records)[: len(table)]), unit=unit)
+
+
+def read_workbook(
+    name: str, data: bytes, options: ReadOptions, report: Report, interactions: bool
+) -> Table:
+    """Read the sheet of an xlsx file that holds the table."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+            sheets = pd.read_excel(
+                io.BytesIO(data), None, header=None, dtype=object, na_filter=False
+            )
+    except ImportError as error:
+        raise FedrecError(f"{printable(name)}: to read xlsx, pip install openpyxl.") from error
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        raise FedrecError(f"{printable(name)}: not a readable xlsx file ({error}).") from error
+    filled = {title: sheet for title, sheet in sheets.items() if sheet.size}
+    filled = {title: sheet for title, sheet in filled.items() if min(sheet.shape) > 1} or filled
+    if len(filled) != 1:
+        cause = (
+            f"has several sheets ({listed(filled)}); save one by itself" if filled else "is empty"
+        )
+        raise FedrecError(f"{printable(name)}: the file {cause}.")
+    [(title, sheet)] = filled.items()
+    columns = read_frame(name, sheet).columns
+    rows = list(zip(*(column[:SAMPLE_ROWS].to_pylist() for column in columns), strict=True))
+    start = find_start(name, rows, options, interactions)
+    above = np.flatnonzero([any(row) for row in rows[: start.row]]) + 1
+    report.put_aside(name, "above the table", "row", above)
+    skipped = start.row + start.is_header
+    return Table(
+        name,
+        f"sheet '{title}' of a workbook",
+        list(rows[start.row]) if start.is_header else None,
+        [column[skipped:] for column in columns],
+        np.arange(skipped, len(sheet)) + 1,
+        "row",
+        not_ids=_not_ids((series for _, series in sheet.items()), _EXACT_IN_SHEETS),
+    )

@@ -1,0 +1,183 @@
+"""Times as epoch seconds, from numbers in any usual unit or from dates."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedrec_flwr.data.reading.names import EXACT_SECONDS
+from fedrec_flwr.data.reading.numbers import Cells
+from fedrec_flwr.data.reading.table import Table
+from fedrec_flwr.read_options import ReadOptions
+
+_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138
+_SERIAL_OF_1970 = 25_569
+_THREE_NUMBERS = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/., ]+(\d{4}|\d{2})(?:[ T,]+(.*))?$"
+_ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DAY_AND_CLOCK = (
+    r"(?is)^(?P<day>.*?)(?:[ T,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?\pZ?(?:(?P<half>[AP])\.?M\.?)? ?(?:Z|UTC|GMT)? ?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?)?)?$"
+)
+_NOT_A_TIME = "is not a time like the others. Correct it, or set time-column (none for no times)."
+
+
+def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndarray, str]:
+    """Epoch seconds, NaN where absent, and the reading that was chosen."""
+    if (plain := _cast(table.columns[column], pa.float64())) is not None:
+        seconds, reading = _from_numbers(table, column, plain)
+    elif (plain := _from_iso(table.columns[column])) is not None:
+        seconds, reading = plain, "dates"
+    elif pc.any(pc.match_substring(table.columns[column], ":")).as_py():
+        # Moments are nearly all distinct and slow to parse; their days are few.
+        days, clock = _split_clock(table.columns[column])
+        columns = [days if at == column else other for at, other in enumerate(table.columns)]
+        seconds, reading = _from_dates(Cells(replace(table, columns=columns), column), options)
+        seconds += clock
+    else:
+        cells = Cells(table, column)
+        numbers = cells.numbers(options)
+        if 2 * np.isnan(numbers[~cells.missing]).sum() < (~cells.missing).sum():
+            cells.refuse(np.isnan(numbers) & ~cells.missing, _NOT_A_TIME)
+            seconds, reading = _from_numbers(table, column, numbers[cells.codes])
+        else:
+            seconds, reading = _from_dates(cells, options)
+    if (absurd := (seconds < _EARLIEST) | (seconds >= _LATEST)).any():
+        raise table.cell_error(int(absurd.argmax()), column, _NOT_A_TIME)
+    return seconds, reading
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
+    try:
+        cells[:100].cast(kind)  # failing on a whole column is slow
+        return np.asarray(cells.cast(kind).to_numpy())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _from_iso(cells: pa.ChunkedArray) -> np.ndarray | None:
+    for zone in (None, "UTC"):
+        if (moments := _cast(cells, pa.timestamp("us", zone))) is not None:
+            return moments.view(np.int64) / 1e6
+    return None
+
+
+def _split_clock(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:
+    """Each cell without the time of day at its end, and that time in seconds after 00:00 UTC."""
+    parts = pc.extract_regex(cells, _DAY_AND_CLOCK)
+
+    def number(name: str) -> np.ndarray:
+        digits = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0")
+        return np.asarray(digits.cast(pa.float64()).to_numpy())
+
+    def holds(name: str, text: str) -> np.ndarray:
+        return np.asarray(pc.equal(pc.ascii_upper(pc.struct_field(parts, name)), text).to_numpy())
+
+    hour = number("hour")
+    hour = hour + 12 * (holds("half", "P") & (hour < 12)) - 12 * (holds("half", "A") & (hour == 12))
+    ahead = (60 * number("zone_hour") + number("zone_minute")) * np.where(holds("sign", "-"), -1, 1)
+    seconds = 3600 * hour + 60 * (number("minute") - ahead) + number("second")
+    return pc.struct_field(parts, "day"), seconds
+
+
+def _from_numbers(table: Table, column: int, numbers: np.ndarray) -> tuple[np.ndarray, str]:
+    least, most = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    if table.header and table.header[column] == EXACT_SECONDS:
+        return numbers, "epoch seconds"
+    if least >= 20_000 and most < 80_000:
+        return np.rint((numbers - _SERIAL_OF_1970) * 86_400), "spreadsheet day numbers"
+    for scale, spelling in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
+        if least >= 19e6 * scale and most < 21e6 * scale:
+            digits = pd.Series(numbers).round().astype("Int64").astype("string")
+            seconds = _seconds(digits, spelling)
+            if np.array_equal(np.isnan(seconds), np.isnan(numbers)):
+                return seconds, "dates without separators"
+    if least >= 1_011_900 and most <= 31_122_099:
+        years = numbers[~np.isnan(numbers)] % 10_000
+        if ((years >= 1900) & (years < 2100)).all():
+            raise table.cell_error(
+                int(np.nanargmax(numbers)),
+                column,
+                "looks like a date that ends in its year. Write it with separators, as in "
+                "2024-01-31, or set time-column=none.",
+            )
+    for unit, per_second in _UNITS.items():
+        if most / per_second < _LATEST:
+            # What is a recent time in a coarser unit would land in January 1970.
+            coarser = (numbers >= 1e8) & (numbers < 1e7 * per_second) if per_second > 1 else None
+            if coarser is not None and coarser.any():
+                raise table.cell_error(
+                    int(coarser.argmax()),
+                    column,
+                    f"is in another unit than the {unit} on {table.unit} "
+                    f"{table.lines[np.nanargmax(numbers)]}. Use one unit, or set time-column=none.",
+                )
+            return (numbers / per_second if per_second > 1 else numbers), f"epoch {unit}"
+    return numbers, "epoch seconds"
+
+
+def _seconds(text: pd.Series, spelling: str) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # an unknown zone is reported as not a time
+        moments = pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
+    micros = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
+    return np.where(np.isnat(micros), np.nan, micros.view(np.int64) / 1e6)
+
+
+def _unambiguous(text: pd.Series) -> np.ndarray:
+    """Dates that start with their year or spell their month; NaN for the rest."""
+    year_first = text.str.match(r"\d{4}[-/.](?:0?[1-9]|1[0-2])[-/.]\d").to_numpy(bool)
+    seconds = _seconds(text.where(year_first), "ISO8601")
+    spelled = text.str.contains(_MONTH, case=False) & text.str.contains(r"(?:^|\D)\d+\D+\d\d")
+    spelled &= text.str.contains(r"\d{4}|^\d{1,2}[- ][A-Za-z]+[- ]\d\d(?: |$)")
+    slow = np.isnan(seconds) & (year_first | spelled.to_numpy(bool))
+    # The general parser reads "UTC+2" as two hours behind UTC, so give it the bare offset.
+    loose = text[slow].str.replace(r"(?:UTC|GMT) ?([-+])", r"\1", regex=True)
+    seconds[slow] = _seconds(loose, "mixed")
+    return seconds
+
+
+def _in_order(parts: pd.DataFrame, order: str) -> np.ndarray:
+    year, month, day = (parts[at] for at in _ORDERS[order])
+    century = (
+        year.str.len()
+        .eq(2)
+        .map({True: "20", False: ""})
+        .mask(year.str.fullmatch(r"69|[7-9]\d"), "19")
+    )
+    date = century.astype(str) + year + "-" + month + "-" + day
+    seconds = _unambiguous((date + " " + parts[3].fillna("")).str.strip())
+    return np.where(day.str.len() > 2, np.nan, seconds)
+
+
+def _from_dates(cells: Cells, options: ReadOptions) -> tuple[np.ndarray, str]:
+    numeric = cells.text.str.match(_THREE_NUMBERS).to_numpy(bool)
+    seconds, reading = np.full(len(numeric), np.nan), "dates"
+    seconds[~numeric] = _unambiguous(cells.text[~numeric])
+    if numeric.any():
+        parts = cells.text[numeric].str.extract(_THREE_NUMBERS)
+        orders = [options.date_order] if options.date_order else list(_ORDERS)
+        readings = {order: _in_order(parts, order) for order in orders}
+        best = min(readings, key=lambda order: np.isnan(readings[order]).sum())
+        seconds[numeric], reading = readings[best], f"{best} dates"
+        faulty = np.zeros(len(numeric), bool)
+        faulty[numeric] = np.isnan(readings[best])
+        cells.refuse(faulty, f"is not a {best} date. Correct it, or set date-order.")
+        for order, other in readings.items():
+            faulty[numeric] = differ = other != readings[best]
+            if differ.any() and not np.isnan(other).any():
+                one, two = (
+                    f"{pd.Timestamp(values[differ.argmax()], unit='s'):%d %B %Y}"
+                    for values in (readings[best], other)
+                )
+                cells.refuse(
+                    faulty, f"may be {one} or {two}. Set date-order={best} or date-order={order}."
+                )
+    cells.refuse(np.isnan(seconds) & ~cells.missing, _NOT_A_TIME)
+    return seconds[cells.codes], reading

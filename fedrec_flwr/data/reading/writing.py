@@ -1,0 +1,99 @@
+"""Writing a data set as a data folder, or as one public folder and one folder a site."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.data.attributes.encoding import decode
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.public import Catalogue, Public
+from fedrec_flwr.data.reading.names import EXACT_SECONDS
+from fedrec_flwr.data.reading.schema_file import declaration_text
+from fedrec_flwr.data.text import escape_formula
+from fedrec_flwr.errors import FedrecError
+
+
+def interactions_frame(dataset: Dataset, rows: Interactions) -> pd.DataFrame:
+    """Some of a data set's interactions, under the users' own ids."""
+    columns = {"user": dataset.user_ids[rows.user], "item": dataset.public.catalogue.ids[rows.item]}
+    if rows.rating is not None:
+        columns["rating"] = rows.rating
+    if rows.time is not None:
+        # Small numbers could be read back as days or dates, unless the name gives their unit.
+        name = "timestamp" if (rows.time >= 1e8).all() else EXACT_SECONDS
+        columns[name] = rows.time if (rows.time % 1).any() else rows.time.astype(np.int64)
+    return pd.DataFrame(columns)
+
+
+def users_frame(dataset: Dataset) -> pd.DataFrame:
+    """Every user's id and own columns."""
+    frame = dataset.user_table.drop(columns="user", errors="ignore")
+    frame.insert(0, "user", dataset.user_ids)
+    return frame
+
+
+def items_frame(catalogue: Catalogue) -> pd.DataFrame:
+    """The catalogue as the model sees it: a number appears as the label of its bin."""
+    columns = {"item": catalogue.ids.tolist()}
+    if catalogue.titles is not None:
+        columns["title"] = [escape_formula(title) for title in catalogue.titles]
+    return pd.DataFrame(columns | decode(catalogue.attributes, catalogue.features))
+
+
+def write_dataset(dataset: Dataset, folder: str | os.PathLike[str]) -> None:
+    """Write a data folder that loads back to the same fingerprint."""
+    with _new_folder(Path(folder)) as path:
+        _write_public(dataset.public, path)
+        _write_private(
+            users_frame(dataset), interactions_frame(dataset, dataset.interactions), path
+        )
+
+
+def write_sites(dataset: Dataset, client_of_user: np.ndarray, out: str | os.PathLike[str]) -> None:
+    """Write `public/` for the server, and `site-0/`, `site-1/`, ... for the nodes."""
+    users, rows = users_frame(dataset), interactions_frame(dataset, dataset.interactions)
+    rows_of = dict(iter(rows.groupby(client_of_user[dataset.interactions.user])))
+    sites = range(int(client_of_user.max()) + 1)
+    if idle := [site for site in sites if site not in rows_of]:
+        raise FedrecError(f"site-{idle[0]} would have no interactions. Use fewer clients.")
+    with _new_folder(Path(out)) as path:
+        _write_public(dataset.public, path / "public")
+        for site in sites:
+            _write_private(users[client_of_user == site], rows_of[site], path / f"site-{site}")
+
+
+@contextmanager
+def _new_folder(folder: Path) -> Iterator[Path]:
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise FedrecError(f"{folder} is not an empty folder. Nothing is overwritten.")
+        yield folder
+    except OSError as error:
+        raise FedrecError(f"{folder}: cannot be written ({error.strerror}).") from error
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The mark tells spreadsheets, and fedrec, the encoding beyond doubt.
+    plain = all(
+        "".join(map(str, [name, *column.unique()])).isascii()
+        for name, column in frame.select_dtypes(exclude="number").items()
+    )
+    frame.to_csv(path, index=False, lineterminator="\n", encoding="utf-8" if plain else "utf-8-sig")
+
+
+def _write_public(public: Public, folder: Path) -> None:
+    _write_csv(items_frame(public.catalogue), folder / "items.csv")
+    (folder / "schema.toml").write_text(declaration_text(public), encoding="utf-8")
+
+
+def _write_private(users: pd.DataFrame, rows: pd.DataFrame, folder: Path) -> None:
+    _write_csv(users, folder / "users.csv")
+    _write_csv(rows, folder / "interactions.csv")

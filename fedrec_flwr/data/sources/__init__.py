@@ -1,0 +1,1 @@
+"""The named data sets: MovieLens and the generated demo."""

@@ -1,0 +1,33 @@
+"""Matrix factorisation under the loss of Bayesian personalised ranking (Rendle et al., 2009)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.models.baselines.pair_model import (
+    Encoder,
+    Negatives,
+    Nodes,
+    PairModel,
+    PairOptions,
+    Regularisation,
+)
+
+
+class Bpr(PairModel):
+    """A user's and an item's vector are their embeddings."""
+
+    class Options(PairOptions):
+        negatives: Negatives = 4
+        regularisation: Regularisation = 0.015
+
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        shared = {"dimensions": 64, "rounds": 60, "local_epochs": 4, "patience": 8}
+        if config.clients == 1:
+            return shared | {"learning_rate": 0.005}
+        return shared | {"learning_rate": 0.01, "server_momentum": 0.7}
+
+    def encoder(self, nodes: Nodes) -> Encoder:
+        return lambda weights, generator: (weights["user"], weights["item"])

@@ -1,0 +1,109 @@
+"""Scores of a pair model, also for strangers: users for whom no client has kept a vector."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedrec_flwr.data.attributes.encoding import feature_names
+from fedrec_flwr.data.hashing import chance, scramble
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.baselines.pair_math import pairwise_loss, take
+from fedrec_flwr.models.baselines.pair_model import Nodes, PairModel, as_tensors, find
+from fedrec_flwr.models.baselines.pair_sampling import Sampler
+from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.storage import Arrays
+
+_BLOCK_VALUES = 2**20
+_FIT_STEPS = 16
+_FIT_REACH = 8.0  # the length of all steps together, in typical changes of a logit
+
+
+class PairScorer(Scorer):
+    """A stranger's vector is fitted to their rows, on top of the items' popularity."""
+
+    def __init__(self, model: PairModel, arrays: Arrays) -> None:
+        self.model, self.weights, self._learned = model, as_tensors(arrays), arrays["items"]
+        self._features = features = model.public.catalogue.features
+        self._prior = torch.zeros(len(features))
+        if "prior" in arrays:
+            self._prior[self.weights["items"].long()] = self.weights["prior"]
+        table = (
+            for_every_item(arrays["item"], self._learned, features) if "item" in arrays else None
+        )
+        attributes = len(feature_names(model.public.schema.user_attributes))
+        self.items = self._apart(np.zeros((0, attributes), np.float32), features, table)[1]
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        items = self.items
+        if "linked" in private:
+            own = as_tensors(private)
+            items = items.index_copy(0, own["linked"].long(), own["linked-vectors"])
+        vectors, strangers = self.vectors(users, private)
+        if len(strangers):
+            rows = users.of_users(strangers).liked.on(self._learned)
+            vectors[strangers] = self._fitted(vectors[strangers], rows, items)
+        scores = self._match_all(vectors, items)
+        scores[strangers] += self._prior
+        return scores.numpy()
+
+    def vectors(self, users: Histories, private: Arrays) -> tuple[Tensor, np.ndarray]:
+        """The users' vectors, and the places of the strangers, who have one from attributes."""
+        vectors = self._apart(users.features, self._features[:0])[0].clone()
+        places, known = find(users.keys, private)
+        if len(places):
+            # With fewer rows shown than it was made from, a vector would give the hidden ones away.
+            fair = users.sizes[known] >= private["sizes"][places]
+            known[np.flatnonzero(known)[~fair]] = False
+            vectors[known] = torch.from_numpy(private["vectors"][places[fair]])
+        return vectors, np.flatnonzero(~known)
+
+    def _apart(
+        self, user_features: np.ndarray, item_features: np.ndarray, table: np.ndarray | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The vectors of users and items without any edge. Embeddings are zero unless given."""
+        users, items, width = len(user_features), len(item_features), self.model.table_width
+        keys, starts = np.zeros(users, np.uint64), np.zeros(users + 1, np.int32)
+        rowless = Histories(keys, user_features, starts, starts[:0], None, items)
+        tables = {
+            "user": torch.zeros(users, width),
+            "item": torch.zeros(items, width) if table is None else torch.from_numpy(table),
+        }
+        return self.model.encoder(Nodes(rowless, item_features))(self.weights | tables, None)
+
+    def _match_all(self, users: Tensor, items: Tensor) -> Tensor:
+        if self.model.matches_by_dot:
+            return users @ items.T
+        blocks = users.split(max(_BLOCK_VALUES // items.numel(), 1))
+        return torch.cat([self.model.match(self.weights, part[:, None], items) for part in blocks])
+
+    def _fitted(self, vectors: Tensor, rows: Histories, items: Tensor) -> Tensor:
+        """Steps of shrinking length down each user's own loss. No user affects another."""
+        if not len(rows.item):
+            return vectors
+        sampler, seed = Sampler(rows), self.model.config.seed
+        names = scramble(rows.keys[rows.user]) + rows.item.astype(np.uint64)
+        lengths = np.arange(_FIT_STEPS, 0, -1)
+        for step, length in enumerate(lengths / lengths.sum() * _FIT_REACH / self._steepness):
+            luck = chance(names, seed, f"negative {step}")[:, None]
+            pairs = self._learned[sampler.with_negatives(luck)]
+            moving = vectors.detach().requires_grad_()
+            logits = self.model.match(
+                self.weights, take(moving, rows.user[:, None]), take(items, pairs)
+            )
+            loss = pairwise_loss(logits + take(self._prior, pairs)) * len(pairs)
+            (gradient,) = torch.autograd.grad(loss, moving)
+            vectors = vectors - length * torch.nn.functional.normalize(gradient)
+        return vectors
+
+    @cached_property
+    def _steepness(self) -> float:
+        """How much a step of length 1 in a user's vector can change a typical item's lead."""
+        items = take(self.items, self._learned)
+        users = torch.zeros_like(items, requires_grad=True)
+        (slopes,) = torch.autograd.grad(self.model.match(self.weights, users, items).sum(), users)
+        return max(float((slopes - slopes.mean(0)).square().sum(1).mean().sqrt()), 1e-6)

@@ -1,0 +1,1 @@
+"""The default models, `gcn` and `dnn`, and their parts."""

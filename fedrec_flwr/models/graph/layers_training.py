@@ -1,0 +1,89 @@
+"""The ranking loss of the trained layers: a softmax over the catalogue on hidden rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.splits import HeldOut
+from fedrec_flwr.models.descent import Parameters, dropout, like, sparse_product
+from fedrec_flwr.models.graph.layers import Layers, item_outputs
+
+_FULL_SOFTMAX = 8192  # items; past this, the ones that are nobody's target are sampled
+_SAMPLED = 2048
+
+
+def training_state(
+    layers: Layers,
+    weights: Parameters,
+    users: Histories,
+    rate: float | None,
+    generator: np.random.Generator,
+) -> tuple[Tensor, Tensor]:
+    """`Layers.state` with gradients; `rate` is the dropout."""
+    embedding = weights["embedding"]
+    pooled = dropout(sparse_product(layers.pooling(users), embedding), rate, generator)
+    return layers.state(weights, pooled, like(layers.context(users), embedding))
+
+
+def ranking_loss(
+    vectors: Tensor,
+    weights: Parameters,
+    rows: HeldOut,
+    item_features: np.ndarray,
+    generator: np.random.Generator,
+) -> Tensor:
+    """The mean over users of the cross-entropy of their hidden rows."""
+    embedding, bias = weights["embedding"], weights["bias"]
+    if rows.known.items > _FULL_SOFTMAX:
+        items, correction = _sample_items(rows, generator)
+        rows, item_features = (
+            HeldOut(rows.known.on(items), rows.hidden.on(items)),
+            item_features[items],
+        )
+        chosen = like(items, embedding)
+        embedding = embedding.index_select(0, chosen)
+        bias = bias.index_select(0, chosen) + like(correction, embedding)
+    if item_features.shape[1]:
+        embedding = item_outputs(weights, embedding, like(item_features, embedding))
+    logits = torch.addmm(bias, vectors, embedding.T)
+    return _HiddenRows.apply(logits, rows)
+
+
+def _sample_items(rows: HeldOut, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """All targets and a sample of the rest, weighted up so that the normaliser is unbiased."""
+    target = np.zeros(rows.hidden.items, bool)
+    target[rows.hidden.item] = True
+    rate = _SAMPLED / len(target)
+    items = np.flatnonzero(target | (generator.random(len(target)) < rate))
+    return items, np.where(target[items], 0, -np.log(rate)).astype(np.float32)
+
+
+class _HiddenRows(torch.autograd.Function):
+    """Cross-entropy with shown rows ruled out. Autograd would make five more passes over it."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, rows: HeldOut) -> Tensor:
+        known, hidden = rows.known, rows.hidden
+        logits = logits.detach()
+        shown, wanted = (
+            (like(part.user.astype(np.int64), logits), like(part.item.astype(np.int64), logits))
+            for part in (known, hidden)
+        )
+        logits[shown] = -1e4
+        chances = logits.softmax(1)
+        shares = like((1 / hidden.sizes[hidden.user]).astype(np.float32), logits)
+        context.users = max(np.count_nonzero(hidden.sizes), 1)
+        loss = -(shares * chances[wanted].clamp(min=1e-30).log()).sum() / context.users
+        chances[wanted] -= shares
+        chances[like(np.flatnonzero(hidden.sizes == 0), logits)] = 0
+        context.gradient = chances
+        return loss
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.gradient.mul_(gradient / context.users), None

@@ -1,0 +1,1 @@
+"""The two papers' models, as they describe them."""

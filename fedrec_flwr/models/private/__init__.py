@@ -1,0 +1,1 @@
+"""The form that `gcn` and `dnn` take under a budget."""

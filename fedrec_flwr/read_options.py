@@ -1,0 +1,67 @@
+"""The settings that decide how files are read; all are detected when left out."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ReadOptions(BaseModel):
+    """Each field is also a command-line option and a TOML key, in dashed form."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=lambda name: name.replace("_", "-"),
+        populate_by_name=True,
+    )
+
+    user_column: str | None = Field(
+        default=None, description="Name or position (from 1) of the user ids."
+    )
+    item_column: str | None = Field(
+        default=None, description="Name or position (from 1) of the item ids."
+    )
+    rating_column: str | None = Field(
+        default=None, description="Name or position of the ratings, or none."
+    )
+    time_column: str | None = Field(
+        default=None, description="Name or position of the times, or none."
+    )
+    event_column: str | None = Field(
+        default=None, description="Name or position of events such as view and purchase, or none."
+    )
+    event_weights: str | None = Field(
+        default=None, description="How much each event counts: view=1, cart=3, purchase=8."
+    )
+    strength_column: str | None = Field(
+        default=None, description="Name or position of quantities or counts, or none."
+    )
+    title_column: str | None = Field(
+        default=None, description="Name or position of the items' titles among the rows, or none."
+    )
+    missing_ids: str | None = Field(
+        default=None, description="Ids that stand for nobody or nothing, between commas, or none."
+    )
+    separator: str | None = Field(
+        default=None, description="What separates cells: ; | :: tab space ..."
+    )
+    header: Literal["first-row", "none"] | None = Field(
+        default=None, description="Whether the interactions file starts with column names."
+    )
+    decimal: Literal["point", "comma"] | None = Field(default=None, description="The decimal mark.")
+    encoding: str | None = Field(
+        default=None, description="Text encoding, if not UTF-8, UTF-16 or Windows-1252."
+    )
+    date_order: Literal["day-first", "month-first", "year-first"] | None = Field(
+        default=None, description="How to read a date such as 01/02/03."
+    )
+    layout: Literal["pairs", "lists"] | None = Field(
+        default=None,
+        description="One interaction a line (pairs), or a user and their items (lists).",
+    )
+    users_file: str | None = Field(default=None, description="File of user attributes, id first.")
+    items_file: str | None = Field(
+        default=None, description="File of titles and item attributes, id first."
+    )

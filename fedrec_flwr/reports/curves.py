@@ -1,0 +1,101 @@
+"""The charts that runs and experiments share: by round, and by the length of the list."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fedrec_flwr.evaluation.metrics import CUTOFFS
+from fedrec_flwr.reports.content import BLUE, COLOURS, Lines, Series, Spread
+from fedrec_flwr.reports.wording import metric_name
+
+History: TypeAlias = Sequence[dict[str, Any]]
+Points: TypeAlias = list[tuple[float, Spread]]
+Metrics: TypeAlias = Callable[[str], Spread | None]
+_MOST_POINTS = 200
+
+
+def thinned(entries: History, most: int = _MOST_POINTS) -> History:
+    """Evenly spaced entries, with the first and the last."""
+    if len(entries) <= most:
+        return entries
+    return [*entries[: -1 : math.ceil(len(entries) / (most - 1))], entries[-1]]
+
+
+def loss_points(history: History) -> Points:
+    """The mean training loss of the rounds in which the server saw it."""
+    entries = thinned([entry for entry in history if entry.get("loss") is not None])
+    return [(entry["round"], Spread(entry["loss"])) for entry in entries]
+
+
+def validation_points(history: History, key: str = "ndcg@20") -> Points:
+    """One validation metric of the rounds that have it."""
+    entries = thinned([entry for entry in history if key in entry.get("validation", {})])
+    return [(entry["round"], Spread(entry["validation"][key])) for entry in entries]
+
+
+def loss_chart(history: History) -> Lines | None:
+    """The mean training loss, if the server saw it."""
+    series = Series("mean over the clients", loss_points(history))
+    return Lines("Training loss", "round", [series]) if series.points else None
+
+
+def client_loss_chart(history: History) -> Lines | None:
+    """One line a client, or their percentiles where there are more clients than colours."""
+    entries = thinned([entry for entry in history if entry.get("client-losses")])
+    if not entries:
+        return None
+    names: dict[str, float] = {}
+    for entry in entries:
+        names |= entry["client-losses"]
+        if len(names) > len(COLOURS):
+            return Lines("Training loss across the clients", "round", [_percentiles(entries)])
+    series = []
+    for name, colour in zip(names, COLOURS, strict=False):
+        losses = ((entry["round"], entry["client-losses"].get(name)) for entry in entries)
+        points = [(number, Spread(loss)) for number, loss in losses if loss is not None]
+        series.append(Series(name, points, colour, "thin"))
+    return Lines("Training loss of each client", "round", series)
+
+
+def _percentiles(entries: History) -> Series:
+    points, band = [], []
+    for entry in entries:
+        losses = np.sort(np.fromiter(entry["client-losses"].values(), float))
+        places = np.array([0.05, 0.5, 0.95]) * (len(losses) - 1)
+        low, median, high = np.interp(places, np.arange(len(losses)), losses).tolist()
+        points.append((entry["round"], Spread(median)))
+        band.append((low, high))
+    return Series("median; the band holds 90% of the clients", points, BLUE, band=band)
+
+
+def validation_charts(history: History, kept: int) -> list[Lines]:
+    """NDCG@20 and, for a model of ratings, their errors; the kept round is marked."""
+    charts = []
+    for title, keys in (("NDCG@20", ["ndcg@20"]), ("rating error", ["rmse", "mae"])):
+        series = [
+            Series(metric_name(key), points, colour)
+            for key, colour in zip(keys, COLOURS, strict=False)
+            if (points := validation_points(history, key))
+        ]
+        if series:
+            charts.append(Lines(f"Validation {title}", "round", series, mark=(kept, "kept")))
+    return charts
+
+
+def cutoff_chart(metric: str, rankings: Sequence[tuple[str, str, Metrics]]) -> Lines:
+    """A list metric by K. Each ranking is a label, a colour and a look-up of its metrics."""
+    series = [
+        Series(label, [(k, value) for k in CUTOFFS if (value := get(f"{metric}@{k}"))], colour)
+        for label, colour, get in rankings
+    ]
+    title = metric_name(f"{metric}@") + "K"
+    return Lines(title, "list length K", series, x_ticks=CUTOFFS, name=f"{metric}-by-k")
+
+
+def look_up(metrics: Mapping[str, float]) -> Metrics:
+    """Single figures, as `cutoff_chart` takes them."""
+    return lambda key: Spread(metrics[key]) if key in metrics else None

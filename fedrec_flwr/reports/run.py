@@ -1,0 +1,198 @@
+"""A run's report.html, from its summary and its history. A site's folder has only a summary."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from fedrec_flwr.evaluation.metrics import LIST_KEYS, LIST_METRICS
+from fedrec_flwr.reports import content, curves
+from fedrec_flwr.reports.content import Bars, Block, Code, Fact, Level, Section, Spread, Table
+from fedrec_flwr.reports.document import write_page
+from fedrec_flwr.reports.wording import counted, gain_text, metric_name, settings_table, size_text
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.text import RANKINGS, describe_privacy, describe_test
+from fedrec_flwr.storage import read_json
+
+_HEADLINE = "ndcg@20"
+_COLOURS = {
+    "metrics": content.BLUE,
+    "metrics-shared-only": content.PINK,
+    "metrics-before-fedavg": content.GREEN,
+    "popularity": content.GREY,
+}
+_PLACES = {"simulation": "simulated", "server": "the server's copy", "site": "this site's copy"}
+_MOST_ROWS = 100  # in the table of rounds
+
+
+def write_report(folder: RunFolder) -> Path:
+    """Write the page of a finished run."""
+    history = read_json(folder.history_file) if folder.history_file.is_file() else []
+    return write_page(folder.report_file, _Report(folder.read_finished(), history).page())
+
+
+class _Report:
+    def __init__(self, summary: dict[str, Any], history: curves.History) -> None:
+        self._config = config = summary["config"]
+        self._summary = {"data": config["data"], "clients": config["clients"]} | summary
+        self._history, self._site = history, summary["held-by"] == "site"
+        self._rankings: dict[str, dict[str, float]] = {
+            key: summary[key]
+            for key in RANKINGS
+            if summary.get(key) and _HEADLINE in summary[key]
+            if key != "metrics-before-fedavg" or summary["rounds"]
+        }
+
+    def page(self) -> content.Page:
+        summary, config = self._summary, self._config
+        about = [
+            counted(summary["clients"], "client"),
+            _PLACES[summary["held-by"]],
+            *([f"strategy {config['strategy']}"] if summary["rounds"] else []),
+            f"seed {config['seed']}",
+        ]
+        return content.Page(
+            f"{config['model']} on {summary['data']}",
+            " · ".join(about),
+            self._verdict(),
+            self._facts(),
+            [
+                Section("Quality", self._quality()),
+                Section("Training", self._training()),
+                Section("Privacy", self._privacy()),
+                Section("Traffic", self._traffic()),
+                Section("Settings", [settings_table(config | {"split": summary["split"]})]),
+            ],
+        )
+
+    def _label(self, key: str) -> str:
+        return RANKINGS.get(key) or self._config["model"]
+
+    def _verdict(self) -> str:
+        if "metrics" not in self._rankings:
+            return describe_test(self._summary)
+        own = self._rankings["metrics"][_HEADLINE]
+        text = f"{metric_name(_HEADLINE)} is {own:.4f}"
+        text += " for this site's own users" if self._site else ""
+        if "popularity" not in self._rankings or self._config["model"] == "popularity":
+            return f"{text}."
+        floor = self._rankings["popularity"][_HEADLINE]
+        gain = f" ({gain_text(own, floor)})" if floor else ""
+        warning = "" if own > floor else " The model does not beat that list."
+        return f"{text}, against {floor:.4f} for the most popular items{gain}.{warning}"
+
+    def _facts(self) -> list[Fact]:
+        summary, facts = self._summary, []
+        floor = self._rankings.get("popularity", {})
+        for key in (_HEADLINE, "rmse" if "rmse" in summary["metrics"] else "recall@20"):
+            if key in summary["metrics"]:
+                detail = f"popularity {floor[key]:.4f}" if key in floor else ""
+                facts.append(Fact(metric_name(key), f"{summary['metrics'][key]:.4f}", detail))
+        summed = "secure sum" if summary["secure-sum"] else "no secure sum"
+        if privacy := summary["privacy"]:
+            detail = f"trust={privacy['trust']}, {summed}"
+            facts.append(Fact("Privacy budget", f"ε = {privacy['epsilon']:.4g}", detail))
+        else:
+            facts.append(Fact("Privacy budget", "none", summed))
+        rounds = f"round {summary['best-round']} of {summary['rounds']} kept"
+        seconds = f"{summary['train-seconds']:,.1f} s"
+        facts.append(Fact("Training", seconds, rounds if summary["rounds"] else "no FedAvg rounds"))
+        if "exchanges" in summary:
+            total = summary["bytes-up-per-client"] + summary["bytes-down-per-client"]
+            exchanges = counted(summary["exchanges"], "exchange")
+            facts.append(Fact("Traffic per client", size_text(total), exchanges))
+        return facts
+
+    def _quality(self) -> list[Block]:
+        if "metrics" not in self._rankings:
+            return []
+        keys = [key for key in self._rankings["metrics"] if key not in (*LIST_KEYS, "users")]
+        rows = [
+            (metric_name(key), *(metrics.get(key) for metrics in self._rankings.values()))
+            for key in (*LIST_KEYS, *keys)
+        ]
+        rankings = [
+            (self._label(key), _COLOURS.get(key, content.ORANGE), curves.look_up(metrics))
+            for key, metrics in self._rankings.items()
+        ]
+        columns = ("metric", *map(self._label, self._rankings))
+        return [
+            f"{describe_test(self._summary)}.",
+            *(curves.cutoff_chart(metric, rankings) for metric in LIST_METRICS),
+            Table("Every test metric", columns, rows, folded=True),
+        ]
+
+    def _training(self) -> list[Block]:
+        summary, history = self._summary, self._history
+        if not summary["rounds"]:
+            return ["This run had no FedAvg rounds, so it has no loss or validation curve."]
+        if self._site:
+            return ["The history of the rounds stays in the server's run folder."]
+        each = curves.client_loss_chart(history)
+        charts = [curves.loss_chart(history), each]
+        charts += curves.validation_charts(history, summary["best-round"])
+        blocks: list[Block] = [chart for chart in charts if chart]
+        if summary["privacy"]:
+            blocks.append(
+                "Under a privacy budget the clients send no loss and no validation score, since "
+                "each would have to be paid for from it."
+            )
+        elif summary["secure-sum"]:
+            blocks.append(
+                "Under secure sum the server sees the mean loss only. A run with secure-sum=false "
+                "shows each client's."
+            )
+        if discarded := [entry for entry in history if "discarded" in entry]:
+            causes = [(str(entry["round"]), entry["discarded"]) for entry in discarded[:_MOST_ROWS]]
+            title = f"{counted(len(discarded), 'round')} discarded"
+            blocks.append(Table(title, ("round", "cause"), causes))
+        return [*blocks, self._rounds()]
+
+    def _rounds(self) -> Table:
+        entries = curves.thinned(self._history, _MOST_ROWS)
+        flat = [entry | entry.get("validation", {}) for entry in entries]
+        headings = {"clients": "clients", "loss": "loss", "seconds": "seconds"}
+        headings |= {key: f"validation {metric_name(key)}" for key in (_HEADLINE, "rmse", "mae")}
+        keys = [key for key in headings if any(entry.get(key) is not None for entry in flat)]
+        rows = [(str(entry["round"]), *map(entry.get, keys)) for entry in flat]
+        title = "Every round" if len(entries) == len(self._history) else "A sample of the rounds"
+        return Table(title, ("round", *(headings[key] for key in keys)), rows, folded=True)
+
+    def _privacy(self) -> list[Block]:
+        summary = self._summary
+        statement = describe_privacy(summary).removeprefix("Privacy: ")
+        blocks: list[Block] = [f"{statement[0].upper()}{statement[1:]}."]
+        if summary["privacy"] and "metrics-shared-only" in self._rankings:
+            labels = {
+                "metrics": "shared model with each client's own rows",
+                "metrics-shared-only": "shared model only",
+                "popularity": "popularity, without noise",
+            }
+            bars = [
+                Level(label, Spread(self._rankings[key][_HEADLINE]), _COLOURS[key])
+                for key, label in labels.items()
+                if key in self._rankings
+            ]
+            title = f"{metric_name(_HEADLINE)} at ε = {summary['privacy']['epsilon']:.4g}"
+            blocks.append(Bars(title, bars))
+        if summary["held-by"] == "simulation":
+            blocks += [
+                "To see quality against epsilon, beside each client training alone:",
+                Code("fedrec compare --data DATA --epsilon 1,3,8 --trust local,shared"),
+            ]
+        return blocks
+
+    def _traffic(self) -> list[Block]:
+        summary = self._summary
+        if "exchanges" not in summary:
+            return ["Traffic is counted in the server's run folder."]
+        seconds = [
+            Level(name, Spread(value), content.BLUE)
+            for name, value in summary["exchange-seconds"].items()
+        ]
+        return [
+            f"In {counted(summary['exchanges'], 'exchange')}, a client on average sent "
+            f"{size_text(summary['bytes-up-per-client'])} and received "
+            f"{size_text(summary['bytes-down-per-client'])}.",
+            Bars("Time in exchanges, by what was asked", seconds, "s"),
+        ]

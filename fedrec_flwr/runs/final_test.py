@@ -1,0 +1,68 @@
+"""The test of a finished model, beside what it is compared with."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedrec_flwr.data.splits import HeldOut, cold_items
+from fedrec_flwr.evaluation import totals as sums
+from fedrec_flwr.models.base import Model, Scorer
+from fedrec_flwr.models.baselines.popularity import PopularityScorer
+from fedrec_flwr.models.private.personal import PersonalScorer
+from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+
+
+class FinalTest:
+    """Each ranking has the name under which its metrics appear in the summary."""
+
+    def __init__(self, model: Model, arrays: Arrays, popularity: np.ndarray | None) -> None:
+        config, catalogue = model.config, model.public.catalogue
+        self._model, self._items = model, len(catalogue)
+        self._allowed = cold_items(config, catalogue) if config.split == "cold-items" else None
+        self.scorer = model.scorer(arrays)
+        self._rankings: dict[str, Scorer] = {"metrics": self.scorer}
+        if config.budget:
+            self._rankings = {
+                "metrics": PersonalScorer(self.scorer, catalogue.features),
+                "metrics-shared-only": self.scorer,
+            }
+        before = model.before_fedavg(arrays)
+        self._unchanged = before is arrays
+        if before is not None and not self._unchanged and config.split != "none":
+            self._rankings["metrics-before-fedavg"] = model.scorer(before)
+        if popularity is not None:
+            self._rankings["popularity"] = PopularityScorer(popularity, self._items)
+
+    def layout(self, users: int, test_rows: int) -> dict[str, Expected]:
+        """The form of `totals`."""
+        layout = {"rating": Expected((3,), max(test_rows, 1))}
+        for name in self._rankings:
+            layout |= prefixed(name, sums.ranking_layout(users, self._items))
+        return layout
+
+    def totals(self, rows: HeldOut, private: Arrays, generator: np.random.Generator) -> Arrays:
+        """One client's part."""
+        model, seed = self._model, generator.integers(2**63)
+        totals = {"rating": np.zeros(3)}
+        if model.predicts_ratings:
+            totals["rating"] = sums.rating_totals(self.scorer, private, rows, model.rating_span)
+        for name, scorer in self._rankings.items():
+            score = partial(scorer.scores, private=private)
+            sample = model.config.sampled_negatives, np.random.default_rng(seed)
+            totals |= prefixed(name, sums.ranking_totals(score, rows, self._allowed, *sample))
+        return totals
+
+    def results(self, totals: Arrays) -> dict[str, Any]:
+        """The summary's entries, from one client's totals or their sum."""
+        rankable = self._items if self._allowed is None else max(int(self._allowed.sum()), 1)
+        results = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._rankings}
+        if self._unchanged:
+            results["metrics-before-fedavg"] = dict(
+                results.get("metrics-shared-only", results["metrics"])
+            )
+        results["metrics"] |= sums.rating_metrics(totals["rating"], self._model.rating_span)
+        return results

@@ -1,0 +1,116 @@
+"""The users whom a loaded run can serve: their rows, and what their clients kept for them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.attributes.encoding import encode
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.partitioned import read_data
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading.loading import NAMES, Input, load_dataset
+from fedrec_flwr.data.text import listed, quoted
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.storage import Arrays, read_arrays
+
+IN_MEMORY = "DataFrame"  # the name of data that had no path
+
+
+@dataclass(frozen=True, eq=False)
+class KnownUsers:
+    """`private[client[u]]` is what user `u`'s client kept; the first is empty."""
+
+    ids: np.ndarray
+    rows: Histories
+    client: np.ndarray
+    private: list[Arrays]
+
+    @cached_property
+    def id_column(self) -> Any:
+        """The ids as pandas holds text."""
+        return pd.array(self.ids, "str")
+
+    @cached_property
+    def _place_of(self) -> dict[str, int]:
+        return {user: place for place, user in enumerate(self.ids)}
+
+    def find(self, ids: list[str]) -> np.ndarray:
+        """The places of known users."""
+        if unknown := [quoted(user) for user in dict.fromkeys(ids) if user not in self._place_of]:
+            raise FedrecError(
+                f"Unknown user {listed(unknown, 5)}. Ids are compared as text, and look like "
+                f"{listed(self.ids[:3])}. Describe a new user with --liked or --attribute."
+            )
+        return np.array([self._place_of[user] for user in ids], int)
+
+
+def read_known_users(
+    folder: RunFolder,
+    summary: dict[str, Any],
+    config: RunConfig,
+    public: Public,
+    data: Input | Dataset | None,
+    users: pd.DataFrame | None,
+) -> KnownUsers:
+    """From `data`, or from where the run found it. `public` may have grown since training."""
+    if isinstance(data, Dataset):
+        dataset = data
+    elif data is not None:
+        # The run's users file may have moved along with the data.
+        kept = (
+            config.users_file if config.users_file and os.path.exists(config.users_file) else None
+        )
+        options = config.model_copy(update={"users_file": kept})
+        dataset = load_dataset(data, options, public=public, users=users)
+    elif summary["held-by"] == "site":
+        dataset = load_dataset(config.data, config, public=public)
+    else:
+        dataset = _as_trained(summary, config)
+    rows = Histories.of(dataset, config.seed, bool(config.use_time), config.min_rating)
+    rows = replace(rows, items=len(public.catalogue))
+    private = [{}, *(read_arrays(path)[0] for path in folder.private_files())]
+    client, order = np.zeros(len(rows), int), np.argsort(rows.keys)
+    for number, arrays in enumerate(private[1:], 1):
+        places = order[np.searchsorted(rows.keys, arrays["owners"], sorter=order) % len(order)]
+        client[places[rows.keys[places] == arrays["owners"]]] = number
+    return KnownUsers(dataset.user_ids, rows, client, private)
+
+
+def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
+    advice = "Say where the users' rows are with --data (data= in Python)."
+    if summary["held-by"] == "server":
+        raise FedrecError(f"A deployment's server holds no user's rows. {advice}")
+    if summary["data"] == IN_MEMORY:
+        raise FedrecError(f"This run was trained on a DataFrame. {advice}")
+    if config.data not in NAMES and not os.path.exists(config.data):
+        raise FedrecError(f"The run's data has moved from {config.data}. {advice}")
+    dataset = read_data(config)
+    if dataset.fingerprint != summary["fingerprint"]:
+        raise FedrecError(f"The data at {config.data} has changed since training. {advice}")
+    return dataset
+
+
+def with_items(public: Public, items: pd.DataFrame) -> Public:
+    """The catalogue with the unknown ones of these items at its end."""
+    old = public.catalogue
+    items = items[old.rows_of(items["item"]) < 0]
+    titles = None
+    if old.titles is not None or "title" in items:
+        known = np.full(len(old), "", object) if old.titles is None else old.titles
+        titles = np.append(known, items["title"] if "title" in items else [""] * len(items))
+    catalogue = replace(
+        old,
+        ids=np.append(old.ids, items["item"].to_numpy(object)),
+        titles=titles,
+        features=np.vstack([old.features, encode(old.attributes, items)]),
+    )
+    return replace(public, catalogue=catalogue)

@@ -1,0 +1,46 @@
+"""The in-process runtime: a Grid that calls the ClientApp directly."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+
+from flwr.app import Context, Message, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedrec_flwr.plugins import load_object
+from fedrec_flwr.protocol import IN_PROCESS
+from server_app.exchange.grid import SimpleGrid
+
+CLIENT_APP = "client_app.app:app"
+_NODE = 2
+Handler = Callable[[Message, Context], Message]
+
+
+class LocalGrid(SimpleGrid):
+    """One node, which answers a message when its reply is pulled: few replies are held at once."""
+
+    def __init__(self, client_app: Handler | None = None) -> None:
+        super().__init__()
+        # Flower creates no message until its runtime has set these.
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+        self._client_app: Handler = client_app or load_object(CLIENT_APP, "clientapp")
+        self._context = Context(1, _NODE, {IN_PROCESS: True}, RecordDict(), {})
+        self._pending: dict[str, Message] = {}
+        self._names = map(str, itertools.count())
+
+    def get_node_ids(self) -> list[int]:
+        return [_NODE]
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        names = []
+        for message in messages:
+            message.metadata.__dict__["_message_id"] = name = next(self._names)
+            self._pending[name] = message
+            names.append(name)
+        return names
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        wanted = set(message_ids)
+        name = next((name for name in self._pending if name in wanted), None)
+        return [] if name is None else [self._client_app(self._pending.pop(name), self._context)]

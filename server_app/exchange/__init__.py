@@ -1,0 +1,1 @@
+"""Reaching the clients: membership, transport and sums."""

@@ -1,0 +1,182 @@
+"""The exchange layer: it pays for each release, adds uploads as they arrive and checks the sum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.base import Question
+from fedrec_flwr.privacy.budget import SLACK
+from fedrec_flwr.privacy.fixed_point import Layout
+from fedrec_flwr.progress import Progress
+from fedrec_flwr.protocol import Task, layout_of
+from fedrec_flwr.storage import Arrays
+from server_app.checkpoints import Checkpoints
+from server_app.exchange.federation import Call, ClientsLost, Federation
+from server_app.exchange.robust import plausible, typical_sum
+
+_ATTEMPTS = 3
+
+
+class FederatedSums:
+    """Sums over clients, for the model and for the server's own questions."""
+
+    def __init__(
+        self, federation: Federation, checkpoints: Checkpoints, progress: Progress, robust: bool
+    ) -> None:
+        self._federation, self._checkpoints, self._progress = federation, checkpoints, progress
+        self._config = federation.setting.config
+        self._robust = robust
+        self._asked = 0
+        self._waits = True
+        self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
+
+    @property
+    def left(self) -> float:
+        """The share of the budget that is not yet spent."""
+        return max(1 - self.spent, 0.0)
+
+    def deviation(self, share: float) -> float:
+        """The standard deviation of the noise that a question with this share would get."""
+        budget = self._config.budget
+        return budget.deviation(share, self._config.clients) if budget else 0.0
+
+    def ask(self, question: Question) -> Arrays:
+        """One of the model's questions. A paid answer is kept, so resuming does not pay twice."""
+        if self._config.budget is None:
+            return self.ask_everyone(Task.QUESTION, question)
+        if not question.share > 0:
+            raise FedrecError(
+                f"model={self._config.model!r} asks for an exact sum ({question.name}), which "
+                "epsilon forbids."
+            )
+        self._asked += 1
+        name = f"answer-{self._asked}"
+        if (answer := self._checkpoints.load(name)) is None:
+            self._checkpoints.save(name, answer := self.ask_everyone(Task.QUESTION, question))
+        return answer
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """In here, a question fails at once if a client's node is not online."""
+        self._waits = False
+        try:
+            yield
+        finally:
+            self._waits = True
+
+    def ask_everyone(self, task: Task, question: Question) -> Arrays:
+        """Sums of one question over two rosters would reveal the difference, so all must answer."""
+        federation = self._federation
+        self._progress.step(question.name)
+        needed = federation.quorum if self._typical(task) else self._config.clients
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            federation.gather(needed, self._waits)
+            try:
+                return self.total(task, [(question, federation.present)])
+            except ClientsLost as error:
+                if not attempts_left:
+                    raise
+                self._progress.say(f"{error} Asking again for {question.name}.")
+        raise AssertionError
+
+    def _typical(self, task: Task) -> bool:
+        """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
+        exact = task == Task.QUESTION and self._config.propagation_rounds
+        return self._robust and not self._config.masked and not exact
+
+    def total(self, task: Task, calls: Sequence[Call]) -> Arrays:
+        """The sum over the called clients. Raises `ClientsLost` unless all of them answer."""
+        if self._config.masked:
+            return self._unmasked_sum(task, *self._paid(calls))
+        uploads = (upload for _, upload in self.each(task, calls))
+        if self._typical(task):
+            # A few bad clients cannot move a median, and one that is caught need not answer.
+            parts = list(uploads)
+            self._federation.require(self._federation.quorum)
+            return typical_sum(parts, self._config.clients)
+        total = plain_sum(uploads)
+        self._require([client for _, clients in calls for client in clients])
+        return total
+
+    def test(self, question: Question) -> tuple[Arrays, int]:
+        """The totals of the final test, and over how many clients. Any quorum will do."""
+        federation = self._federation
+        while True:
+            federation.gather(federation.quorum)
+            calls = [(question, called := federation.present)]
+            try:
+                if self._config.masked:
+                    return self.total(Task.FINISH, calls), len(called)
+                uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
+                federation.require(federation.quorum)
+            except ClientsLost as error:
+                if federation.present == called:
+                    raise
+                self._progress.say(f"{error} Testing again.")
+                continue
+            counted = plausible(uploads) if self._robust else uploads
+            if not counted:
+                raise ClientsLost("No client sent plausible test results.")
+            if missing := len(called) - len(counted):
+                self._progress.say(f"The test leaves out {missing} lost or implausible clients.")
+            return plain_sum(counted), len(counted)
+
+    def each(self, task: Task, calls: Sequence[Call]) -> Iterator[tuple[int, Arrays]]:
+        """Without secure sum: each sound upload, in the order of the calls."""
+        calls, layout = self._paid(calls)
+        for clients, reply in self._federation.exchange(task, calls):
+            uploads = reply.uploads if len(reply.uploads) == len(clients) else [None] * len(clients)
+            for client, upload in zip(clients, uploads, strict=True):
+                if upload is not None and upload.dtype == np.float32 and layout.admits(upload):
+                    yield client, layout.unflatten(upload)
+                else:
+                    self._federation.lose([client], "it sent NaN, a wrong shape or a huge value")
+
+    def _unmasked_sum(self, task: Task, calls: Sequence[Call], layout: Layout) -> Arrays:
+        called = [client for _, clients in calls for client in clients]
+        total = np.zeros(layout.size + 1, layout.word)
+        for clients, reply in self._federation.exchange(task, calls):
+            if [(words.shape, words.dtype) for words in reply.uploads] == [
+                (total.shape, total.dtype)
+            ]:
+                total += reply.uploads[0]
+            else:
+                self._federation.lose(clients, "it sent a wrong shape")
+        self._require(called)
+        vector = layout.from_words(total)
+        if total[-1] != len(called) or not layout.admits(vector):
+            raise ClientsLost("The sum is unsound: some client's upload or mask was wrong.")
+        return layout.unflatten(vector)
+
+    def _require(self, called: list[int]) -> None:
+        if lost := sorted(set(called) - set(self._federation.present)):
+            raise ClientsLost(f"Lost {self._federation.explain(lost)}")
+
+    def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], Layout]:
+        """A release counts once it is asked for, whether or not its sum arrives."""
+        question = calls[0][0]
+        if self._config.budget and question.share:
+            if self.left <= SLACK:
+                raise FedrecError(
+                    f"The privacy budget is spent before {question.name}: an exchange that lost a "
+                    "client counts too. Start a new run."
+                )
+            share = min(question.share, self.left)
+            calls = [(replace(asked, share=share), clients) for asked, clients in calls]
+            self.spent += share
+            self._checkpoints.save("spent", self.spent)
+        count = sum(len(clients) for _, clients in calls)
+        return calls, layout_of(calls[0][0], self._config, count)
+
+
+def plain_sum(uploads: Iterable[Arrays]) -> Arrays:
+    """Added up in double precision, one upload at a time."""
+    total: Arrays = {}
+    for upload in uploads:
+        total = {name: total.get(name, np.float64(0)) + part for name, part in upload.items()}
+    return {name: array.astype(np.float32) for name, array in total.items()}
