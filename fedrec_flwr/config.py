@@ -16,6 +16,7 @@ from fedrec_flwr.privacy.budget import Budget, Mechanism, Trust
 from fedrec_flwr.read_options import ReadOptions
 
 Split = Literal["auto", "random", "temporal", "leave-one-out", "cold-users", "cold-items", "none"]
+Goal = Literal["auto", "calendar", "temporal", "leave-one-out", "random"]
 MOST_CLIENTS = 100_000
 # Flower's run config has no null, so these words stand for it.
 _UNSET = ("", "auto", "off")
@@ -49,6 +50,11 @@ class RunConfig(ReadOptions):
         None, "Exchanges of graph propagation; 0 trains by FedAvg alone.", ge=0, le=100
     )
     split: Split = _setting("auto", "Which rows are held out for the test.")
+    split_date: str | None = _setting(
+        None, "The first day of a calendar split's test; by default it holds a tenth of the rows."
+    )
+    goal: Goal = _setting("auto", "The split whose test the model is made for.")
+    repeats: bool = _setting(False, "A list may hold what the user has had.")
     seed: int = _setting(0, "Fixes splits, partitions and training; never noise.", ge=0, lt=2**63)
     device: str = _setting("auto", "auto, cpu, cuda, cuda:N or mps.")
     out: str | None = _setting(None, "The run folder; by default a new one under runs/.")
@@ -67,6 +73,9 @@ class RunConfig(ReadOptions):
     )
     coordinate_epsilon: float | None = _setting(
         None, "Laplace noise per coordinate and round; not a budget for the run.", ge=1e-3
+    )
+    min_shared_users: int = _setting(
+        3, "The floor: nothing is opened that fewer users have.", ge=1, le=100
     )
     min_item_users: int = _setting(5, "An item with fewer users gets no learned row.", ge=1)
 
