@@ -40,10 +40,10 @@ def prepare(
     days: Annotated[int, typer.Option(min=1, max=3650, help="The certificates' life.")] = 730,
 ) -> None:
     """Write the certificates, keys, start scripts and service files of a federation."""
-    from fedrec_flwr.deployment.layout import Layout, SiteEntry, absolute
     from fedrec_flwr.deployment.prepare import next_steps, prepare_federation
+    from fedrec_flwr.deployment.topology import SiteEntry, Topology, absolute
 
-    layout = Layout(
+    topology = Topology(
         tuple(map(SiteEntry.parse, sites)),
         host,
         port,
@@ -54,8 +54,8 @@ def prepare(
         absolute(programs or sysconfig.get_path("scripts")),
         user or getpass.getuser(),
     )
-    prepare_federation(absolute(out), layout, days)
-    print(next_steps(absolute(out), layout))
+    prepare_federation(absolute(out), topology, days)
+    print(next_steps(absolute(out), topology))
 
 
 COMMANDS = (prepare,)

@@ -7,7 +7,7 @@ from shlex import quote
 
 import tomli_w
 
-from fedrec_flwr.deployment.layout import SERVER, Layout, SiteEntry
+from fedrec_flwr.deployment.topology import SERVER, SiteEntry, Topology
 from fedrec_flwr.offline import SWITCHES
 
 READY = "The SuperLink is ready for its nodes."
@@ -115,53 +115,55 @@ WantedBy=multi-user.target
 """
 
 
-def server_files(layout: Layout) -> dict[str, str]:
+def server_files(topology: Topology) -> dict[str, str]:
     """All that the server needs besides keys and certificates."""
-    folder = layout.target / SERVER
+    folder = topology.target / SERVER
     connection = {
-        "address": f"127.0.0.1:{layout.link_port}",
+        "address": f"127.0.0.1:{topology.link_port}",
         "root-certificates": str(folder / "ca.crt"),
     }
-    link = _LINK.format(port=layout.link_port, ready=quote(READY))
+    link = _LINK.format(port=topology.link_port, ready=quote(READY))
     return {
-        **_started(layout, folder, "link", "fedrec-link", link),
-        **_started(layout, folder, "proxy", "fedrec-proxy", _PROXY),
-        "nginx.conf": _NGINX.format(link_port=layout.link_port, listening=layout.listening),
-        "flwr.sh": f'{_preamble(layout, folder)}exec flwr "$@"\n',
+        **_started(topology, folder, "link", "fedrec-link", link),
+        **_started(topology, folder, "proxy", "fedrec-proxy", _PROXY),
+        "nginx.conf": _NGINX.format(link_port=topology.link_port, listening=topology.listening),
+        "flwr.sh": f'{_preamble(topology, folder)}exec flwr "$@"\n',
         "flwr/config.toml": tomli_w.dumps(
             {"superlink": {"default": "federation", "federation": connection}}
         ),
     }
 
 
-def site_files(layout: Layout, site: SiteEntry) -> dict[str, str]:
+def site_files(topology: Topology, site: SiteEntry) -> dict[str, str]:
     """All that a node needs besides its key and the authority's certificate."""
     # A port of its own, so that several nodes can share a machine.
-    port = layout.node_port + layout.sites.index(site)
-    node = _NODE.format(address=quote(layout.address), port=port)
+    port = topology.node_port + topology.sites.index(site)
+    node = _NODE.format(address=quote(topology.address), port=port)
     return {
-        **_started(layout, layout.target / site.name, "node", f"fedrec-node-{site.name}", node),
+        **_started(topology, topology.target / site.name, "node", f"fedrec-node-{site.name}", node),
         "node.toml": tomli_w.dumps({"data": str(site.data), "name": site.name}) + _NODE_LIMITS,
     }
 
 
-def _started(layout: Layout, folder: Path, role: str, service: str, body: str) -> dict[str, str]:
+def _started(
+    topology: Topology, folder: Path, role: str, service: str, body: str
+) -> dict[str, str]:
     script = f"start-{role}.sh"
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"})
     unit = _SERVICE.format(
-        description=service, user=layout.user, script=str(folder / script).translate(escapes)
+        description=service, user=topology.user, script=str(folder / script).translate(escapes)
     )
     start = f"umask 077\ncd {quote(str(folder))}\n"
-    return {script: _preamble(layout, folder) + start + body, f"{service}.service": unit}
+    return {script: _preamble(topology, folder) + start + body, f"{service}.service": unit}
 
 
-def _preamble(layout: Layout, folder: Path) -> str:
+def _preamble(topology: Topology, folder: Path) -> str:
     lines = [
         "#!/bin/sh",
         "set -eu",
         *(f"export {name}={value}" for name, value in SWITCHES.items()),
         f"export FLWR_HOME={quote(str(folder / 'flwr'))}",
-        f'export PATH={quote(str(layout.programs))}:"$PATH"',
+        f'export PATH={quote(str(topology.programs))}:"$PATH"',
         # A web proxy must not come between Flower's own processes.
         'export no_proxy="127.0.0.1,${no_proxy:-${NO_PROXY:-localhost}}"',
     ]

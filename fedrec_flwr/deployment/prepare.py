@@ -10,25 +10,25 @@ from shlex import quote
 
 from fedrec_flwr.deployment.files import server_files, site_files
 from fedrec_flwr.deployment.keys import new_certificates, new_node_key
-from fedrec_flwr.deployment.layout import SERVER, Layout
+from fedrec_flwr.deployment.topology import SERVER, Topology
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 
 
-def prepare_federation(out: Path, layout: Layout, days: int) -> None:
+def prepare_federation(out: Path, topology: Topology, days: int) -> None:
     """All or nothing. Only the owner can read any of it."""
-    certificates = new_certificates(layout.host, days)
+    certificates = new_certificates(topology.host, days)
     server: dict[str, str | bytes] = {
-        **server_files(layout),
+        **server_files(topology),
         "ca.crt": certificates.authority,
         "server.crt": certificates.server,
         "server.key": certificates.server_key,
     }
     machines = {SERVER: server}
-    for site in layout.sites:
+    for site in topology.sites:
         key, server[f"nodes/{site.name}.pub"] = new_node_key()
         secrets = {"ca.crt": certificates.authority, "node.key": key}
-        machines[site.name] = {**site_files(layout, site), **secrets}
+        machines[site.name] = {**site_files(topology, site), **secrets}
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise FedrecError(f"{out} is not an empty folder. Nothing is overwritten.")
@@ -54,23 +54,23 @@ def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def next_steps(out: Path, layout: Layout) -> str:
+def next_steps(out: Path, topology: Topology) -> str:
     """What to type on each machine."""
 
     def typed(machine: str, script: str) -> str:
-        return f"  {quote(str(layout.target / machine / script))}"
+        return f"  {quote(str(topology.target / machine / script))}"
 
-    settings = f"data='/path/to/public' clients={len(layout.sites)}"
-    settings += " secure-sum=false" if 1 < len(layout.sites) < FEWEST_CLIENTS else ""
+    settings = f"data='/path/to/public' clients={len(topology.sites)}"
+    settings += " secure-sum=false" if 1 < len(topology.sites) < FEWEST_CLIENTS else ""
     return "\n".join(
         [
             f"Wrote a folder for each machine into {out}. Give each machine its own alone, "
-            f"inside {layout.target}, owned by {layout.user}.",
+            f"inside {topology.target}, owned by {topology.user}.",
             "On the server (or install the .service files beside these):",
             typed(SERVER, "start-link.sh"),
             typed(SERVER, "start-proxy.sh"),
-            f"Once the SuperLink is ready, at each site, which must reach {layout.address}:",
-            *(typed(site.name, "start-node.sh") for site in layout.sites),
+            f"Once the SuperLink is ready, at each site, which must reach {topology.address}:",
+            *(typed(site.name, "start-node.sh") for site in topology.sites),
             "Then on the server, in a checkout of fedrec:",
             f'{typed(SERVER, "flwr.sh")} run . --stream -c "{settings}"',
         ]

@@ -13,7 +13,7 @@ from fedrec_flwr.data.partitioned import PartitionedData
 from fedrec_flwr.data.splits import split_validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import LIST_KEYS
-from fedrec_flwr.experiments.trials import Outcome, Within, centralised, popularity, train_once
+from fedrec_flwr.experiments.trials import RunRecord, Within, centralised, popularity, train_once
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.storage import read_json, write_json
 
@@ -30,7 +30,7 @@ def of_users(dataset: Dataset, users: np.ndarray) -> Dataset:
     )
 
 
-def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> Outcome:
+def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> RunRecord:
     """Metrics over all test users. A client that `folder` notes as done is not trained again."""
     partitioned = PartitionedData.of(dataset, config)
     # The floor keeps one user's row out of an upload, and there is none.
@@ -53,7 +53,7 @@ def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Pro
 
 def _one_client(
     config: RunConfig, partitioned: PartitionedData, client: int, folder: Path, progress: Progress
-) -> Outcome:
+) -> RunRecord:
     rows = partitioned.rows_of(client)
     if not len(rows.hidden.item):
         return {"metrics": {}, "train-seconds": 0.0, "ratings": 0}
@@ -66,7 +66,7 @@ def _one_client(
     return {key: outcome[key] for key in ("metrics", "train-seconds")} | {"ratings": rated}
 
 
-def _pooled(parts: list[Outcome]) -> dict[str, float]:
+def _pooled(parts: list[RunRecord]) -> dict[str, float]:
     """As if one sum had been taken over all users. Coverage does not add up, and is left out."""
     ranked = [part["metrics"] for part in parts if part["metrics"].get("users")]
     if not ranked:

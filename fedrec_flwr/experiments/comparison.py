@@ -137,7 +137,7 @@ class Comparison:
         """One row an entry, with every metric and cost."""
         return frame_of(
             _described(entry)
-            | {"seeds": len(result.outcomes)}
+            | {"seeds": len(result.records)}
             | {name: result.spread(*path) for name, path in _figures(result).items()}
             for entry, result in self.results.items()
         )
@@ -160,7 +160,7 @@ def _described(entry: Entry) -> dict[str, Any]:
 
 
 def _figures(result: Result) -> dict[str, tuple[str, ...]]:
-    """Where each column's values lie in an outcome."""
+    """Where each column's values lie in a record."""
     paths: dict[str, tuple[str, ...]] = {key: ("metrics", key) for key in result.first["metrics"]}
     paths |= {key: (key,) for key in ("rounds", "train-seconds")}
     if result.first["config"]["clients"] > 1:

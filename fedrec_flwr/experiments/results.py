@@ -1,4 +1,4 @@
-"""A trial's outcomes over the seeds."""
+"""A trial's records over the seeds."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedrec_flwr.experiments.trials import Outcome
+from fedrec_flwr.experiments.trials import RunRecord
 from fedrec_flwr.reports.content import Spread
 
 SHARED_ONLY = "metrics-shared-only"
@@ -16,16 +16,16 @@ SHARED_ONLY = "metrics-shared-only"
 class Result:
     """An entry that a model or a set-up lacks is `None`, never an error."""
 
-    outcomes: Sequence[Outcome]  # one a seed
+    records: Sequence[RunRecord]  # one a seed
 
     @property
-    def first(self) -> Outcome:
+    def first(self) -> RunRecord:
         """The first seed's, for curves and for what all seeds share."""
-        return self.outcomes[0]
+        return self.records[0]
 
     def values(self, *path: str) -> list[float]:
-        """One entry of each seed's outcome; empty unless all have it."""
-        found: list[Any] = list(self.outcomes)
+        """One entry of each seed's record; empty unless all have it."""
+        found: list[Any] = list(self.records)
         for key in path:
             found = [entry.get(key) if entry else None for entry in found]
         return [] if None in found else found
@@ -42,4 +42,4 @@ class Result:
     def megabytes(self) -> float | None:
         """What a client sent and received, on average."""
         both = self.values("bytes-up-per-client") + self.values("bytes-down-per-client")
-        return sum(both) / len(self.outcomes) / 1e6 if both else None
+        return sum(both) / len(self.records) / 1e6 if both else None

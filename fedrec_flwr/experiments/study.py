@@ -98,7 +98,7 @@ def _run_missing(
         shown = printable(f"[{number}/{len(runs)}] {label}")
         train = train_alone if trial.alone else train_once
         try:
-            outcome = train(trial.config, dataset, folder.work / key, Within(progress, shown))
+            record = train(trial.config, dataset, folder.work / key, Within(progress, shown))
         except FedrecError as error:
             failures[label] = str(error)
             progress.say(f"{shown} failed: {printable(str(error))}")
@@ -106,8 +106,8 @@ def _run_missing(
             progress.say("Interrupted. The same command goes on from this run.")
             raise
         else:
-            write_json(folder.file(key), {"label": label, "identity": facts, "outcome": outcome})
-            progress.say(f"{shown}: {outcome['train-seconds']:.1f} s")
+            write_json(folder.file(key), {"label": label, "identity": facts, "outcome": record})
+            progress.say(f"{shown}: {record['train-seconds']:.1f} s")
     shutil.rmtree(folder.work, ignore_errors=True)
     return failures
 

@@ -26,7 +26,7 @@ from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import read_json
 
-Outcome: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
+RunRecord: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
 # They decide the test rows and how they are ranked, so all runs on one seed share them.
 PROTOCOL = ("split", "use_time", "test_fraction", "min_rating", "sampled_negatives", "seed")
 _OF_A_FEDERATION = (
@@ -127,7 +127,7 @@ def _source(kind: type) -> str:
     return kind.__qualname__
 
 
-def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> Outcome:
+def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> RunRecord:
     """Train in `folder`, which is removed before and after: only the figures are kept."""
     shutil.rmtree(folder, ignore_errors=True)
     try:

@@ -223,10 +223,10 @@ class _Search:
 
     def _validate(self, config: RunConfig, progress: Progress) -> tuple[float, RunConfig]:
         with tempfile.TemporaryDirectory(prefix="fedrec-tune-") as folder:
-            outcome = trials.train_once(config, self._dataset, Path(folder, "run"), progress)
-        kept = [entry for entry in outcome["history"] if entry["round"] == outcome["best-round"]]
+            record = trials.train_once(config, self._dataset, Path(folder, "run"), progress)
+        kept = [entry for entry in record["history"] if entry["round"] == record["best-round"]]
         if not kept or self._metric not in kept[0].get("validation", {}):
             raise FedrecError(
                 "The run has no validation score: it needs rounds, and more rows a user."
             )
-        return kept[0]["validation"][self._metric], parse(outcome["config"])
+        return kept[0]["validation"][self._metric], parse(record["config"])

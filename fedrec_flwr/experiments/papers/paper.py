@@ -86,13 +86,13 @@ class Paper(ABC):
         """How our figures were measured."""
         if self.model not in self.results:
             return ""
-        base, outcome = self.base, self.results[self.model].first
+        base, record = self.base, self.results[self.model].first
         held = f"; {base.test_fraction:.0%} held out" * (base.split != "leave-one-out")
         sampled = " These figures cannot be compared with full ranking." * bool(
             base.sampled_negatives
         )
         return (
-            f"Ours: {self.dataset.name}, {outcome['clients']:,} clients. {describe_test(outcome)}"
+            f"Ours: {self.dataset.name}, {record['clients']:,} clients. {describe_test(record)}"
             f"{held}.{sampled} Published: {self.published_on}."
         )
 

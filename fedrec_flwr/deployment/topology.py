@@ -42,7 +42,7 @@ class SiteEntry:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Topology:
     """`target` and `programs` are folders on the machines, which need not be this one."""
 
     sites: tuple[SiteEntry, ...]
