@@ -73,7 +73,7 @@ def _values(settings: Mapping[str, Any], key: str) -> list[Any]:
 def _entries(
     base: RunConfig, chosen: Mapping[str, list[Any]], epsilons: list[float]
 ) -> Iterator[tuple[Entry, RunConfig]]:
-    yield Entry(Setup.POPULARITY), trials.popularity(base)
+    yield Entry(Setup.BASELINE, baseline="popularity"), trials.popularity(base)
     several = len(chosen["strategy"]) > 1
     budgets = itertools.product(chosen["mechanism"], chosen["trust"], sorted(epsilons))
     budgeted = [{}, *({"mechanism": m, "trust": t, "epsilon": e} for m, t, e in budgets)]

@@ -32,13 +32,18 @@ from fedrec_flwr.reports.wording import (
 from fedrec_flwr.runs.text import describe_test
 
 _COLOURS = {
-    Setup.POPULARITY: content.GREY,
     Setup.ALONE: content.ORANGE,
     Setup.FEDERATED: content.BLUE,
     Setup.CENTRALISED: content.GREEN,
 }
 _NOISE_COLOURS = (content.PINK, content.GREEN, content.COLOURS[5], content.COLOURS[8])
 _UNLISTED = ("out", "model", "trust", "mechanism")  # of no use, or part of the label
+
+
+def _colour(entry: Entry) -> str:
+    if entry.baseline:
+        return curves.baseline_colour(entry.baseline)
+    return content.PINK if entry.budget else _COLOURS[entry.setup]
 
 
 class ComparisonPage:
@@ -48,6 +53,7 @@ class ComparisonPage:
         self._comparison, self._results, self._base = comparison, comparison.results, base
         self._name = metric_name(comparison.metric)
         self._best = {setup: entry for setup in Setup if (entry := comparison.best(setup))}
+        self._baselines = [entry for entry in self._results if entry.baseline]
         self._federated = [entry for entry in self._results if entry.setup == Setup.FEDERATED]
 
     def page(self) -> content.Page:
@@ -69,16 +75,15 @@ class ComparisonPage:
         )
 
     def _level(self, entry: Entry) -> Level:
-        colour = content.PINK if entry.budget else _COLOURS[entry.setup]
-        return Level(entry.label, self._comparison.score(entry), colour)
+        return Level(entry.label, self._comparison.score(entry), _colour(entry))
 
     def _facts(self) -> list[Fact]:
         facts = []
-        for setup, entry in self._best.items():
+        for entry in self._best.values():
             gain = entry.model and self._comparison.gain(entry, self._best.get(Setup.ALONE))
             detail = ", ".join(filter(None, (entry.model, gain and f"{gain} vs alone")))
             score = self._comparison.score(entry).mean
-            facts.append(Fact(setup.capitalize(), f"{score:.4f}", detail or self._name))
+            facts.append(Fact(entry.setup_name.capitalize(), f"{score:.4f}", detail or self._name))
         result = self._results[self._best.get(Setup.FEDERATED, self._federated[0])]
         exchanges = counted(result.first["exchanges"], "exchange")
         return [
@@ -88,16 +93,9 @@ class ComparisonPage:
 
     def _quality(self) -> list[Block]:
         bars = Bars(self._name, list(map(self._level, self._results)), name="quality")
-        by_cutoff = [
-            curves.cutoff_chart(
-                metric,
-                [
-                    (entry.label, _COLOURS[setup], self._results[entry].metric)
-                    for setup, entry in self._best.items()
-                ],
-            )
-            for metric in ("ndcg", "recall", "precision")
-        ]
+        shown = dict.fromkeys([*self._baselines, *self._best.values()])
+        lines = [(entry.label, _colour(entry), self._results[entry].metric) for entry in shown]
+        by_cutoff = [curves.cutoff_chart(name, lines) for name in ("ndcg", "recall", "precision")]
         return [bars, self._table(), *by_cutoff]
 
     def _table(self) -> Table:
@@ -114,7 +112,7 @@ class ComparisonPage:
                 size_text(1e6 * (results[entry].megabytes or 0)) * (entry in self._federated)
             ),
             "training": lambda entry: (
-                f"{content.Spread.of(results[entry].values('train-seconds')).mean:,.1f} s"
+                f"{took.mean:,.1f} s" if (took := results[entry].spread("train-seconds")) else ""
             ),
         }
         columns = {name: list(map(cell, results)) for name, cell in cells.items()}
@@ -167,7 +165,7 @@ class ComparisonPage:
                 line = Series(f"{noise}, {use}", points, colour)
                 series.append(line if ranking == "metrics" else replace(line, stroke="dashed"))
         free = family if family in self._results else self._best.get(Setup.FEDERATED)
-        references = [free, self._best.get(Setup.ALONE), self._best.get(Setup.POPULARITY)]
+        references = [free, self._best.get(Setup.ALONE), *self._baselines]
         trained = ", ".join(filter(None, (family.model, family.strategy)))
         return Lines(
             f"{self._name} against epsilon: {trained}",
@@ -224,12 +222,14 @@ class ComparisonPage:
         shared |= dict.fromkeys(("strategy", "trust", "mechanism"))
         rows = []
         for entry, result in self._results.items():
+            if entry.baseline:
+                continue
             own = [
                 f"{key}={setting_text(value)}"
                 for key, value in result.first["config"].items()
                 if value not in (None, shared[key]) and key not in _UNLISTED
             ]
-            rows += [(entry.label, ", ".join(own))] if entry.model else []
+            rows.append((entry.label, ", ".join(own)))
         return [
             settings_table(shared, "Settings that the runs share", folded=True),
             Table("Settings of each run", ("run", "settings"), rows, folded=True),

@@ -16,7 +16,7 @@ from fedrec_flwr.experiments.results import SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.reports.content import Spread
-from fedrec_flwr.reports.wording import gain_text, metric_name
+from fedrec_flwr.reports.wording import baseline_text, gain_text, metric_name
 
 _SMALLEST_LEAD = 0.01  # relative
 _TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client")
@@ -25,7 +25,7 @@ _TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client")
 class Setup(StrEnum):
     """Who trains with whom."""
 
-    POPULARITY = "popularity"
+    BASELINE = "baseline"
     ALONE = "each client alone"
     FEDERATED = "federated"
     CENTRALISED = "centralised"
@@ -39,6 +39,12 @@ class Entry:
     model: str = ""
     strategy: str = ""
     budget: Budget | None = None
+    baseline: str = ""
+
+    @property
+    def setup_name(self) -> str:
+        """A baseline goes by its own name."""
+        return self.baseline or str(self.setup)
 
     @property
     def noise(self) -> str:
@@ -51,7 +57,8 @@ class Entry:
     def label(self) -> str:
         """All that tells it from the others."""
         epsilon = f"ε={self.budget.epsilon:g}" if self.budget else ""
-        return ", ".join(filter(None, (self.model, self.setup, self.strategy, epsilon, self.noise)))
+        parts = (self.model, self.setup_name, self.strategy, epsilon, self.noise)
+        return ", ".join(filter(None, parts))
 
 
 class Comparison:
@@ -65,9 +72,22 @@ class Comparison:
             entry = entry if result.first.get("rounds") else replace(entry, strategy="")
             if result.metric(metric):
                 self.results.setdefault(entry, result)
+        self._add_baselines()
         if not any(entry.setup == Setup.FEDERATED for entry in self.results):
             cause = next(iter(study.failures.values()), "a seed left no test rows.")
             raise FedrecError(f"No federated run gave a result: {cause}")
+
+    def _add_baselines(self) -> None:
+        """Those that the runs measured beside their models, each from the first run that has it.
+
+        The baselines' own run comes first, and has no noise and no pseudo-interactions.
+        """
+        for result in [r for entry, r in self.results.items() if entry.setup != Setup.ALONE]:
+            for name in result.first.get("baselines", {}):
+                if result.values("baselines", name, self.metric):
+                    measured = Result([{"metrics": r["baselines"][name]} for r in result.records])
+                    self.results.setdefault(Entry(Setup.BASELINE, baseline=name), measured)
+        self.results = dict(sorted(self.results.items(), key=lambda row: not row[0].baseline))
 
     def score(self, entry: Entry) -> Spread:
         """The deciding metric."""
@@ -99,7 +119,7 @@ class Comparison:
         """The best federated entry against the best that the clients reach alone."""
         federated = self.best(Setup.FEDERATED) or self.best(Setup.FEDERATED, budgeted=True)
         assert federated is not None
-        alone, pooled, floor = map(self.best, (Setup.ALONE, Setup.CENTRALISED, Setup.POPULARITY))
+        alone, pooled, simple = map(self.best, (Setup.ALONE, Setup.CENTRALISED, Setup.BASELINE))
         name, score = metric_name(self.metric), self.score(federated).mean
         text = f"Federated {federated.model} reaches {name} {score:.4f}"
         if alone:
@@ -113,8 +133,9 @@ class Comparison:
         if pooled:
             text += f"; pooling all the data gives {self.score(pooled).mean:.4f}"
         sentences = [f"{text}."]
-        if floor and self.lead(federated, floor) < 1:
-            sentences.append("It is not clearly better than listing the most popular items.")
+        if simple and self.lead(federated, simple) < 1:
+            listed = f"{baseline_text(simple.baseline)} ({self.score(simple).mean:.4f})"
+            sentences.append(f"It is not clearly better than listing {listed}.")
         if alone and self.best(Setup.FEDERATED, budgeted=True):
             sentences.append(self._budget_verdict(alone))
         return " ".join(sentences)
@@ -155,7 +176,7 @@ class Comparison:
 
 def _described(entry: Entry) -> dict[str, Any]:
     budget = asdict(entry.budget) if entry.budget else {}
-    named = {"setup": str(entry.setup), "model": entry.model, "strategy": entry.strategy}
+    named = {"setup": entry.setup_name, "model": entry.model, "strategy": entry.strategy}
     return named | {key: budget.get(key) for key in ("epsilon", "trust", "mechanism")}
 
 
@@ -163,7 +184,7 @@ def _figures(result: Result) -> dict[str, tuple[str, ...]]:
     """Where each column's values lie in a record."""
     paths: dict[str, tuple[str, ...]] = {key: ("metrics", key) for key in result.first["metrics"]}
     paths |= {key: (key,) for key in ("rounds", "train-seconds")}
-    if result.first["config"]["clients"] > 1:
+    if result.first.get("config", {}).get("clients", 1) > 1:
         paths |= {key: (key,) for key in _TRAFFIC}
     shared = [key for key in result.first.get(SHARED_ONLY, {}) if key != "users"]
     paths |= {f"shared-only {key}": (SHARED_ONLY, key) for key in shared}

@@ -12,8 +12,7 @@ import pandas as pd
 from fedrec_flwr.data.text import escape_formula
 from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.reports.content import Bars, Block, Lines, Page, Spread, Table
-from fedrec_flwr.reports.document import write_page
-from fedrec_flwr.reports.png import write_png
+from fedrec_flwr.reports.render import write_page, write_png
 from fedrec_flwr.reports.wording import counted
 from fedrec_flwr.storage import write_bytes
 

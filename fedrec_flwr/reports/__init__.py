@@ -1,1 +1,1 @@
-"""Pages, tables and charts: described once, then written as HTML with inline SVG, or as PNG."""
+"""Pages, tables and charts. A chart is drawn once, as SVG, for a page or for a PNG file."""

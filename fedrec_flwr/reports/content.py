@@ -1,7 +1,8 @@
-"""What a page holds. All text in here is plain text; the writers escape it."""
+"""What a page holds. All text in here is plain text; the templates escape it."""
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ COLOURS = (
 )  # fmt: skip
 BLUE, ORANGE, GREEN, PINK = COLOURS[:4]
 GREY = "#8a929c"
+_FIGURE = re.compile(r"([+-]?[\d.,]+( ?[%a-zA-Z]{1,2})?)?")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,18 @@ class Table:
     name: str = ""
     folded: bool = False
 
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns hold nothing but figures. The first one names the rows."""
+        return [
+            place > 0 and all(_is_figure(row[place]) for row in self.rows)
+            for place in range(len(self.columns))
+        ]
+
+
+def _is_figure(cell: Cell) -> bool:
+    return not isinstance(cell, str) or bool(_FIGURE.fullmatch(cell))
+
 
 @dataclass(frozen=True)
 class Series:
@@ -93,6 +107,12 @@ class Lines:
     x_ticks: Sequence[float] = ()  # by default, whole numbers
     log_x: bool = False
     name: str = ""
+
+    @property
+    def legend(self) -> list[tuple[str, str, str]]:
+        """The label, colour and stroke of each line."""
+        lines = [(line.label, line.colour, str(line.stroke)) for line in self.series]
+        return lines + [(level.label, level.colour, "dotted") for level in self.levels]
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fedrec_flwr.evaluation.metrics import CUTOFFS
-from fedrec_flwr.reports.content import BLUE, COLOURS, Lines, Series, Spread
+from fedrec_flwr.reports.content import BLUE, COLOURS, GREY, Lines, Series, Spread
 from fedrec_flwr.reports.wording import metric_name
 
 History: TypeAlias = Sequence[dict[str, Any]]
 Points: TypeAlias = list[tuple[float, Spread]]
 Metrics: TypeAlias = Callable[[str], Spread | None]
 _MOST_POINTS = 200
+_BASELINE_COLOURS = {"popularity": GREY, "trending": COLOURS[8], "repeats": COLOURS[5]}
+
+
+def baseline_colour(name: str) -> str:
+    """The same on every page."""
+    return _BASELINE_COLOURS.get(name, COLOURS[9])
 
 
 def thinned(entries: History, most: int = _MOST_POINTS) -> History:
@@ -69,7 +75,7 @@ def _percentiles(entries: History) -> Series:
         low, median, high = np.interp(places, np.arange(len(losses)), losses).tolist()
         points.append((entry["round"], Spread(median)))
         band.append((low, high))
-    return Series("median; the band holds 90% of the clients", points, BLUE, band=band)
+    return Series("median; the thin lines enclose 90% of the clients", points, BLUE, band=band)
 
 
 def validation_charts(history: History, kept: int) -> list[Lines]:

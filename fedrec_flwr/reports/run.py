@@ -1,4 +1,4 @@
-"""A run's report.html, from its summary and its history. A site's folder has only a summary."""
+"""A run's report.html, from its summary and its history."""
 
 from __future__ import annotations
 
@@ -8,8 +8,14 @@ from typing import Any
 from fedrec_flwr.evaluation.metrics import LIST_KEYS, LIST_METRICS
 from fedrec_flwr.reports import content, curves
 from fedrec_flwr.reports.content import Bars, Block, Code, Fact, Level, Section, Spread, Table
-from fedrec_flwr.reports.document import write_page
-from fedrec_flwr.reports.wording import counted, gain_text, metric_name, settings_table, size_text
+from fedrec_flwr.reports.wording import (
+    baseline_text,
+    counted,
+    gain_text,
+    metric_name,
+    settings_table,
+    size_text,
+)
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import RANKINGS, describe_privacy, describe_test
 from fedrec_flwr.storage import read_json
@@ -19,7 +25,6 @@ _COLOURS = {
     "metrics": content.BLUE,
     "metrics-shared-only": content.PINK,
     "metrics-before-fedavg": content.GREEN,
-    "popularity": content.GREY,
 }
 _PLACES = {"simulation": "simulated", "server": "the server's copy", "site": "this site's copy"}
 _MOST_ROWS = 100  # in the table of rounds
@@ -27,20 +32,27 @@ _MOST_ROWS = 100  # in the table of rounds
 
 def write_report(folder: RunFolder) -> Path:
     """Write the page of a finished run."""
-    history = read_json(folder.history_file) if folder.history_file.is_file() else []
-    return write_page(folder.report_file, _Report(folder.read_finished(), history).page())
+    # Here, since a site imports this module for every message and writes one page a run.
+    from fedrec_flwr.reports.render import write_page
+
+    report = _Report(folder.read_finished(), read_json(folder.history_file))
+    return write_page(folder.report_file, report.page())
 
 
 class _Report:
     def __init__(self, summary: dict[str, Any], history: curves.History) -> None:
-        self._config = config = summary["config"]
-        self._summary = {"data": config["data"], "clients": config["clients"]} | summary
+        self._summary, self._config = summary, summary["config"]
         self._history, self._site = history, summary["held-by"] == "site"
         self._rankings: dict[str, dict[str, float]] = {
             key: summary[key]
-            for key in RANKINGS
-            if summary.get(key) and _HEADLINE in summary[key]
+            for key in _COLOURS
+            if _HEADLINE in (summary.get(key) or {})
             if key != "metrics-before-fedavg" or summary["rounds"]
+        }
+        self._baselines: dict[str, dict[str, float]] = {
+            name: metrics
+            for name, metrics in summary.get("baselines", {}).items()
+            if _HEADLINE in metrics
         }
 
     def page(self) -> content.Page:
@@ -65,8 +77,10 @@ class _Report:
             ],
         )
 
-    def _label(self, key: str) -> str:
-        return RANKINGS.get(key) or self._config["model"]
+    def _best_baseline(self) -> str | None:
+        """A baseline that is trained as the model is no rival to itself."""
+        rivals = [name for name in self._baselines if name != self._config["model"]]
+        return max(rivals, key=lambda name: self._baselines[name][_HEADLINE], default=None)
 
     def _verdict(self) -> str:
         if "metrics" not in self._rankings:
@@ -74,19 +88,20 @@ class _Report:
         own = self._rankings["metrics"][_HEADLINE]
         text = f"{metric_name(_HEADLINE)} is {own:.4f}"
         text += " for this site's own users" if self._site else ""
-        if "popularity" not in self._rankings or self._config["model"] == "popularity":
+        if not (best := self._best_baseline()):
             return f"{text}."
-        floor = self._rankings["popularity"][_HEADLINE]
-        gain = f" ({gain_text(own, floor)})" if floor else ""
-        warning = "" if own > floor else " The model does not beat that list."
-        return f"{text}, against {floor:.4f} for the most popular items{gain}.{warning}"
+        rival = self._baselines[best][_HEADLINE]
+        gain = f" ({gain_text(own, rival)})" if rival else ""
+        which = f", the best of {len(self._baselines)} baselines" * (len(self._baselines) > 1)
+        warning = "" if own > rival else " The model does not beat that list."
+        return f"{text}, against {rival:.4f} for {baseline_text(best)}{which}{gain}.{warning}"
 
     def _facts(self) -> list[Fact]:
-        summary, facts = self._summary, []
-        floor = self._rankings.get("popularity", {})
+        summary, best, facts = self._summary, self._best_baseline(), []
+        rival = self._baselines[best] if best else {}
         for key in (_HEADLINE, "rmse" if "rmse" in summary["metrics"] else "recall@20"):
             if key in summary["metrics"]:
-                detail = f"popularity {floor[key]:.4f}" if key in floor else ""
+                detail = f"{best} {rival[key]:.4f}" if key in rival else ""
                 facts.append(Fact(metric_name(key), f"{summary['metrics'][key]:.4f}", detail))
         summed = "secure sum" if summary["secure-sum"] else "no secure sum"
         if privacy := summary["privacy"]:
@@ -97,25 +112,26 @@ class _Report:
         rounds = f"round {summary['best-round']} of {summary['rounds']} kept"
         seconds = f"{summary['train-seconds']:,.1f} s"
         facts.append(Fact("Training", seconds, rounds if summary["rounds"] else "no FedAvg rounds"))
-        if "exchanges" in summary:
-            total = summary["bytes-up-per-client"] + summary["bytes-down-per-client"]
-            exchanges = counted(summary["exchanges"], "exchange")
-            facts.append(Fact("Traffic per client", size_text(total), exchanges))
+        total = summary["bytes-up-per-client"] + summary["bytes-down-per-client"]
+        exchanges = counted(summary["exchanges"], "exchange")
+        facts.append(Fact("Traffic per client", size_text(total), exchanges))
         return facts
 
     def _quality(self) -> list[Block]:
         if "metrics" not in self._rankings:
             return []
         keys = [key for key in self._rankings["metrics"] if key not in (*LIST_KEYS, "users")]
-        rows = [
-            (metric_name(key), *(metrics.get(key) for metrics in self._rankings.values()))
-            for key in (*LIST_KEYS, *keys)
-        ]
-        rankings = [
-            (self._label(key), _COLOURS.get(key, content.ORANGE), curves.look_up(metrics))
+        shown = [
+            (RANKINGS[key] or self._config["model"], _COLOURS[key], metrics)
             for key, metrics in self._rankings.items()
         ]
-        columns = ("metric", *map(self._label, self._rankings))
+        shown += [(n, curves.baseline_colour(n), m) for n, m in self._baselines.items()]
+        columns = ("metric", *(label for label, _, _ in shown))
+        rows = [
+            (metric_name(key), *(metrics.get(key) for _, _, metrics in shown))
+            for key in (*LIST_KEYS, *keys)
+        ]
+        rankings = [(label, colour, curves.look_up(metrics)) for label, colour, metrics in shown]
         return [
             f"{describe_test(self._summary)}.",
             *(curves.cutoff_chart(metric, rankings) for metric in LIST_METRICS),
@@ -126,8 +142,6 @@ class _Report:
         summary, history = self._summary, self._history
         if not summary["rounds"]:
             return ["This run had no FedAvg rounds, so it has no loss or validation curve."]
-        if self._site:
-            return ["The history of the rounds stays in the server's run folder."]
         each = curves.client_loss_chart(history)
         charts = [curves.loss_chart(history), each]
         charts += curves.validation_charts(history, summary["best-round"])
@@ -136,6 +150,10 @@ class _Report:
             blocks.append(
                 "Under a privacy budget the clients send no loss and no validation score, since "
                 "each would have to be paid for from it."
+            )
+        elif self._site:
+            blocks.append(
+                "These curves are the whole federation's. A site is not told any client's own loss."
             )
         elif summary["secure-sum"]:
             blocks.append(
@@ -166,12 +184,14 @@ class _Report:
             labels = {
                 "metrics": "shared model with each client's own rows",
                 "metrics-shared-only": "shared model only",
-                "popularity": "popularity, without noise",
             }
             bars = [
                 Level(label, Spread(self._rankings[key][_HEADLINE]), _COLOURS[key])
                 for key, label in labels.items()
-                if key in self._rankings
+            ]
+            bars += [
+                Level(f"{n}, without noise", Spread(m[_HEADLINE]), curves.baseline_colour(n))
+                for n, m in self._baselines.items()
             ]
             title = f"{metric_name(_HEADLINE)} at ε = {summary['privacy']['epsilon']:.4g}"
             blocks.append(Bars(title, bars))
@@ -184,8 +204,6 @@ class _Report:
 
     def _traffic(self) -> list[Block]:
         summary = self._summary
-        if "exchanges" not in summary:
-            return ["Traffic is counted in the server's run folder."]
         seconds = [
             Level(name, Spread(value), content.BLUE)
             for name, value in summary["exchange-seconds"].items()

@@ -10,6 +10,16 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.reports.content import Table
 
 _ACRONYMS = ("ndcg", "mrr", "auc", "rmse", "mae", "f1")
+_BASELINES = {
+    "popularity": "the most popular items",
+    "trending": "the recent best-sellers",
+    "repeats": "each user's own repeats",
+}
+
+
+def baseline_text(name: str) -> str:
+    """What a baseline lists."""
+    return _BASELINES.get(name, f"the {name} baseline")
 
 
 def metric_name(key: str) -> str:

@@ -16,13 +16,15 @@ import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.partitioned import PartitionedData, read_data
-from fedrec_flwr.experiments import publishing, trials
+from fedrec_flwr.experiments import publishing, study, trials
 from fedrec_flwr.experiments.alone import of_users
 from fedrec_flwr.experiments.compare import compare
 from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.results import Result
 from fedrec_flwr.experiments.study import Study
+from fedrec_flwr.experiments.trials import train_once
 from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.reports.content import Lines
 
 STRATEGY = """
 from strategies import WeightedFedAvg
@@ -225,6 +227,25 @@ def test_bad_requests_are_refused_before_anything_is_written(quick, settings, ar
     with pytest.raises(FedrecError, match=cause):
         compare(quick | settings, **arguments)
     assert not list(Path().iterdir())
+
+
+def test_the_runs_baselines_get_rows_and_the_best_judges_the_verdict(quick, monkeypatch):
+    def with_baselines(*arguments):
+        record = train_once(*arguments)
+        flat = {name: dict.fromkeys(record["metrics"], value) for name, value in scores.items()}
+        return record | {"baselines": flat}
+
+    scores = {"repeats": 0.01, "trending": 0.9}
+    monkeypatch.setattr(study, "train_once", with_baselines)
+    findings = compare(quick | {"epsilon": 3}, seeds=2, alone=False)
+    table = findings.frames["results"].set_index("setup")
+    assert table.index.tolist()[:4] == ["popularity", "repeats", "trending", "federated"]
+    assert table["recall@5"][list(scores)].to_dict() == scores
+    assert findings.frames["runs"].setup.tolist().count("trending") == 2
+    assert "than listing the recent best-sellers (0.9000)" in findings.page.verdict
+    charts = {block.name: block for block in findings.page.blocks() if isinstance(block, Lines)}
+    for name in ("recall-by-k", "privacy"):
+        assert {"popularity", *scores} <= {label for label, _, _ in charts[name].legend}
 
 
 @given(st.integers(2, 6), st.floats(-0.08, 0.08), st.integers(0, 1000))

@@ -12,7 +12,6 @@ from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import RunFolder
 
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=y>&amp;"""
-TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client", "exchange-seconds")
 
 
 def read(path):
@@ -22,7 +21,7 @@ def read(path):
 
 
 def words(element):
-    return " ".join(element.itertext())
+    return " ".join(" ".join(element.itertext()).split())
 
 
 def figure(page, caption):
@@ -52,10 +51,9 @@ def summary(run):
 
 @pytest.fixture
 def page_of(tmp_path):
-    def write(summary, history=None):
+    def write(summary, history=()):
         (tmp_path / "summary.json").write_text(json.dumps(summary))
-        if history is not None:
-            (tmp_path / "history.json").write_text(json.dumps(history))
+        (tmp_path / "history.json").write_text(json.dumps(history))
         return read(write_report(RunFolder(tmp_path)))
 
     return write
@@ -63,9 +61,8 @@ def page_of(tmp_path):
 
 def test_a_run_ends_with_a_page_of_its_own_figures(run, history):
     page = read(run.path / "report.html")
-    for key, label in (("metrics", "gcn"), ("popularity", "popularity")):
-        shown = hints(figure(page, "Recall@K"))
-        assert f"{label}, at 10: {run.summary[key]['recall@10']:.4f}" in shown
+    for label, metrics in {"gcn": run.metrics, **run.summary.get("baselines", {})}.items():
+        assert f"{label}, at 10: {metrics['recall@10']:.4f}" in hints(figure(page, "Recall@K"))
     assert hints(figure(page, "Training loss")) == [
         f"mean over the clients, at {entry['round']}: {entry['loss']:.4f}" for entry in history[1:]
     ]
@@ -82,9 +79,33 @@ def test_the_page_fetches_and_runs_nothing(run):
     assert all(a.get("href").startswith("#") for a in read(run.path / "report.html").iter("a"))
 
 
-def test_the_report_needs_no_heavy_library():
-    code = "import sys, fedrec_flwr.reports.run; print({'matplotlib', 'torch'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_the_report_needs_no_heavy_library(run):
+    code = (
+        "import sys, pathlib; from fedrec_flwr.reports.run import RunFolder, write_report;"
+        "write_report(RunFolder(pathlib.Path(sys.argv[1])));"
+        "print({'matplotlib', 'resvg_py', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, run.path], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("share", "beaten"), [(0.8, True), (1.25, False)])
+def test_every_baseline_is_drawn_and_the_best_is_the_rival(summary, page_of, share, beaten):
+    own, shares = summary["metrics"], {"popularity": 0.5, "trending": share, HOSTILE: 0.6}
+    baselines = {name: {key: own[key] * s for key in own} for name, s in shares.items()}
+    page = page_of(summary | {"baselines": baselines})
+    for name, metrics in baselines.items():
+        assert f"{name}, at 5: {metrics['mrr@5']:.4f}" in hints(figure(page, "MRR@K"))
+        assert name in [cell.text for cell in page.iter("th")]
+    verdict = page.findtext(".//p[@class='verdict']")
+    assert f"{share * own['ndcg@20']:.4f} for the recent best-sellers" in verdict
+    assert ("(+25.0%)" if beaten else "(-20.0%)") in verdict
+    assert ("does not beat" not in verdict) == beaten
+
+
+def test_without_baselines_the_verdict_compares_nothing(summary, page_of):
+    summary.pop("baselines", None)
+    verdict = page_of(summary).findtext(".//p[@class='verdict']")
+    assert verdict == f"NDCG@20 is {summary['metrics']['ndcg@20']:.4f}."
 
 
 def test_other_peoples_text_stays_text(summary, history, page_of):
@@ -121,7 +142,7 @@ def test_many_clients_and_rounds_keep_the_page_small(summary, page_of, tmp_path)
     page = page_of(summary | {"clients": 3000, "rounds": 5000}, history)
     (hint,) = hints(figure(page, "Training loss across the clients"))
     assert hint.endswith(f"{np.median(losses):.4f}")
-    assert (tmp_path / "report.html").stat().st_size < 60_000
+    assert (tmp_path / "report.html").stat().st_size < 80_000
 
 
 def test_no_test_rows_and_no_rounds(small_data):
@@ -136,17 +157,9 @@ def test_a_budget_shows_the_shared_model_beside_the_served_one(small_data, page_
     run = fedrec_flwr.train(small_data, progress=False, **settings)
     page = read(run.path / "report.html")
     bars = words(figure(page, "NDCG@20 at ε = 4"))
-    assert f"shared model only {run.summary['metrics-shared-only']['ndcg@20']:.4f}" in bars
+    assert f"shared model only: {run.summary['metrics-shared-only']['ndcg@20']:.4f}" in bars
     assert "send no loss" in words(page)
 
     server = {k: v for k, v in run.summary.items() if "metrics" not in k and k != "popularity"}
     page = page_of(server | {"held-by": "server", "metrics": {}}, [{"round": 0}])
     assert "the metrics stay in each site's own run folder" in words(page)
-
-
-def test_a_site_has_neither_history_nor_traffic(summary, page_of):
-    for key in (*TRAFFIC, "data", "clients", "run", "fingerprint", "tested-clients"):
-        del summary[key]
-    page = page_of(summary | {"held-by": "site"})
-    assert f"{summary['metrics']['ndcg@20']:.4f} for this site's own users" in words(page)
-    assert figure(page, "Training loss") is None

@@ -1,0 +1,202 @@
+"""The one chart renderer: leather lays out the scales, axes and shapes as SVG."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import leather
+
+from fedrec_flwr.data.text import printable
+from fedrec_flwr.reports.content import GREY, Bars, Chart, Lines, Series, Spread, cell_text
+
+DASHES = {"solid": None, "thin": None, "dashed": "6 4", "dotted": "2 3"}
+_MOST_DOTS = 30  # a longer line shows no single points
+_BAR_HEIGHT = 34  # with its label above it, where a phone has room for one
+_LETTER_WIDTH = 7  # pixels, with the margins' share
+_LONGEST_LABEL = 80
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """An SVG group without title or legend, and its size."""
+
+    svg: str
+    width: int
+    height: int
+
+
+def draw(chart: Chart, width: int) -> Drawing:
+    """The chart, laid out for about this many pixels."""
+    plot = leather.Chart()
+    if isinstance(chart, Bars):
+        labels = [f"{shortened(bar.label)}: {_amount(bar.value, chart.unit)}" for bar in chart.bars]
+        width = max([width, *(_LETTER_WIDTH * len(label) for label in labels)])
+        height = _BAR_HEIGHT * len(labels) + 42 + width // 10
+        _add_bars(plot, chart, labels)
+    else:
+        height = round(0.72 * width)
+        _add_lines(plot, chart)
+    group = plot.to_svg_group(width, height)
+    return Drawing(ElementTree.tostring(group, encoding="unicode"), width, height)
+
+
+def _add_lines(plot: leather.Chart, chart: Lines) -> None:
+    place = math.log if chart.log_x else float
+    xs = [*chart.x_ticks, *(x for series in chart.series for x, _ in series.points)] or [0]
+    ys = [level.value.mean for level in chart.levels]
+    for series in chart.series:
+        ys += [end for ends in (*series.band, *(y.ends for _, y in series.points)) for end in ends]
+    across, up = _scale(map(place, xs), margin=1), _scale(ys or [0])
+    left, *_, right = across.ticks()
+    bottom, *_, top = up.ticks()
+    whole = [int(tick) for tick in across.ticks() if tick % 1 == 0] if not chart.x_ticks else []
+    names = {place(x): _tick_text(x) for x in chart.x_ticks or whole or xs}
+    if chart.x_ticks:
+        across = _Span(left := place(min(xs)), right := place(max(xs)))
+    plot.set_x_scale(across)
+    plot.set_y_scale(up)
+    plot.add_x_axis(list(names), lambda x, *_: names[x], printable(chart.x_label))
+    plot.add_y_axis(tick_formatter=lambda y, *_: _tick_text(y))
+    _add(plot, _Line(GREY, 0.7), [(left, bottom), (right, bottom)])
+    if chart.mark:
+        x, label = place(chart.mark[0]), chart.mark[1]
+        _add(plot, _Line(GREY, 1, "3 3"), [(x, bottom), (x, top)])
+        _add(plot, _Labels("middle", rise=5), [(x, top, label)])
+    for level in chart.levels:
+        y = level.value.mean
+        _add(plot, _Line(level.colour, 2, DASHES["dotted"]), [(left, y), (right, y)])
+    for series in chart.series:
+        _add_series(plot, series, [place(x) for x, _ in series.points])
+
+
+def _add_series(plot: leather.Chart, series: Series, places: Sequence[float]) -> None:
+    thin, colour = series.stroke == "thin", series.colour
+    points = [
+        (at, y.mean, f"{series.label}, at {_tick_text(x)}: {cell_text(y)}")
+        for at, (x, y) in zip(places, series.points, strict=True)
+    ]
+    for edge in zip(*series.band, strict=True):
+        _add(plot, _Line(colour, 0.7), zip(places, edge, strict=True))
+    _add(plot, _Line(colour, 1.2 if thin else 2, DASHES[series.stroke]), points)
+    if len(points) <= (1 if thin else _MOST_DOTS):
+        for at, (_, y) in zip(places, series.points, strict=True):
+            _add(plot, _Line(colour, 1), [(at, end) for end in y.ends if y.deviation])
+        _add(plot, _Dots(colour, 2.8), points)
+
+
+def _add_bars(plot: leather.Chart, chart: Bars, labels: Sequence[str]) -> None:
+    plot.set_x_scale(_scale([0, *(end for bar in chart.bars for end in bar.value.ends)]))
+    plot.set_y_scale(_Span(0.7 - len(chart.bars), 0.7))
+    plot.add_x_axis(tick_formatter=lambda x, *_: _tick_text(x))
+    plot.set_y_axis(_NoAxis())
+    _add(plot, _Line(GREY, 0.7), [(0, 0.7), (0, 0.7 - len(labels))])
+    for row, (bar, label) in enumerate(zip(chart.bars, labels, strict=True)):
+        value = bar.value
+        _add(plot, _Line(bar.colour, 14), [(0, -row), (value.mean, -row)])
+        _add(plot, _Line("currentColor"), [(end, -row) for end in value.ends if value.deviation])
+        _add(plot, _Labels("start", rise=11), [(0, -row, label)])
+
+
+def shortened(text: str) -> str:
+    """Without its middle, if it is too long: paths differ at their ends."""
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+
+
+def _amount(value: Spread, unit: str) -> str:
+    return f"{value.mean:,.2f} {unit}" if unit else cell_text(value.mean)
+
+
+def _tick_text(value: Any) -> str:
+    return f"{float(value):,.6g}"
+
+
+def _add(plot: leather.Chart, shape: leather.Shape, points: Iterable[Sequence[Any]]) -> None:
+    if rows := list(points):
+        plot.add_series(leather.Series(rows), shape)
+
+
+def _scale(values: Iterable[float], margin: float = 0) -> _Rounded:
+    """Equal values get a range around them, where leather would take 0 to 1."""
+    low, high = min(values := list(values)), max(values)
+    if high - low <= 1e-4 * max(abs(low), abs(high), 1e-2):
+        margin = margin or (0.05 * abs(high) if abs(high) > 1e-4 else 1.0)
+        low, high = max(low - margin, min(low, 0.0)), high + margin
+    return _Rounded([float(tick) for tick in leather.Linear(low, high).ticks()])
+
+
+class _Span(leather.Scale):
+    """Linear from one value to another, without ticks of its own."""
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self._low, self._length = float(low), float(high - low)
+
+    def contains(self, value: Any) -> bool:
+        return True
+
+    def project(self, value: Any, start: float, end: float) -> float:
+        share = (float(value) - self._low) / self._length if self._length else 0.5
+        return round(start + share * (end - start), 1)  # further digits only fill the file
+
+
+class _Rounded(_Span):
+    """From one round tick to another."""
+
+    def __init__(self, ticks: list[float]) -> None:
+        super().__init__(ticks[0], ticks[-1])
+        self._ticks = ticks
+
+    def ticks(self) -> list[float]:
+        return self._ticks
+
+
+class _NoAxis(leather.Axis):
+    def estimate_label_margin(self, *_: Any) -> int:
+        return 0
+
+    def to_svg(self, *_: Any) -> ElementTree.Element:
+        return ElementTree.Element("g")
+
+
+class _NoLegend:
+    """The templates write the legend, since leather's does not wrap long names."""
+
+    def legend_to_svg(self, *_: Any) -> list[Any]:
+        return []
+
+
+class _Line(_NoLegend, leather.Line):
+    pass
+
+
+class _Dots(_NoLegend, leather.Dots):
+    """Pointing at a dot shows the third value of its row."""
+
+    def to_svg(self, *arguments: Any) -> ElementTree.Element:
+        group, series = super().to_svg(*arguments), arguments[4]
+        for dot, text in zip(group, _texts(series), strict=True):
+            ElementTree.SubElement(dot, "title").text = text
+        return group
+
+
+class _Labels(_NoLegend, leather.Dots):
+    """The third value of each row, written above where its dot would be."""
+
+    def __init__(self, anchor: str, rise: int) -> None:
+        super().__init__(GREY)
+        self._placing = {"text-anchor": anchor, "dy": str(-rise), "class": "label"}
+
+    def to_svg(self, *arguments: Any) -> ElementTree.Element:
+        group, series = ElementTree.Element("g"), arguments[4]
+        for dot, text in zip(super().to_svg(*arguments), _texts(series), strict=True):
+            place = {"x": dot.attrib["cx"], "y": dot.attrib["cy"]}
+            ElementTree.SubElement(group, "text", place | self._placing).text = text
+        return group
+
+
+def _texts(series: leather.Series) -> Iterator[str]:
+    return (printable(point.row[2]) for point in series.data())
