@@ -13,26 +13,35 @@ from client_app.node import open_node
 from client_app.tasks import Tasks
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.protocol import IN_PROCESS, Reply, Request, Task
+from fedrec_flwr.protocol import HANDLER_RAISED, IN_PROCESS, Reply, Request, Task
 
 app = ClientApp()
 _log = logging.getLogger("flwr.fedrec")
-_HANDLER_RAISED = 2  # Flower's error code
 
 
 def handle(message: Message, context: Context) -> Message:
     """Flower would send an exception's text to the server, and it may quote users' rows."""
     try:
-        reply = _answer(Request.unpack(message.content), context)
-        return Message(reply.pack(), reply_to=message)
-    except Refusal as refusal:
-        reason = str(refusal)
-        if not context.node_config.get(IN_PROCESS):
-            _log.warning("Refused: %s", reason)
+        request = Request.unpack(message.content)
+        reply = _answer(request, context)
+        reasons = set(reply.failures.values())
+        if reply.uploads or len(reasons) != 1:
+            return Message(reply.pack(), reply_to=message)
+        reason = reasons.pop()  # of all its clients
     except Exception as error:
-        _log.error("The client failed: %s", error, exc_info=not isinstance(error, FedrecError))
-        reason = f"{type(error).__name__}; its text stays in the client's own log"
-    return Message(Error(_HANDLER_RAISED, reason), reply_to=message)
+        reason = _safe_reason(error, context)
+    return Message(Error(HANDLER_RAISED, reason), reply_to=message)
+
+
+def _safe_reason(error: Exception, context: Context) -> str:
+    """Log a failure here, and give what the server may know of it."""
+    if not isinstance(error, Refusal):
+        trace = None if isinstance(error, FedrecError) else error
+        _log.error("The client failed: %s", error, exc_info=trace)
+        return f"{type(error).__name__}; its text stays in the client's own log"
+    if not context.node_config.get(IN_PROCESS):
+        _log.warning("Refused: %s", error)
+    return str(error)
 
 
 def _answer(request: Request, context: Context) -> Reply:
@@ -40,19 +49,24 @@ def _answer(request: Request, context: Context) -> Reply:
     tasks = Tasks(request, node)
     if request.task == Task.HELLO:
         return Reply(greetings=[tasks.greet(client) for client in request.clients])
-    config = request.setting.config
+    gate, reply = Gate(request, node, tasks.policy), Reply()
 
-    def upload(client: int) -> np.ndarray:
-        gate = Gate(request, node, node.store(client))
-        return gate.release(tasks.answer(client))
+    def upload(client: int) -> np.ndarray | str:
+        try:
+            return gate.release(client, tasks.answer(client))
+        except Exception as error:  # the node's other clients go on
+            return _safe_reason(error, context)
 
-    uploads = in_parallel(upload, request.clients, node.simulated and config.clients > 1)
-    if not config.masked:
-        return Reply(list(uploads))
-    total = next(uploads)
-    for words in uploads:
-        total += words
-    return Reply([total])
+    share_cores = node.simulated and tasks.policy.clients > 1
+    results = in_parallel(upload, request.clients, share_cores)
+    for client, result in zip(request.clients, results, strict=True):
+        if isinstance(result, str):
+            reply.failures[client] = result
+        elif tasks.policy.masked and reply.uploads:
+            reply.uploads[0] += result
+        else:
+            reply.uploads.append(result)
+    return reply
 
 
 for _register in (app.query, app.train, app.evaluate):

@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 
 from client_app.node import Node
-from client_app.training import train_round
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.evaluation.totals import rating_totals, validation_totals
-from fedrec_flwr.models.base import Round, Scorer
+from fedrec_flwr.models.base import Model, Round, Scorer, Trained
 from fedrec_flwr.models.private.personal import fit_personal
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.masks import public_key
+from fedrec_flwr.privacy.policy import Update, UploadPolicy, upload_policy
 from fedrec_flwr.protocol import Greeting, Request, Task
 from fedrec_flwr.runs.final_test import FinalTest
 from fedrec_flwr.storage import Arrays, unprefixed
@@ -30,6 +30,7 @@ class Tasks:
         self._request, self._node = request, node
         self._question, self._config = request.question, request.setting.config
         self._model = build_model(self._config, node.dataset.public)
+        self.policy = upload_policy(self._config, self._model.bounds_users)
         self._fixed = unprefixed("fixed", request.question.arrays)
         self._weights = unprefixed("weights", request.question.arrays)
         self._lock = threading.Lock()
@@ -50,7 +51,7 @@ class Tasks:
                     f"a rating lies outside {low:g} to {high:g}; set rating-range in schema.toml"
                 )
         key = b""
-        if self._config.masked and not self._node.in_process:
+        if self.policy.masked and not self._node.in_process:
             key = public_key(self._node.store(client).renew_key())
         identity, name = self._node.introduction(client)
         return Greeting(identity, name, key.hex(), rows.time is not None, rows.rating is not None)
@@ -64,7 +65,7 @@ class Tasks:
             return {"totals": np.array([np.count_nonzero(data.real.sizes), *rows, len(data.real)])}
         if task == Task.COUNTS:
             return {"fit": data.fit.liked.per_item(), "whole": data.whole.liked.per_item()}
-        if task == Task.QUESTION and self._config.budget:
+        if task == Task.QUESTION and self.policy.budget:
             return self._model.bounded_answer(self._question, data)
         if task == Task.QUESTION:
             return self._model.answer(self._question, data)
@@ -78,9 +79,9 @@ class Tasks:
         params = self._question.params
         number = params["after-round"] + 1
         turn = Round(number, self._fixed, self._weights, private, data, params["instructions"])
-        upload, private = train_round(self._model, turn, params["total-rows"])
+        update, private = train_round(self._model, self.policy, turn)
         self._node.store(client).keep_private(number, private, params["best-round"])
-        return upload
+        return self.policy.write_update(update, params["total-rows"])
 
     def _validate(self, data: ClientData, private: Arrays) -> Arrays:
         model, rows = self._model, data.validation
@@ -96,7 +97,7 @@ class Tasks:
 
     def _finish(self, client: int, rows: HeldOut, data: ClientData, private: Arrays) -> Arrays:
         private = self._model.settle(self._weights, private, data.real)
-        if self._config.budget:
+        if self.policy.budget:
             private = private | fit_personal(
                 self._model, self._weights, self._test.scorer, data, private
             )
@@ -107,3 +108,13 @@ class Tasks:
             self._weights, self._question.params["summary"] | self._test.results(totals)
         )
         return totals if self._question.expects else {}
+
+
+def train_round(model: Model, policy: UploadPolicy, turn: Round) -> tuple[Update, Arrays]:
+    """One client's update, and its new private state."""
+    rows = len(turn.data.fit.item)
+    if policy.bounds_users:
+        return Update(model.bounded_update(turn), rows), turn.private
+    trained = model.train(turn) if rows else Trained(turn.weights, 0.0, turn.private)
+    update = policy.sound_update(turn.weights, trained.weights, rows, trained.loss)
+    return update, turn.private if update.held_back else trained.private

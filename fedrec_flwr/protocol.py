@@ -16,10 +16,12 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.base import Question
-from fedrec_flwr.privacy.fixed_point import Expected, Layout
+from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat
+from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.storage import Arrays
 
-VERSION = 1
+VERSION = 2
+HANDLER_RAISED = 2  # Flower's error code
 IN_PROCESS = "fedrec-in-process"  # node config: this node shares the server's process
 
 
@@ -71,16 +73,26 @@ class Request:
     question: Question
     clients: list[int]
 
+    @property
+    def upload_format(self) -> UploadFormat:
+        """Of its answers."""
+        policy, question = upload_policy(self.setting.config), self.question
+        return policy.format(question.expects, question.share, self.roster.size)
+
     def pack(self, arrays: ArrayRecord) -> RecordDict:
         """`arrays` holds the question's arrays, serialised once for all messages."""
         setting, question = self.setting, self.question
+        expects = {
+            name: [[int(length) for length in shape], bound, np.dtype(dtype).name]
+            for name, (shape, bound, dtype) in question.expects.items()
+        }
         head = {
             "version": VERSION,
             "task": self.task,
             "setting": [setting.run, setting.config.settings(), setting.folder],
             "validation-rate": setting.validation_rate,
             "roster": vars(self.roster),
-            "question": [question.name, question.expects, question.params, question.share],
+            "question": [question.name, expects, question.params, question.share],
             "clients": self.clients,
         }
         record = ConfigRecord({"head": json.dumps(head), "public": setting.public})
@@ -95,7 +107,7 @@ class Request:
             raise Refusal("the server and this node run different versions of fedrec")
         run, settings, folder = head["setting"]
         name, expects, params, share = head["question"]
-        expects = {key: Expected(tuple(shape), bound) for key, (shape, bound) in expects.items()}
+        expects = {key: Expected(tuple(shape), *rest) for key, (shape, *rest) in expects.items()}
         return cls(
             Task(head["task"]),
             Setting(run, parse(settings), public, folder, head["validation-rate"]),
@@ -122,32 +134,26 @@ class Reply:
 
     uploads: list[np.ndarray] = field(default_factory=list)
     greetings: list[Greeting] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)  # why a client has no upload
 
     def pack(self) -> RecordDict:
         """The content of a message."""
         greetings = json.dumps([asdict(greeting) for greeting in self.greetings])
         uploads = to_record({str(place): upload for place, upload in enumerate(self.uploads)})
-        return RecordDict({"reply": ConfigRecord({"greetings": greetings}), "uploads": uploads})
+        record = ConfigRecord({"greetings": greetings, "failures": json.dumps(self.failures)})
+        return RecordDict({"reply": record, "uploads": uploads})
 
     @classmethod
     def unpack(cls, content: RecordDict) -> Reply:
         """Undo `pack`."""
         uploads = from_record(content.array_records["uploads"])
-        greetings = json.loads(str(content.config_records["reply"]["greetings"]))
+        record = content.config_records["reply"]
+        greetings, failures = (json.loads(str(record[key])) for key in ("greetings", "failures"))
         return cls(
             [uploads[str(place)] for place in range(len(uploads))],
             [Greeting(**fields) for fields in greetings],
+            {int(client): str(reason) for client, reason in failures.items()},
         )
-
-
-def layout_of(question: Question, config: RunConfig, clients: int) -> Layout:
-    """How the answers to a question are encoded."""
-    if config.budget is None or not question.share:
-        return Layout(question.expects)
-    # No total is public under a budget, so the bound is the limit on users. Wider words keep the
-    # grid far finer than any one client's noise.
-    bound = 2.0**26 + 100 * config.budget.deviation(question.share, clients)
-    return Layout({name: Expected(e.shape, bound) for name, e in question.expects.items()}, 64)
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:

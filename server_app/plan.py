@@ -19,6 +19,7 @@ from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
 from fedrec_flwr.runs.folder import RunFolder
 from server_app.strategy_choice import (
     build_strategy,
@@ -37,6 +38,7 @@ class Plan:
     """A run that is ready to start. A deployment has no `partitioned`."""
 
     config: RunConfig
+    policy: UploadPolicy
     strategy: Strategy
     public: Public
     partitioned: PartitionedData | None
@@ -78,10 +80,9 @@ def make_plan(
         partitioned = PartitionedData.of(read_data(config, **tables or {}), config)
         public, config = partitioned.dataset.public, config.changed(clients=partitioned.clients)
     _check_clients(config, kind)
-    build_model(config, public)
-    plan = Plan(
-        config, strategy or build_strategy(kind, config), public, partitioned, folder, earlier
-    )
+    policy = upload_policy(config, build_model(config, public).bounds_users)
+    strategy = strategy or build_strategy(kind, config)
+    plan = Plan(config, policy, strategy, public, partitioned, folder, earlier)
     if earlier.get("fingerprint") and earlier["fingerprint"] != plan.fingerprint:
         raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
     return plan

@@ -18,7 +18,6 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task
 from fedrec_flwr.storage import Arrays, prefixed
-from fedrec_flwr.updates import update_layout
 from server_app import strategy_state
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation
@@ -113,7 +112,7 @@ class Rounds:
 
     def _exhausted(self) -> bool:
         config = self.model.config
-        if config.budget:
+        if self.federation.policy.budget:
             return self.sums.left <= SLACK
         return bool(config.patience) and self._at.stale >= (config.patience or 0)
 
@@ -148,7 +147,7 @@ class Rounds:
     def _round(self) -> None:
         at, federation, started = self._at, self.federation, time.perf_counter()
         present = federation.present
-        turn = StrategyRound(self.strategy, self.model, at.number + 1, at.weights, present)
+        turn = StrategyRound(self.strategy, self.model, federation, at.number + 1, at.weights)
         due = self.census is not None and not at.judged
         along = due and turn.sends_own_weights and turn.clients == present
         if due and not along:
@@ -179,15 +178,15 @@ class Rounds:
         at.history.append(entry | extra | {"seconds": round(time.perf_counter() - started, 3)})
 
     def _train_question(self, validating: bool) -> Question:
-        at, config = self._at, self.model.config
+        at, config, policy = self._at, self.model.config, self.federation.policy
         assert config.rounds is not None
         params = {
             "after-round": at.number,
             "best-round": at.best_round,
-            "total-rows": self.census.rows if self.census and config.masked else None,
+            "total-rows": self.census.rows if self.census else None,
         }
-        expects = update_layout(at.weights, config) | (self._validation() if validating else {})
-        share = self.sums.left / max(config.rounds - at.number, 1) if config.budget else 0.0
+        expects = policy.update_expects(at.weights) | (self._validation() if validating else {})
+        share = self.sums.left / max(config.rounds - at.number, 1) if policy.budget else 0.0
         return Question("training", expects, params=params, share=share)
 
     def _validation(self) -> dict[str, Expected]:

@@ -15,17 +15,16 @@ from flwr.serverapp.strategy import Strategy
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.plugins import describe_failure
-from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.protocol import Task, from_record, to_record
-from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.storage import Arrays, prefixed
 from server_app.client_grid import FIRST_NODE_ID, ClientGrid
-from server_app.exchange.federation import Call, ClientsLost
+from server_app.exchange.federation import Call, ClientsLost, Federation
 from server_app.exchange.robust import capped
 from server_app.exchange.sums import FederatedSums
 
 
 @dataclass
-class Outcome:
+class RoundResult:
     """What a round brought."""
 
     replies: list[Message] = field(default_factory=list)
@@ -40,9 +39,10 @@ class StrategyRound:
     """Asks the strategy whom to call with what, on construction."""
 
     def __init__(
-        self, strategy: Strategy, model: Model, number: int, weights: Arrays, present: list[int]
+        self, strategy: Strategy, model: Model, federation: Federation, number: int, weights: Arrays
     ) -> None:
         self._strategy, self._model, self._number, self._weights = strategy, model, number, weights
+        self._federation, self._policy, present = federation, federation.policy, federation.present
         record = to_record(weights)
         unchanged = _signature(record)  # the strategy may change the record in place
         with self._calling("configure_train"):
@@ -82,8 +82,8 @@ class StrategyRound:
             random.setstate(state)
 
     def _check_roster(self) -> None:
-        masked = self._model.config.masked
-        if len(self.clients) < (fewest := FEWEST_CLIENTS if masked else 1):
+        masked = self._policy.masked
+        if len(self.clients) < (fewest := self._policy.fewest_clients):
             raise FedrecError(
                 f"The strategy chose {len(self.clients)} clients, and a round needs {fewest}."
                 + " Choose more, or set secure-sum=false." * masked
@@ -91,48 +91,49 @@ class StrategyRound:
         if masked and len({id(start) for start in self._start.values()}) > 1:
             raise FedrecError("Different weights for each client need secure-sum=false.")
 
-    def run(self, sums: FederatedSums, question: Question, fixed: Arrays, robust: bool) -> Outcome:
+    def run(
+        self, sums: FederatedSums, question: Question, fixed: Arrays, robust: bool
+    ) -> RoundResult:
         """Train. Under secure sum the strategy gets one reply, which stands for all clients."""
         if not self.clients:
             raise ClientsLost("Every client that the strategy chose is lost.")
-        calls, outcome = self._calls(question, fixed), Outcome()
-        masked = self._model.config.masked
+        calls, result = self._calls(question, fixed), RoundResult()
+        masked = self._policy.masked
         if masked:
             uploads = iter([(self.clients[0], sums.total(Task.TRAIN, calls))])
         else:
             uploads = sums.each(Task.TRAIN, calls)
         reported: list[MetricRecord] = []
         for client, upload in uploads:
-            outcome.uploads.append({k: v for k, v in upload.items() if "/" not in k})
-            update, start = unprefixed("update", upload), self._start[client]
-            metrics: dict[str, Any] = {"num-examples": len(self.clients) if masked else 1}
-            if self._model.config.budget:
-                change = self._private_change(update, fixed, start)
-            else:
-                held_back = round(upload["held-back"].item())
-                outcome.held_back += held_back if masked else held_back > 0
-                if (examples := round(upload["rows"].item())) <= 0:
-                    continue
-                scale = question.params["total-rows"] / examples if masked else 1.0
-                change = {name: scale * array for name, array in update.items()}
-                loss = scale * upload["loss"].item()
-                metrics = {"num-examples": examples, "train_loss": loss}
-                outcome.losses |= {} if masked else {client: loss}
+            result.uploads.append({k: v for k, v in upload.items() if "/" not in k})
+            total_rows, start = question.params["total-rows"], self._start[client]
+            update = self._policy.read_update(upload, len(self.clients), total_rows)
+            result.held_back += update.held_back
+            if update.examples <= 0:
+                continue
+            change, metrics = update.change, dict[str, Any]({"num-examples": update.examples})
+            if self._policy.bounds_users:
+                change = self._model.private_step(change, fixed, start, self._number)
+            if update.loss is not None:
+                metrics["train_loss"] = update.loss
+                result.losses |= {} if masked else {client: update.loss}
             arrays = to_record({name: start[name] + change[name] for name in start})
             reported.append(MetricRecord(metrics))
             content = RecordDict({"arrays": arrays, "metrics": reported[-1]})
-            outcome.clients += self.clients if masked else [client]
-            outcome.replies.append(Message(content, reply_to=self._messages[client]))
-        if not outcome.replies:
-            raise ClientsLost("No client sent a usable update: training gave NaN or diverged.")
-        if not self._model.config.budget:
-            outcome.loss = _settle(reported, robust)
-        return outcome
+            result.clients += self.clients if masked else [client]
+            result.replies.append(Message(content, reply_to=self._messages[client]))
+        if not result.replies:
+            raise ClientsLost(f"No client sent a usable update. {self._why_none(result)}")
+        if "train_loss" in reported[0]:
+            result.loss = _round_loss(reported, robust)
+        if robust:
+            _cap_weights(reported)
+        return result
 
-    def aggregate(self, outcome: Outcome) -> Arrays | None:
+    def aggregate(self, result: RoundResult) -> Arrays | None:
         """The strategy's new weights, if it gives any."""
         with self._calling("aggregate_train"):
-            record, _ = self._strategy.aggregate_train(self._number, outcome.replies)
+            record, _ = self._strategy.aggregate_train(self._number, result.replies)
             return None if record is None else self._checked(from_record(record))
 
     def _calls(self, question: Question, fixed: Arrays) -> list[Call]:
@@ -152,14 +153,11 @@ class StrategyRound:
             calls[name][1].append(client)
         return list(calls.values())
 
-    def _private_change(self, update: Arrays, fixed: Arrays, start: Arrays) -> Arrays:
-        config, count = self._model.config, len(self.clients)
-        assert config.clip is not None
-        # Without secure sum, each client's upload is an estimate of the mean upload.
-        total = update if config.masked else {name: count * a for name, a in update.items()}
-        if self._model.bounds_users:
-            return self._model.private_step(total, fixed, start, self._number)
-        return {name: array * (2 * config.clip / count) for name, array in total.items()}
+    def _why_none(self, result: RoundResult) -> str:
+        lost = sorted(set(self.clients) - set(self._federation.present))
+        causes = [f"Lost {self._federation.explain(lost)}"] if lost else []
+        causes += ["Training gave NaN or diverged."] if result.held_back else []
+        return " ".join(causes) or "They have no rows to train on."
 
     def _checked(self, arrays: Arrays) -> Arrays:
         arrays = {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
@@ -173,14 +171,16 @@ class StrategyRound:
         return {name: arrays[name] for name in self._weights}
 
 
-def _settle(reported: list[Any], robust: bool) -> float:
-    """The round's loss. For a robust strategy, no client's weight or loss may dominate."""
+def _round_loss(reported: list[Any], robust: bool) -> float:
+    """For a robust strategy, no client's loss may dominate."""
     weights, losses = ([m[key] for m in reported] for key in ("num-examples", "train_loss"))
-    if not robust:
-        return float(np.average(losses, weights=weights))
-    for metrics, weight in zip(reported, capped(weights), strict=True):
+    return float(np.median(losses) if robust else np.average(losses, weights=weights))
+
+
+def _cap_weights(reported: list[Any]) -> None:
+    weights = capped([metrics["num-examples"] for metrics in reported])
+    for metrics, weight in zip(reported, weights, strict=True):
         metrics["num-examples"] = weight
-    return float(np.median(losses))
 
 
 def _signature(record: Any) -> tuple[tuple[str, bytes], ...]:

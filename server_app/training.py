@@ -15,7 +15,6 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Question
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.fixed_point import Expected
-from fedrec_flwr.privacy.statement import privacy_statement
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting, Task
 from fedrec_flwr.runs.final_test import FinalTest
@@ -41,7 +40,7 @@ class Training:
         else:  # the server's paths mean nothing on a node, and are none of its business
             bare = plan.config.changed(data="", out=None, users_file=None, items_file=None)
             setting = Setting(name, bare, plan.public.to_bytes())
-        self.federation = Federation(grid, setting, self._checkpoints, progress)
+        self.federation = Federation(grid, setting, plan.policy, self._checkpoints, progress)
         self._sums = FederatedSums(self.federation, self._checkpoints, progress, plan.robust)
 
     def run(self) -> dict[str, Any]:
@@ -51,7 +50,7 @@ class Training:
         rated = self._convene()
         config = self.federation.setting.config
         self._model = build_model(config, self._plan.public)
-        tally = None if config.budget else self._stage("census", self._take_census)
+        tally = None if self._plan.policy.budget else self._stage("census", self._take_census)
         if tally:
             self._set(validation_rate=tally["validation-rate"])
         census = tally and Census(**tally["census"])
@@ -66,7 +65,7 @@ class Training:
             "rated": rated,
             "train-seconds": round(seconds, 3),
         }
-        summary |= privacy_statement(config, self._sums.spent, summary.pop("noised-values"))
+        summary |= self._plan.policy.statement(self._sums.spent, summary.pop("noised-values"))
         if tally is None and self.federation.simulated and config.split != "none":
             tally = self._take_census()  # for the test alone: the model is final
         return summary | self._test(arrays, tally, summary, history)
@@ -111,7 +110,7 @@ class Training:
         question = Question("census", {"totals": Expected((4,), 4 * LIMITS["rows"])})
         totals = self._sums.ask_everyone(Task.CENSUS, question)["totals"]
         users, rows, test_rows, everyone = (round(total) for total in totals.tolist())
-        validates = config.budget is None and self._model.validates
+        validates = self._plan.policy.budget is None and self._model.validates
         self._set(validation_rate=validation_rate(users) if validates else 0.0)
         expected = Expected(
             (items,), max(everyone, 1) * (config.clients if self._plan.robust else 1)

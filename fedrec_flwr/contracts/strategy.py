@@ -18,7 +18,7 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Reply, Request, Task, layout_of
+from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import CLIENT_APP
@@ -50,10 +50,10 @@ class Garbage:
         return Message(replace(reply, uploads=uploads).pack(), reply_to=message)
 
     def _spoiled(self, upload: np.ndarray, request: Request, client: int) -> np.ndarray:
-        layout = layout_of(request.question, request.setting.config, request.roster.size)
+        form = request.upload_format
         generator = np.random.default_rng([client, request.question.params.get("after-round", 0)])
-        arrays = layout.unflatten(upload)
-        for name, expected in layout.arrays.items():
+        arrays = form.unflatten(upload)
+        for name, expected in form.arrays.items():
             signed, bound = name.startswith("update/"), expected.bound
             if self.kind == "noise":  # with counts above zero, or the server would catch it
                 arrays[name][...] = generator.uniform(-bound * signed, bound, expected.shape)

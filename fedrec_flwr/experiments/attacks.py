@@ -16,7 +16,7 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.models.base import Model, Round, Scorer
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.plugins import load_object
-from fedrec_flwr.protocol import Reply, Request, Task, layout_of
+from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.simulation.local import CLIENT_APP
 from fedrec_flwr.storage import unprefixed
 
@@ -79,7 +79,7 @@ class ServerAttack:
         if not (found := _linear_part(request, build_model(config, self._public))):
             return
         names, full = found
-        layout = layout_of(request.question, config, request.roster.size)
+        layout = request.upload_format
         size = sum(int(np.prod(layout.arrays[name].shape)) for name in names)
         chosen = np.arange(size)
         if request.question.name != "counts":

@@ -1,4 +1,4 @@
-"""Clipping and noise. Noise comes from the operating system's entropy, never from `seed`."""
+"""Noise whose every bit comes from the operating system's cryptographic generator."""
 
 from __future__ import annotations
 
@@ -11,13 +11,31 @@ from fedrec_flwr.privacy.budget import Mechanism
 
 def draw_noise(size: int, mechanism: Mechanism, scale: float, part: float = 1.0) -> np.ndarray:
     """One client's part of the noise: `1 / part` such draws add up to the mechanism's own."""
-    generator = np.random.Generator(np.random.PCG64DXSM(secrets.randbits(256)))
     if mechanism == "gaussian":
-        return generator.normal(0, scale * part**0.5, size)
-    return generator.gamma(part, scale, size) - generator.gamma(part, scale, size)
+        return scale * part**0.5 * _normal(size)
+    return scale * (_gamma(size, part) - _gamma(size, part))
 
 
-def clip_norm(vector: np.ndarray, bound: float, norm: int) -> np.ndarray:
-    """The vector, shortened to `bound` if it is longer."""
-    vector = vector.astype(np.float64)
-    return vector / max(1.0, float(np.linalg.norm(vector, norm)) / bound)
+def _uniform(size: int) -> np.ndarray:
+    """In (0, 1]. With 64 bits a draw, those near 0, which make the tails, lie densely."""
+    return (np.frombuffer(secrets.token_bytes(8 * size), np.uint64) + 0.5) * 2.0**-64
+
+
+def _normal(size: int) -> np.ndarray:
+    from scipy.special import ndtri  # slow to import
+
+    signs = np.frombuffer(secrets.token_bytes(size), np.int8) + 0.5
+    return np.copysign(ndtri(_uniform(size) / 2), signs)
+
+
+def _gamma(size: int, shape: float) -> np.ndarray:
+    """For a shape of at most 1: an exponential times a Beta draw, by Jöhnk's method."""
+    draws = -np.log(_uniform(size))
+    pending = np.arange(size if shape < 1 else 0)
+    while len(pending):
+        first = _uniform(len(pending)) ** (1 / shape)
+        total = first + _uniform(len(pending)) ** (1 / (1 - shape))
+        accepted = total <= 1
+        draws[pending[accepted]] *= first[accepted] / total[accepted]
+        pending = pending[~accepted]
+    return draws

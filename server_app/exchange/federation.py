@@ -18,11 +18,11 @@ from flwr.serverapp import Grid
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
-from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Greeting, Reply, Request, Roster, Setting, Task
 from server_app.checkpoints import Checkpoints
-from server_app.exchange.transport import deliver
+from server_app.exchange.transport import deliver, shortened
 
 Call = tuple[Question, list[int]]  # what is asked, and of which clients
 _HELLO = Question("hello", {})
@@ -57,9 +57,14 @@ class Federation:
     """Clients are numbered from 0, in the order of their names."""
 
     def __init__(
-        self, grid: Grid, setting: Setting, checkpoints: Checkpoints, progress: Progress
+        self,
+        grid: Grid,
+        setting: Setting,
+        policy: UploadPolicy,
+        checkpoints: Checkpoints,
+        progress: Progress,
     ) -> None:
-        self.grid, self.setting = grid, setting
+        self.grid, self.setting, self.policy = grid, setting, policy
         self._checkpoints, self._progress = checkpoints, progress
         self.simulated = setting.folder is not None
         self.traffic = Traffic(**checkpoints.load("traffic") or {})
@@ -88,7 +93,7 @@ class Federation:
         """How many clients the run needs to go on."""
         config = self.setting.config
         wanted = config.min_clients or config.clients // 2 + 1
-        return max(wanted, FEWEST_CLIENTS if config.masked else 1)
+        return max(wanted, self.policy.fewest_clients)
 
     def convene(self) -> list[Greeting]:
         """Meet all clients; when resuming, those of `identities` who come in time."""
@@ -246,8 +251,11 @@ class Federation:
         for request, reply in self._deliver(requests):
             if isinstance(reply, str):
                 self.lose(request.clients, reply)
-            else:
-                yield request.clients, reply
+                continue
+            for client in reply.failures.keys() & request.clients:
+                self.lose([client], shortened(reply.failures[client]))
+            if answered := [client for client in request.clients if client not in reply.failures]:
+                yield answered, reply
 
     def _roster(self, clients: list[int]) -> Roster:
         keys = [key for client in clients if (key := self._greetings[client].key)]
@@ -257,7 +265,7 @@ class Federation:
         if not self.simulated:
             return [(self._node_of[client], [client]) for client in clients]
         nodes = sorted(self.grid.get_node_ids())
-        fewest = 1 if self.setting.config.masked else math.ceil(len(clients) / _UNSUMMED_CLIENTS)
+        fewest = 1 if self.policy.masked else math.ceil(len(clients) / _UNSUMMED_CLIENTS)
         parts = np.array_split(clients, min(len(clients), max(len(nodes), fewest)))
         return [(nodes[place % len(nodes)], part.tolist()) for place, part in enumerate(parts)]
 

@@ -11,9 +11,9 @@ import numpy as np
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.budget import SLACK
-from fedrec_flwr.privacy.fixed_point import Layout
+from fedrec_flwr.privacy.fixed_point import UploadFormat, holds_words
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Task, layout_of
+from fedrec_flwr.protocol import Task
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import Call, ClientsLost, Federation
@@ -29,7 +29,7 @@ class FederatedSums:
         self, federation: Federation, checkpoints: Checkpoints, progress: Progress, robust: bool
     ) -> None:
         self._federation, self._checkpoints, self._progress = federation, checkpoints, progress
-        self._config = federation.setting.config
+        self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
         self._asked = 0
         self._waits = True
@@ -42,12 +42,11 @@ class FederatedSums:
 
     def deviation(self, share: float) -> float:
         """The standard deviation of the noise that a question with this share would get."""
-        budget = self._config.budget
-        return budget.deviation(share, self._config.clients) if budget else 0.0
+        return self._policy.deviation(share)
 
     def ask(self, question: Question) -> Arrays:
         """One of the model's questions. A paid answer is kept, so resuming does not pay twice."""
-        if self._config.budget is None:
+        if self._policy.budget is None:
             return self.ask_everyone(Task.QUESTION, question)
         if not question.share > 0:
             raise FedrecError(
@@ -73,7 +72,7 @@ class FederatedSums:
         """Sums of one question over two rosters would reveal the difference, so all must answer."""
         federation = self._federation
         self._progress.step(question.name)
-        needed = federation.quorum if self._typical(task) else self._config.clients
+        needed = federation.quorum if self._typical(task, question) else self._config.clients
         for attempts_left in reversed(range(_ATTEMPTS)):
             federation.gather(needed, self._waits)
             try:
@@ -84,17 +83,18 @@ class FederatedSums:
                 self._progress.say(f"{error} Asking again for {question.name}.")
         raise AssertionError
 
-    def _typical(self, task: Task) -> bool:
+    def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
-        exact = task == Task.QUESTION and self._config.propagation_rounds
-        return self._robust and not self._config.masked and not exact
+        propagates = task == Task.QUESTION and self._config.propagation_rounds
+        exact = propagates or holds_words(question.expects)
+        return self._robust and not self._policy.masked and not exact
 
     def total(self, task: Task, calls: Sequence[Call]) -> Arrays:
         """The sum over the called clients. Raises `ClientsLost` unless all of them answer."""
-        if self._config.masked:
-            return self._unmasked_sum(task, *self._paid(calls))
+        if self._policy.masked:
+            return self._secure_sum(task, *self._paid(calls))
         uploads = (upload for _, upload in self.each(task, calls))
-        if self._typical(task):
+        if self._typical(task, calls[0][0]):
             # A few bad clients cannot move a median, and one that is caught need not answer.
             parts = list(uploads)
             self._federation.require(self._federation.quorum)
@@ -110,7 +110,7 @@ class FederatedSums:
             federation.gather(federation.quorum)
             calls = [(question, called := federation.present)]
             try:
-                if self._config.masked:
+                if self._policy.masked:
                     return self.total(Task.FINISH, calls), len(called)
                 uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
                 federation.require(federation.quorum)
@@ -128,39 +128,39 @@ class FederatedSums:
 
     def each(self, task: Task, calls: Sequence[Call]) -> Iterator[tuple[int, Arrays]]:
         """Without secure sum: each sound upload, in the order of the calls."""
-        calls, layout = self._paid(calls)
+        calls, form = self._paid(calls)
         for clients, reply in self._federation.exchange(task, calls):
-            uploads = reply.uploads if len(reply.uploads) == len(clients) else [None] * len(clients)
-            for client, upload in zip(clients, uploads, strict=True):
-                if upload is not None and upload.dtype == np.float32 and layout.admits(upload):
-                    yield client, layout.unflatten(upload)
-                else:
+            if len(reply.uploads) != len(clients):
+                self._federation.lose(clients, "it sent a wrong number of uploads")
+                continue
+            for client, sent in zip(clients, reply.uploads, strict=True):
+                if (upload := self._policy.decode(sent, form)) is None:
                     self._federation.lose([client], "it sent NaN, a wrong shape or a huge value")
+                else:
+                    yield client, upload
 
-    def _unmasked_sum(self, task: Task, calls: Sequence[Call], layout: Layout) -> Arrays:
+    def _secure_sum(self, task: Task, calls: Sequence[Call], form: UploadFormat) -> Arrays:
         called = [client for _, clients in calls for client in clients]
-        total = np.zeros(layout.size + 1, layout.word)
+        total = np.zeros(form.word_count, form.word)
         for clients, reply in self._federation.exchange(task, calls):
-            if [(words.shape, words.dtype) for words in reply.uploads] == [
-                (total.shape, total.dtype)
-            ]:
+            kinds = [(words.shape, words.dtype) for words in reply.uploads]
+            if kinds == [(total.shape, total.dtype)]:
                 total += reply.uploads[0]
             else:
                 self._federation.lose(clients, "it sent a wrong shape")
         self._require(called)
-        vector = layout.from_words(total)
-        if total[-1] != len(called) or not layout.admits(vector):
+        if (arrays := self._policy.decode(total, form, len(called))) is None:
             raise ClientsLost("The sum is unsound: some client's upload or mask was wrong.")
-        return layout.unflatten(vector)
+        return arrays
 
     def _require(self, called: list[int]) -> None:
         if lost := sorted(set(called) - set(self._federation.present)):
             raise ClientsLost(f"Lost {self._federation.explain(lost)}")
 
-    def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], Layout]:
+    def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], UploadFormat]:
         """A release counts once it is asked for, whether or not its sum arrives."""
         question = calls[0][0]
-        if self._config.budget and question.share:
+        if self._policy.budget and question.share:
             if self.left <= SLACK:
                 raise FedrecError(
                     f"The privacy budget is spent before {question.name}: an exchange that lost a "
@@ -171,12 +171,19 @@ class FederatedSums:
             self.spent += share
             self._checkpoints.save("spent", self.spent)
         count = sum(len(clients) for _, clients in calls)
-        return calls, layout_of(calls[0][0], self._config, count)
+        return calls, self._policy.format(question.expects, calls[0][0].share, count)
 
 
 def plain_sum(uploads: Iterable[Arrays]) -> Arrays:
-    """Added up in double precision, one upload at a time."""
+    """One upload at a time: floats in double precision, raw words with wraparound."""
     total: Arrays = {}
     for upload in uploads:
-        total = {name: total.get(name, np.float64(0)) + part for name, part in upload.items()}
-    return {name: array.astype(np.float32) for name, array in total.items()}
+        for name, part in upload.items():
+            if name not in total:
+                total[name] = np.zeros(part.shape, part.dtype if _is_raw(part) else np.float64)
+            total[name] += part
+    return {name: a if _is_raw(a) else a.astype(np.float32) for name, a in total.items()}
+
+
+def _is_raw(array: np.ndarray) -> bool:
+    return array.dtype.kind == "u"

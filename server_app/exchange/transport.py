@@ -56,15 +56,22 @@ def _opened(request: Request, message: Message | None) -> Reply | str:
             return "its node went offline"
         if error.code == _EXPIRED:
             return "no reply before the timeout"
-        return printable((error.reason or f"error {error.code}")[:300]).rstrip(".")
+        return shortened(error.reason or f"error {error.code}")
     try:
         reply = Reply.unpack(message.content)
     except _UNREADABLE:
         return "its reply is unreadable"
     greetings = len(request.clients) if request.task == Task.HELLO else 0
+    if greetings and reply.failures:
+        return "its reply is unreadable"
     if len(reply.greetings) != greetings or not all(map(_well_formed, reply.greetings)):
         return "its reply is unreadable"
     return reply
+
+
+def shortened(reason: str) -> str:
+    """A client's own words, fit for a log line."""
+    return printable(reason[:300]).rstrip(".")
 
 
 def _well_formed(greeting: Greeting) -> bool:

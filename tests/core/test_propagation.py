@@ -11,7 +11,7 @@ from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.descent import bag_product, sparse_product
 from fedrec_flwr.models.graph import layers_training
 from fedrec_flwr.models.registry import build_model, with_defaults
-from fedrec_flwr.protocol import Reply, Request, layout_of
+from fedrec_flwr.protocol import Reply, Request
 
 DATA = generate(150, 120, 3000, seed=3)
 SETTINGS = {"split": "none", "rounds": 0, "dimensions": 24}
@@ -53,7 +53,7 @@ def test_one_exchange_equals_two_graph_convolutions_of_pyg(overheard):
 
     message, _, reply = overheard(DATA, "run", **SETTINGS)[1][-2]
     request = Request.unpack(message.content)
-    layout = layout_of(request.question, request.setting.config, 10)
+    layout = request.upload_format
     received = layout.unflatten(layout.from_words(Reply.unpack(reply.content).uploads[0]))
     items, sent = (request.question.arrays[name] for name in ("items", "vectors"))
     matrix = scaled_matrix(items)

@@ -286,7 +286,7 @@ def test_a_malformed_greeting_is_named(sites, greetings):
     def fault(site, request, answer):
         reply = answer()
         if site == 0:
-            reply.content["reply"] = ConfigRecord({"greetings": greetings})
+            reply.content["reply"] = ConfigRecord({"greetings": greetings, "failures": "{}"})
         return reply
 
     with pytest.raises(FedrecError, match="its reply is unreadable"):

@@ -13,13 +13,15 @@ from scipy import stats
 import fedrec_flwr
 from client_app.app import app
 from fedrec_flwr import FedrecError
+from fedrec_flwr.config import parse
 from fedrec_flwr.data import partitioned
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments.compare import compare
 from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.noise import draw_noise
-from fedrec_flwr.protocol import Reply, Request, Task, layout_of
+from fedrec_flwr.privacy.policy import Update, upload_policy
+from fedrec_flwr.protocol import Reply, Request, Task
 from strategies import WeightedFedAvg
 
 DATA = generate(60, 50, 900, seed=5)
@@ -37,8 +39,7 @@ RUNS = {
 
 def decoded(message, reply):
     request = Request.unpack(message.content)
-    layout = layout_of(request.question, request.setting.config, request.roster.size)
-    return layout.from_words(Reply.unpack(reply.content).uploads[0]).astype(float)
+    return request.upload_format.from_words(Reply.unpack(reply.content).uploads[0]).astype(float)
 
 
 def releases(exchanges):
@@ -59,7 +60,7 @@ def replay(folder, exchange, dataset, forget=True):
 
 
 def without_noise(folder, exchange, dataset):
-    with mock.patch("client_app.gate.draw_noise", lambda size, *_: np.zeros(size)):
+    with mock.patch("fedrec_flwr.privacy.policy.draw_noise", lambda size, *_: np.zeros(size)):
         return decoded(exchange[0], replay(folder, exchange, dataset))
 
 
@@ -103,7 +104,7 @@ def test_the_total_agrees_with_opacus(run):
 
     folder, exchanges = run
     stated = folder.read_summary()["privacy"]
-    with mock.patch("client_app.gate.draw_noise", side_effect=draw_noise) as drawn:
+    with mock.patch("fedrec_flwr.privacy.policy.draw_noise", side_effect=draw_noise) as drawn:
         for exchange in releases(exchanges):
             replay(folder, exchange, DATA)
     scales = [call.args[2] for call in drawn.call_args_list][:: BASE["clients"]]
@@ -135,6 +136,25 @@ def test_the_noise_has_the_stated_scale(overheard, mechanism, trust, variances):
 def test_the_parts_of_laplace_noise_add_up_to_laplace_noise():
     total = sum(draw_noise(20_000, "laplace", 3.0, 1 / 9) for _ in range(9))
     assert stats.kstest(total, stats.laplace(scale=3).cdf).statistic < 0.025
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "law"), [("gaussian", stats.norm), ("laplace", stats.laplace)]
+)
+def test_noise_follows_its_law_and_only_the_system_s_generator(mechanism, law):
+    assert stats.kstest(draw_noise(200_000, mechanism, 3.0), law(scale=3).cdf).statistic < 0.008
+    with mock.patch("secrets.token_bytes", side_effect=lambda count: b"\x55" * count):
+        assert len(set(draw_noise(100, mechanism, 3.0))) == 1
+
+
+def test_noised_uploads_lie_on_the_grid_without_masks_too():
+    budgeted = upload_policy(parse({"epsilon": 1, "secure-sum": False, "clip": 1}))
+    steps = budgeted.noised(np.full(1000, np.pi / 10), 1.0, 1) * 2.0**35
+    assert (steps == np.rint(steps)).all() and (steps % 2).any()
+    noising = upload_policy(parse({"coordinate-epsilon": 8, "secure-sum": False, "clip": 1}))
+    sent = noising.write_update(Update({"w": np.full(1000, np.pi / 10)}, 5, 0.0), None)
+    steps = sent["update/w"] * 2.0**23  # 32 bits, less two, over a bound below 2^7
+    assert (steps == np.rint(steps)).all() and (steps % 2).any()
 
 
 def test_one_seed_gives_other_noise(overheard):

@@ -17,7 +17,7 @@ from fedrec_flwr.data.reading.writing import write_sites
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy import masks
-from fedrec_flwr.privacy.fixed_point import Expected, Layout
+from fedrec_flwr.privacy.fixed_point import Expected, FixedPoint
 from fedrec_flwr.protocol import Reply, Request, Roster
 
 DATA = generate(90, 80, 1800, seed=6)
@@ -31,19 +31,22 @@ DATA = generate(90, 80, 1800, seed=6)
     lopsided=st.booleans(),
 )
 def test_masks_cancel_exactly_at_any_weights(clients, bound, bits, lopsided):
-    layout, generator = Layout({"x": Expected((50,), bound)}, bits), np.random.default_rng(clients)
+    form, generator = (
+        FixedPoint({"x": Expected((50,), bound)}, bits),
+        np.random.default_rng(clients),
+    )
     weights = generator.dirichlet(np.full(clients, 0.01 if lopsided else 10))
     values = generator.uniform(-bound, bound, (clients, 50))
     values[:, :2] = bound, -bound
-    uploads = [layout.to_words(weight * row) for weight, row in zip(weights, values, strict=True)]
-    plain = np.sum(uploads, axis=0, dtype=layout.word)
+    uploads = [form.to_words(weight * row) for weight, row in zip(weights, values, strict=True)]
+    plain = np.sum(uploads, axis=0, dtype=form.word)
     keys = [masks.new_private_key() for _ in uploads]
     roster = [masks.public_key(key) for key in keys]
     for words, key in zip(uploads, keys, strict=True):
         masks.add_masks(words, key, roster, b"nonce")
-    assert (np.sum(uploads, axis=0, dtype=layout.word) == plain).all() and plain[-1] == clients
-    assert layout.from_words(plain) == pytest.approx(weights @ values, abs=bound * 1e-6)
-    assert np.sum(uploads[1:], axis=0, dtype=layout.word)[-1] != clients - 1
+    assert (np.sum(uploads, axis=0, dtype=form.word) == plain).all() and plain[-1] == clients
+    assert form.from_words(plain) == pytest.approx(weights @ values, abs=bound * 1e-6)
+    assert np.sum(uploads[1:], axis=0, dtype=form.word)[-1] != clients - 1
 
 
 @given(st.integers(3, 7000), st.data())
