@@ -19,6 +19,7 @@ import pytest
 
 from fedrec_flwr.api import load, train
 from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.contracts.sensitivity import BoundedCall, bounded_calls
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.reading.writing import interactions_frame, write_dataset
@@ -35,6 +36,7 @@ _USERS = 211  # a prime above the number of items, so that no other size is a mu
 _ITEMS, _ROWS = 130, 4500
 _BRIEF_ROUNDS = 3
 _BETTER_THAN_CHANCE = 0.6  # AUC; guessing gives 0.5, give or take 0.01
+_ROUNDING = 1e-3  # of float32 sums over a client's users
 
 
 class Bench:
@@ -83,6 +85,23 @@ class Bench:
     def reference(self) -> Recommender:
         """A brief run, whose uploads are recorded."""
         return self.run(self.brief("reference"), client_app=self._recording)
+
+    @cached_property
+    def budgeted(self) -> tuple[Recommender, list[BoundedCall]]:
+        """A brief run under a budget, as `under_budget` gives it."""
+        return self.under_budget("gaussian")
+
+    def under_budget(self, mechanism: str) -> tuple[Recommender, list[BoundedCall]]:
+        """A run in which two users have every item, and the calls that claim to bound a user."""
+        data = self.write(self.dataset, f"{mechanism}-data")
+        rows = pd.read_csv(data / "interactions.csv", dtype=str)
+        everything = rows.drop_duplicates("item")
+        ratings = {"likes-all": 5, "torn": np.resize([1, 5], len(everything))}
+        extremes = [everything.assign(user=user, rating=given) for user, given in ratings.items()]
+        pd.concat([rows, *extremes]).to_csv(data / "interactions.csv", index=False)
+        config = self.brief(mechanism, data=data, epsilon=8, mechanism=mechanism)
+        with bounded_calls(model_class(config)) as calls:
+            return self.run(config), calls
 
     def _recording(self, message: Any, context: Any) -> Any:
         # Flower must not be imported before `launch` has switched off its reports.
@@ -201,10 +220,18 @@ class ModelContract:
             assert ratings.between(1, 5).all(), "a rating lies outside the data's scale"
 
     def test_runs_under_a_budget(self, bench: Bench) -> None:
-        run = bench.run(bench.brief("budget", epsilon=8))
-        assert 0 < run.summary["privacy"]["epsilon"] <= 8 + 1e-6, "the budget is overspent"
+        run, _ = bench.budgeted
         _assert_sound(run.recommend(k=10))
         _assert_sound(run.recommend(k=10, shared_only=True))
+
+    def test_keeps_the_budget_that_it_states(self, bench: Bench) -> None:
+        """A model that makes no bounded call has its whole update clipped for it."""
+        run, calls = bench.budgeted
+        if model_class(run.config).bounds_users and run.summary["rounds"]:
+            assert any("bounded_update" in call.name for call in calls), "no update was measured"
+        _assert_bounded(calls, norm=2)
+        if calls:
+            _assert_bounded(bench.under_budget("laplace")[1], norm=1)
 
     def test_runs_centralised(self, bench: Bench) -> None:
         _assert_sound(bench.run(bench.brief("centralised", clients=1)).recommend(k=10))
@@ -224,6 +251,15 @@ def _assert_same(run: Recommender, reference: Recommender, what: str) -> None:
     ours, theirs = ({n: a.tobytes() for n, a in _shared(r).items()} for r in (run, reference))
     differing = sorted(n for n in ours.keys() | theirs.keys() if ours.get(n) != theirs.get(n))
     assert not differing, f"{what} have different {', '.join(differing)}"
+
+
+def _assert_bounded(calls: list[BoundedCall], norm: int) -> None:
+    for call in calls:
+        moved = call.sensitivity(norm)
+        assert moved <= 1 + _ROUNDING, (
+            f"one user moves {call.name} by {moved:.3g} in the L{norm} norm. The noise covers 1, "
+            "so the stated epsilon is false"
+        )
 
 
 def _assert_sound(lists: pd.DataFrame) -> None:
