@@ -10,6 +10,8 @@ import os
 import pkgutil
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,10 +22,8 @@ from fedrec_flwr.errors import FedrecError
 def load_object(reference: str, setting: str) -> Any:
     """The named object. A module is also looked for in the working directory."""
     source, _, name = reference.rpartition(":")
-    module = _load(source, f"{setting}={reference!r}")
-    if not hasattr(module, name):
-        raise FedrecError(f"{setting}={reference!r} cannot be loaded: {source} has no {name!r}.")
-    return getattr(module, name)
+    with _loading(f"{setting}={reference!r}"):
+        return pkgutil.resolve_name(f"{_module_name(source)}:{name}")
 
 
 def names_a_file(reference: str) -> bool:
@@ -50,7 +50,8 @@ def dropped_in(package: ModuleType) -> dict[str, str]:
 
 def only_subclass(source: str, base: type, setting: str) -> Any:
     """The one concrete subclass of `base` that a module or a file defines."""
-    module = _load(source, f"{setting}: {source}")
+    with _loading(f"{setting}: {source}"):
+        module = importlib.import_module(_module_name(source))
     found = {
         kind
         for _, kind in inspect.getmembers(module, inspect.isclass)
@@ -70,26 +71,32 @@ def describe_failure(error: BaseException) -> str:
     """An exception in a plug-in, with the line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     frames[:] = [frame for frame in frames if "importlib" not in frame.filename]
-    own = not frames or frames[-1].filename == __file__
+    own = not frames or frames[-1].filename in (__file__, pkgutil.__file__)
     where = "" if own else f" ({frames[-1].filename}, line {frames[-1].lineno})"
     return f"{type(error).__name__}: {str(error).rstrip('.')}{where}"
 
 
-def _load(source: str, asked: str) -> ModuleType:
+@contextmanager
+def _loading(asked: str) -> Iterator[None]:
     try:
-        if source.endswith(".py"):
-            return _from_file(Path(source).expanduser().resolve())
-        package = source.partition(".")[0]
-        if package not in sys.modules and importlib.util.find_spec(package) is None:
-            _search_also(os.getcwd())
-        return importlib.import_module(source)
+        yield
     except FedrecError:
         raise
     except Exception as error:
         raise FedrecError(f"{asked} cannot be loaded: {describe_failure(error)}.") from error
 
 
-def _from_file(path: Path) -> ModuleType:
+def _module_name(source: str) -> str:
+    """A name under which Python can now import a module or a file."""
+    if source.endswith(".py"):
+        return _import_file(Path(source).expanduser().resolve())
+    package = source.partition(".")[0]
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        _search_also(os.getcwd())
+    return source
+
+
+def _import_file(path: Path) -> str:
     """Under a name of its own: its stem may be that of another module."""
     name = f"fedrec_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
     if name not in sys.modules:
@@ -102,7 +109,7 @@ def _from_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
-    return sys.modules[name]
+    return name
 
 
 def _search_also(folder: str) -> None:

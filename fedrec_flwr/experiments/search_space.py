@@ -22,7 +22,7 @@ _TUNABLE = (
 
 @dataclass(frozen=True)
 class Range:
-    """Whole numbers if both ends are."""
+    """The numbers from one end to the other."""
 
     low: float
     high: float
@@ -31,6 +31,23 @@ class Range:
     def log(self) -> bool:
         """Whether it spans so much that it is searched on a logarithmic scale."""
         return 0 < 10 * self.low <= self.high
+
+    @property
+    def whole(self) -> bool:
+        """Whether it holds whole numbers alone."""
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    def __contains__(self, value: Any) -> bool:
+        return isinstance(value, int if self.whole else int | float) and (
+            self.low <= value <= self.high
+        )
+
+    def suggested(self, key: str, trial: Any) -> float:
+        """An Optuna trial's value, with no more digits than anyone would type."""
+        if self.whole:
+            return trial.suggest_int(key, self.low, self.high, log=self.log)
+        value = trial.suggest_float(key, self.low, self.high, log=self.log)
+        return min(max(float(f"{value:.3g}"), self.low), self.high)
 
 
 Space: TypeAlias = dict[str, Range | list[Any]]
@@ -88,6 +105,21 @@ def _value(text: str) -> Any:
     except tomllib.TOMLDecodeError:
         return text.strip()
     return value if isinstance(value, int | float | str) else text.strip()
+
+
+def contains(space: Space, point: Mapping[str, Any]) -> bool:
+    """Whether the point lies in the space."""
+    return all(point[key] in values for key, values in space.items())
+
+
+def suggested(space: Space, trial: Any) -> dict[str, Any]:
+    """The point that an Optuna trial proposes."""
+    return {
+        key: values.suggested(key, trial)
+        if isinstance(values, Range)
+        else trial.suggest_categorical(key, values)
+        for key, values in space.items()
+    }
 
 
 def value_in(config: RunConfig, key: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,11 +25,11 @@ from fedrec_flwr.reports.wording import metric_name, setting_text
 
 _SIGNS = {"ndcg@20": 1, "rmse": -1, "mae": -1}  # 1 where more is better
 _RANDOM_TRIALS = 5  # before the sampler follows the scores
-_MOST_REPEATS = 200  # draws in a row without a new point, before the space counts as used up
+_MOST_REPEATS = 200  # proposals of points already tried, before the space counts as used up
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ScoredPoint:
     """One trial. The first has an empty `point`: the settings as given."""
 
     point: dict[str, Any]
@@ -39,21 +40,21 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Tuning:
-    """`best` is a place in `attempts`."""
+    """`best` is a place in `tried`."""
 
     file: Path
     metric: str
-    attempts: list[Attempt]
+    tried: list[ScoredPoint]
     best: int
     interrupted: bool
 
     def frame(self) -> pd.DataFrame:
         """One row a trial."""
         return pd.DataFrame(
-            {"trial": number, f"validation {self.metric}": attempt.score}
-            | {key: setting_text(value) for key, value in attempt.shown.items()}
-            | {"note": attempt.error or "best" * (number == self.best + 1)}
-            for number, attempt in enumerate(self.attempts, 1)
+            {"trial": number, f"validation {self.metric}": scored.score}
+            | {key: setting_text(value) for key, value in scored.shown.items()}
+            | {"note": scored.error or "best" * (number == self.best + 1)}
+            for number, scored in enumerate(self.tried, 1)
         )
 
 
@@ -81,27 +82,24 @@ def tune(
     space = space or search_space.default_space(filled, given)
     _check_space(config, dataset, space)
     progress.say(describe(dataset, short=True))
-    searching = _Search(optuna, config, dataset, space, metric, progress)
-    interrupted = False
+    objective = _Objective(config, dataset, space, metric, count, progress)
+    sampler = optuna.samplers.TPESampler(seed=config.seed % 2**32, n_startup_trials=_RANDOM_TRIALS)
+    study = optuna.create_study(sampler=sampler, direction="maximize")
+    untuned, interrupted = objective.score({}), False
+    if search_space.contains(space, untuned.shown):
+        study.enqueue_trial(untuned.shown)  # so that the sampler learns its score
     try:
-        searching.run(count)
+        study.optimize(objective, n_trials=count + _MOST_REPEATS)
     except KeyboardInterrupt:
-        if not searching.attempts:
-            raise
         interrupted = True
-    attempts = searching.attempts
-    scores = {n: _SIGNS[metric] * a.score for n, a in enumerate(attempts) if a.score is not None}
-    best = max(
-        scores, key=scores.__getitem__
-    )  # the earliest of equals, so the defaults if they tie
+    tried = objective.tried
+    best = tried.index(max(tried, key=objective.value))  # the earliest of equals
     heading = (
-        f"# fedrec tune, trial {best + 1} of {len(attempts)}: validation {metric_name(metric)} "
-        f"{attempts[best].score:.4f}, against {attempts[0].score:.4f} before tuning.\n"
+        f"# fedrec tune, trial {best + 1} of {len(tried)}: validation {metric_name(metric)} "
+        f"{tried[best].score:.4f}, against {untuned.score:.4f} before tuning.\n"
     )
-    text = settings_file.settings_toml(search_space.applied(config, attempts[best].point))
-    return Tuning(
-        settings_file.write_new(path, heading + text), metric, attempts, best, interrupted
-    )
+    text = settings_file.settings_toml(search_space.applied(config, tried[best].point))
+    return Tuning(settings_file.write_new(path, heading + text), metric, tried, best, interrupted)
 
 
 def _optuna() -> Any:
@@ -111,7 +109,7 @@ def _optuna() -> Any:
         raise FedrecError(
             "fedrec tune needs Optuna. In the project's folder, run: pip install '.[tune]'"
         ) from None
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)  # it warns of Ctrl-C, with a traceback
     return optuna
 
 
@@ -142,79 +140,54 @@ def _check_space(config: RunConfig, dataset: Dataset, space: Space) -> None:
             trials.checked_plan(search_space.applied(config, {key: value}), dataset)
 
 
-class _Search:
+class _Objective:
+    """What Optuna maximises. It trains each point once, and `count` points at most."""
+
     def __init__(
         self,
-        optuna: Any,
         config: RunConfig,
         dataset: Dataset,
         space: Space,
         metric: str,
+        count: int,
         progress: Progress,
     ) -> None:
-        self._optuna, self._config, self._dataset = optuna, config, dataset
-        self._space, self._metric, self._progress = space, metric, progress
-        self._distributions = {key: self._distribution(values) for key, values in space.items()}
-        self.attempts: list[Attempt] = []
+        self._config, self._dataset, self._space = config, dataset, space
+        self._metric, self._count, self._progress = metric, count, progress
+        self.tried: list[ScoredPoint] = []
 
-    def _distribution(self, values: Range | list[Any]) -> Any:
-        kinds = self._optuna.distributions
-        if isinstance(values, list):
-            return kinds.CategoricalDistribution(values)
-        whole = isinstance(values.low, int) and isinstance(values.high, int)
-        kind = kinds.IntDistribution if whole else kinds.FloatDistribution
-        return kind(values.low, values.high, log=values.log)
+    def __call__(self, trial: Any) -> float:
+        point = search_space.suggested(self._space, trial)
+        earlier = next((scored for scored in self.tried if scored.shown == point), None)
+        if len(self.tried) == self._count:
+            trial.study.stop()
+        elif not earlier:
+            return self.value(self.score(point))
+        elif trial.number == 0:
+            return self.value(earlier)
+        # The sampler takes a pruned point for a bad one, and so leaves its favourite.
+        raise _optuna().TrialPruned
 
-    def run(self, count: int) -> None:
-        optuna = self._optuna
-        seed = self._config.seed % 2**32
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
-        chance = optuna.samplers.RandomSampler(seed)
-        study = optuna.create_study(sampler=sampler, direction="maximize")
-        self._tell(study, self._attempt({}, count))
-        repeats = 0
-        while len(self.attempts) < count and repeats < _MOST_REPEATS:
-            # The sampler keeps proposing its favourite among few choices; chance finds the rest.
-            study.sampler = chance if repeats else sampler
-            asked = study.ask(self._distributions)
-            point = {key: self._rounded(key, value) for key, value in asked.params.items()}
-            study.tell(asked, state=optuna.trial.TrialState.FAIL)  # `_tell` records it rounded
-            repeats = repeats + 1 if any(point == a.shown for a in self.attempts) else 0
-            if not repeats:
-                self._tell(study, self._attempt(point, count))
+    def value(self, scored: ScoredPoint) -> float:
+        """More is better, and a failed trial is the worst."""
+        return -math.inf if scored.score is None else _SIGNS[self._metric] * scored.score
 
-    def _rounded(self, key: str, value: Any) -> Any:
-        values = self._space[key]
-        if isinstance(values, Range) and isinstance(value, float):
-            return min(max(float(f"{value:.3g}"), values.low), values.high)
-        return value
-
-    def _tell(self, study: Any, attempt: Attempt) -> None:
-        """A failed trial counts as the worst. The defaults may lie outside the space."""
-        value = -float("inf") if attempt.score is None else _SIGNS[self._metric] * attempt.score
-        try:
-            record = self._optuna.trial.create_trial(
-                params=attempt.shown, distributions=self._distributions, value=value
-            )
-        except ValueError:
-            return
-        study.add_trial(record)
-
-    def _attempt(self, point: dict[str, Any], count: int) -> Attempt:
-        label = f"trial {len(self.attempts) + 1} of {count}"
+    def score(self, point: dict[str, Any]) -> ScoredPoint:
+        """Train with a point's values. Only a failure of the untuned settings is raised."""
+        label = f"trial {len(self.tried) + 1} of {self._count}"
         try:
             config = search_space.applied(self._config, point)
             score, filled = self._validate(config, trials.Within(self._progress, label))
         except FedrecError as error:
             if not point:
                 raise
-            attempt = Attempt(point, point, error=str(error))
+            scored = ScoredPoint(point, point, error=str(error))
             self._progress.say(printable(f"{label} failed: {error}"))
         else:
-            attempt = Attempt(point, point or self._defaults(filled), score)
+            scored = ScoredPoint(point, point or self._defaults(filled), score)
             self._progress.say(f"{label}: validation {metric_name(self._metric)} {score:.4f}")
-        self.attempts.append(attempt)
-        return attempt
+        self.tried.append(scored)
+        return scored
 
     def _defaults(self, filled: RunConfig) -> dict[str, Any]:
         unset = {"dropout": 0.0, "weight-decay": 0.0}

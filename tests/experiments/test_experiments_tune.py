@@ -84,6 +84,22 @@ def test_a_small_space_is_searched_once_and_errors_are_minimised(quick):
     assert table.note[table["validation rmse"].idxmin()] == "best"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_point_is_trained_twice_and_none_is_left_out(quick, monkeypatch, seed):
+    def scored(config, *_):
+        trained.append((config.local_epochs, config.dimensions))
+        score = {"ndcg@20": 1 - abs(config.local_epochs - 3) / 10 + config.dimensions / 1000}
+        history = [{"round": 1, "validation": score}]
+        return {"history": history, "best-round": 1, "config": config.settings()}
+
+    trained = []
+    monkeypatch.setattr(trials, "train_once", scored)
+    search = ["local-epochs=1..5", "dimensions=8,16,32"]
+    tuning = tune(quick | {"seed": seed, "dimensions": 8}, count=20, search=search)
+    assert sorted(trained) == [(e, d) for e in range(1, 6) for d in (8, 16, 32)]
+    assert tuning.tried[tuning.best].point == {"local-epochs": 3, "dimensions": 32}
+
+
 def test_failures_and_an_interrupt_lose_nothing(quick, monkeypatch):
     launch, calls = trials.launch, []
 
@@ -98,7 +114,7 @@ def test_failures_and_an_interrupt_lose_nothing(quick, monkeypatch):
 
     monkeypatch.setattr(trials, "launch", eventful)
     tuning = tune(quick)
-    assert tuning.interrupted and [a.error for a in tuning.attempts] == ["", "diverged", ""]
+    assert tuning.interrupted and [a.error for a in tuning.tried] == ["", "diverged", ""]
     assert Path("tuned.toml").read_text() == "someone else's"
     assert read_toml(tuning.file)["model"] == "bpr"
     with pytest.raises(FedrecError, match="nothing is overwritten"):
