@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,10 +25,13 @@ class ReadOptions(BaseModel):
         default=None, description="Name or position (from 1) of the item ids."
     )
     rating_column: str | None = Field(
-        default=None, description="Name or position of the ratings, or none."
+        default=None, description="Name or position of the ratings, none, or any (a count will do)."
+    )
+    missing_ratings: str | None = Field(
+        default=None, description="Numbers that stand for no rating, between commas, or none."
     )
     time_column: str | None = Field(
-        default=None, description="Name or position of the times, or none."
+        default=None, description="Name or position of the times, none, or order (the file's)."
     )
     event_column: str | None = Field(
         default=None, description="Name or position of events such as view and purchase, or none."
@@ -37,6 +41,9 @@ class ReadOptions(BaseModel):
     )
     strength_column: str | None = Field(
         default=None, description="Name or position of quantities or counts, or none."
+    )
+    return_column: str | None = Field(
+        default=None, description="Name or position of a flag or status for returns, or none."
     )
     title_column: str | None = Field(
         default=None, description="Name or position of the items' titles among the rows, or none."
@@ -65,3 +72,15 @@ class ReadOptions(BaseModel):
     items_file: str | None = Field(
         default=None, description="File of titles and item attributes, id first."
     )
+
+
+def format_1_reading(settings: Mapping[str, Any]) -> dict[str, str]:
+    """What to add to the settings (dashed keys) of a run from 0.1.0 to read its data as it did.
+
+    The data must be loaded with the run's own catalogue and schema.
+    """
+    off = ("strength-column", "event-column", "return-column", "title-column")
+    return {
+        "rating-column": settings.get("rating-column") or "any",
+        **dict.fromkeys((*off, "missing-ratings", "missing-ids"), "none"),
+    }

@@ -40,4 +40,6 @@ class Dataset:
         digest.update(json.dumps(self.user_ids.tolist()).encode())
         for array in (self.user_features > 0, rows.user, rows.item, rows.rating, rows.time):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
+        for extra in (rows.strength, rows.owned):
+            digest.update(b"" if extra is None else np.ascontiguousarray(extra).data)
         return digest.hexdigest()

@@ -28,6 +28,11 @@ class Interactions:
         """Whether the times are real dates, and not just an order."""
         return self.time is not None and 2 * int((self.time >= _EARLIEST_DATE).sum()) > len(self)
 
+    @property
+    def repeats(self) -> int:
+        """How many rows repeat the user and the item of an earlier one."""
+        return int(((self.user[1:] == self.user[:-1]) & (self.item[1:] == self.item[:-1])).sum())
+
     def take(self, rows: np.ndarray | slice) -> Interactions:
         """Keep the rows that a mask, a slice or positions select."""
         return replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,23 @@ from fedrec_flwr.data.attributes.encoding import Attribute, feature_names
 from fedrec_flwr.errors import FedrecError
 
 FORMAT = 1
+ASSUMED_RANGE = (1.0, 5.0)  # of ratings, where none is declared and none may be inferred
+
+
+def lowest_like(rating_range: tuple[float, float] | None) -> float | None:
+    """The middle of a scale of stars or of yes and no. None where every rating is a like."""
+    if rating_range is None:
+        return None
+    low, high = rating_range
+    if low < 0 < high:
+        return 0.0
+    if (low, high) == (0, 1):
+        return 0.5
+    if not 1 < high <= 10 or low == high:
+        return None
+    # Stars start at 1 or below, even in a file that holds only fours and fives.
+    middle = math.ceil(min(low, 1) + high) / 2
+    return middle if low < middle else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +42,8 @@ class Catalogue:
     titles: np.ndarray | None  # str objects; "" where unknown
     attributes: tuple[Attribute, ...]
     features: np.ndarray  # float32, items x features
-    derived: bool = False  # some id came from private rows, not from an items file
+    derived: bool = False  # some id or title came from private rows, not from an items file
+    descriptions: np.ndarray | None = None  # as `titles`, where an items file has both
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,6 +88,8 @@ class Public:
             "rating-range": schema.rating_range and [float(end) for end in schema.rating_range],
             "derived": [bool(catalogue.derived), bool(schema.derived)],
         }
+        if catalogue.descriptions is not None:
+            head["descriptions"] = catalogue.descriptions.tolist()
         return json.dumps(head).encode() + b"\n" + np.packbits(catalogue.features > 0).tobytes()
 
     def to_bytes(self) -> bytes:
@@ -104,6 +125,7 @@ class Public:
             of_items,
             features.reshape(shape).astype(np.float32),
             head["derived"][0],
+            np.array(head["descriptions"], object) if "descriptions" in head else None,
         )
         ends = head["rating-range"]
         return cls(catalogue, Schema(of_users, ends and (ends[0], ends[1]), head["derived"][1]))

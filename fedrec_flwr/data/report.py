@@ -52,10 +52,11 @@ def describe(dataset: Dataset, short: bool = False) -> str:
     """Plain text for `fedrec inspect`; the short form has at most three lines."""
     report = dataset.report
     users, items = len(dataset.user_ids), len(dataset.public.catalogue)
-    rows = len(dataset.interactions)
+    rows, repeats = len(dataset.interactions), dataset.interactions.repeats
+    of_them = f" ({repeats:,} repeat a pair)" if repeats else ""
     lines = [
-        f"{dataset.name}: {rows:,} interactions, {users:,} users, {items:,} items, "
-        f"{1 - rows / (users * items):.2%} sparse"
+        f"{dataset.name}: {rows:,} interactions{of_them}, {users:,} users, {items:,} items, "
+        f"{1 - (rows - repeats) / (users * items):.2%} sparse"
     ]
     if short:
         aside = ", ".join(f"{len(kind.lines):,} {kind.reason}" for kind in report.set_aside)
@@ -72,6 +73,26 @@ def describe(dataset: Dataset, short: bool = False) -> str:
     return "\n".join(printable(line) for line in lines if line)
 
 
+def describe_likes(dataset: Dataset, min_rating: float | None) -> str:
+    """One line on what counts as liked. It holds counts of private rows, so it stays local."""
+    pairs = dataset.interactions.merged()
+    rules, disliked = [], np.zeros(len(pairs), bool)
+    if pairs.rating is not None and min_rating is not None:
+        disliked |= pairs.rating < np.float32(min_rating)
+        yes_or_no = 0 < min_rating <= 1 and np.isin(np.nan_to_num(pairs.rating), (0, 1)).all()
+        rules.append("no or 0" if yes_or_no else f"a rating below {min_rating:g}")
+    if pairs.strength is not None and (pairs.strength <= 0).any():
+        disliked |= pairs.strength <= 0
+        rules.append("a purchase that was returned")
+    if not rules:
+        rated = "" if pairs.rating is None else ", whatever its rating"
+        return f"Liked: every interaction{rated}."
+    return (
+        f"Liked: everything but {' and '.join(rules)}, which leaves {(~disliked).sum():,} of "
+        f"{len(pairs):,} pairs."
+    )
+
+
 def _content(dataset: Dataset) -> list[str]:
     rows, catalogue, schema = dataset.interactions, dataset.public.catalogue, dataset.public.schema
     lines = [
@@ -85,11 +106,18 @@ def _content(dataset: Dataset) -> list[str]:
         if len(rated)
         else "ratings: none"
     )
-    lines.append(
-        "times: none"
-        if rows.time is None
-        else f"times: {_moment(rows.time.min())} to {_moment(rows.time.max())} UTC"
-    )
+    if rows.strength is not None:
+        lines.append(
+            f"strengths: from {rows.strength.min():g} to {rows.strength.max():g}; "
+            f"{(rows.strength <= 0).sum():,} returns"
+        )
+    if rows.owned is not None:
+        lines.append(f"events: {(~rows.owned).sum():,} stop short of a purchase")
+    lines.append(describe_likes(dataset, dataset.min_rating).lower().removesuffix("."))
+    if rows.time is not None and rows.dated:
+        lines.append(f"times: {_moment(rows.time.min())} to {_moment(rows.time.max())} UTC")
+    else:
+        lines.append(f"times: {'none' if rows.time is None else 'an order, with no dates'}")
     lines += [_attribute("user", attribute) for attribute in schema.user_attributes]
     lines += [_attribute("item", attribute) for attribute in catalogue.attributes]
     for part, derived in (("catalogue", catalogue.derived), ("schema", schema.derived)):

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.attributes.encoding import encode
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.partitioned import read_data
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading.catalogue import extend_catalogue
 from fedrec_flwr.data.reading.loading import NAMES, Input, load_dataset
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
@@ -101,16 +101,4 @@ def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
 
 def with_items(public: Public, items: pd.DataFrame) -> Public:
     """The catalogue with the unknown ones of these items at its end."""
-    old = public.catalogue
-    items = items[old.rows_of(items["item"]) < 0]
-    titles = None
-    if old.titles is not None or "title" in items:
-        known = np.full(len(old), "", object) if old.titles is None else old.titles
-        titles = np.append(known, items["title"] if "title" in items else [""] * len(items))
-    catalogue = replace(
-        old,
-        ids=np.append(old.ids, items["item"].to_numpy(object)),
-        titles=titles,
-        features=np.vstack([old.features, encode(old.attributes, items)]),
-    )
-    return replace(public, catalogue=catalogue)
+    return replace(public, catalogue=extend_catalogue(public.catalogue, items))

@@ -33,14 +33,14 @@ def load(write):
 
 @pytest.fixture(scope="session")
 def rows_of():
-    """A data set as sorted (user, item, rating, time) tuples, with None where absent."""
+    """A data set's pairs as sorted (user, item, rating, time) tuples, with None where absent."""
 
     def column(values, count):
         cells = [math.nan] * count if values is None else values.tolist()
         return [None if math.isnan(cell) else cell for cell in cells]
 
     def rows_of(dataset):
-        rows = dataset.interactions
+        rows = dataset.interactions.merged()
         users, items = dataset.user_ids[rows.user], dataset.public.catalogue.ids[rows.item]
         ratings, times = column(rows.rating, len(rows)), column(rows.time, len(rows))
         return list(zip(users, items, ratings, times, strict=True))

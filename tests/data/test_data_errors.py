@@ -42,7 +42,7 @@ REFUSED = {
     "names or data": ("ann,cake\nbob,tea\n", "header=first-row or header=none"),
     "numbered columns": ("0,1,2\n5,6,3\n5,7,4\n", "header=first-row or header=none"),
     "pairs or lists": ("1 5 6\n2 5\n3 6 7 8\n4 5\n", "layout=pairs or layout=lists"),
-    "thousands or decimals": ("user;item;plays\n1;2;1.234\n", "line 2.*1.234 or 1234.*decimal="),
+    "thousands or decimals": ("user;item;score\n1;2;1.234\n", "line 2.*1.234 or 1234.*decimal="),
     "the same among tabs": ("user\titem\tplays\n1\t2\t1.234\n1\t3\t5\n", "1.234 or 1234"),
     "rounded id": (HEAD + "1,9.78014E+12,3\n", "line 2, column 'item'.*lost digits"),
     "list of ids": ('{"user": 1, "item": [2, 3]}\n', "column 'item' holds lists"),

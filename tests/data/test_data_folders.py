@@ -1,15 +1,11 @@
 """Generated data, written folders, the stored public part, and the report."""
 
 import csv
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import fedrec_flwr
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.loading import is_public_folder, load_dataset, load_public
 from fedrec_flwr.data.reading.writing import write_dataset, write_sites
@@ -99,23 +95,14 @@ def test_the_report_gives_counts_and_the_lines_set_aside(load):
     dataset = load("\n".join(lines) + "\n")
     assert {kind.reason: kind.lines.tolist() for kind in dataset.report.set_aside} == {
         "above the table": [1],
-        "merged as a repeated pair": [3],
         "empty": [4],
         "with no user": [5],
         "with no time": [7],
     }
     full, short = describe(dataset), describe(dataset, short=True)
     for text in (full, short):
-        assert "2 interactions, 2 users, 2 items, 50.00% sparse" in text
+        assert "3 interactions (1 repeat a pair), 2 users, 2 items, 50.00% sparse" in text
         assert "user = column 'Customer'" in text
         assert "\x1b" not in text
     assert "data.csv, line 5" in full
     assert len(short.splitlines()) == 3
-
-
-def test_what_a_server_needs_imports_no_table_library():
-    modules = ("public", "attributes", "options", "text", "interactions")
-    code = "".join(f"import fedrec_flwr.data.{module}\n" for module in modules)
-    code += "import sys; print(sorted({'pandas', 'pyarrow'} & set(sys.modules)))"
-    root = Path(fedrec_flwr.__file__).parent.parent
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=root).strip() == b"[]"

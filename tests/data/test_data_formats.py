@@ -166,7 +166,7 @@ def test_stray_quotes_among_tabs_swallow_no_rows(load, rows_of):
     ],
 )
 def test_ratings_on_any_scale(cells, options, expected, load, rows_of):
-    content = "user,item,plays\n" + "".join(f"u,{at},{cell}\n" for at, cell in enumerate(cells))
+    content = "user,item,rating\n" + "".join(f"u,{at},{cell}\n" for at, cell in enumerate(cells))
     assert [row[2] for row in rows_of(load(content, **options))] == expected
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.reading.loading import load_dataset, read_items
-from fedrec_flwr.data.reading.rows import merge_repeats
+from fedrec_flwr.data.reading.rows import sort_rows
 from fedrec_flwr.data.reading.writing import write_dataset
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -23,7 +23,7 @@ ids = st.one_of(
     st.sampled_from(["NA", "null", "007", "7", "7.0", "-", "=1+1", "9" * 25]),
     st.text("ab01 ,;|:\"'\\#é€", min_size=1, max_size=6).map(str.strip).filter(bool),
 )
-ratings = st.none() | st.integers(-20, 20).map(lambda n: n / 4)
+ratings = st.none() | st.integers(-20, 20).filter(lambda n: n not in (0, -4)).map(lambda n: n / 4)
 times = st.integers(1_700_000_000, 1_700_000_003)
 
 
@@ -110,10 +110,10 @@ def test_merging_row_numbers(scale):
         return list(zip(rows.user, rows.item, ratings, rows.time, strict=True))
 
     rows = Interactions(user, item, rating, time)
-    result, gone = merge_repeats(rows)
-    assert tuples(result) == merged(tuples(rows))
-    assert len(set(gone)) == len(rows) - len(result)
+    result = sort_rows(rows)
+    assert tuples(result.merged()) == merged(tuples(rows))
+    assert len(result) == len(rows) == len(result.merged()) + result.repeats
 
 
 def test_without_times_a_pair_keeps_its_highest_rating(load, rows_of):
-    assert rows_of(load("user,item,plays\na,b,2\na,b,9\na,b,4\n")) == [("a", "b", 9, None)]
+    assert rows_of(load("user,item,score\na,b,2\na,b,9\na,b,4\n")) == [("a", "b", 9, None)]

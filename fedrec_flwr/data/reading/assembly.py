@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fedrec_flwr.data.attributes.encoding import Attribute, encode
+from fedrec_flwr.data.attributes.encoding import Attribute
 from fedrec_flwr.data.attributes.inference import infer_attributes
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.public import Catalogue, Schema
 from fedrec_flwr.data.reading.columns import column_called, show_columns
-from fedrec_flwr.data.reading.rows import IdColumn, Rows, merge_repeats
+from fedrec_flwr.data.reading.feedback import rating_range
+from fedrec_flwr.data.reading.rows import IdColumn, ParsedRows, sort_rows
 from fedrec_flwr.data.reading.schema_file import Declaration
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import listed, name_key, quoted
@@ -27,7 +28,7 @@ def aligned(table: pd.DataFrame | None, ids: list[str], role: str) -> pd.DataFra
     return table.reindex(sorted(everyone), fill_value="")
 
 
-def check_overlap(rows: Rows, table: pd.DataFrame | None, role: str, report: Report) -> None:
+def check_overlap(rows: ParsedRows, table: pd.DataFrame | None, role: str, report: Report) -> None:
     """Note the ids that a users or items file lacks; if it lacks all, they are spelled apart."""
     if table is None:
         return
@@ -42,55 +43,27 @@ def check_overlap(rows: Rows, table: pd.DataFrame | None, role: str, report: Rep
         report.notes.append(f"{role}s that the {role}s file lacks: {listed(unlisted, 5)}")
 
 
-def build_catalogue(
-    items: pd.DataFrame | None, seen: list[str], declaration: Declaration | None, report: Report
-) -> Catalogue:
-    """The items of the items file, and those `seen` in private rows."""
-    table = aligned(items, seen, "item")
-    titles = table.pop("title").to_numpy(object) if "title" in table else None
-    attributes = declaration.item if declaration else None
-    if attributes is None:
-        attributes = infer_attributes(table, "item", report)
-    else:
-        _note_undeclared(attributes, table, "item", report)
-    features = encode(attributes, table)
-    note_unmatched(attributes, table, "item", report)
-    marked = declaration is not None and "catalogue" in declaration.derived
-    return Catalogue(
-        table.index.to_numpy(object),
-        titles if titles is not None and any(titles) else None,
-        attributes,
-        features,
-        derived=marked or items is None or len(table) > len(items),
-    )
+def declared_schema(declaration: Declaration | None, declared_only: bool) -> Schema | None:
+    """The schema as far as it is known without the rows; None leaves all of it to them."""
+    declared = declaration.to_schema() if declaration else None
+    return Schema() if declared_only and (declared is None or declared.derived) else declared
 
 
 def build_schema(
-    users: pd.DataFrame,
-    ratings: np.ndarray | None,
-    declaration: Declaration | None,
-    declared_only: bool,
-    report: Report,
+    users: pd.DataFrame, ratings: np.ndarray | None, declared: Schema | None, report: Report
 ) -> Schema:
-    """The declared schema; where allowed, what it leaves out is inferred from private rows."""
-    declared = declaration.to_schema() if declaration else None
-    if declared_only and (declared is None or declared.derived):
-        declared = Schema()
+    """The declared schema; what it leaves out is inferred from the users and the ratings."""
     if declared is not None:
-        _note_undeclared(declared.user_attributes, users, "user", report)
-        if declared_only:
-            return declared
+        note_undeclared(declared.user_attributes, users, "user", report)
     else:
         attributes = infer_attributes(users, "user", report)
         declared = Schema(attributes, None, derived=bool(attributes))
-    if declared.rating_range or ratings is None or np.isnan(ratings).all():
+    if declared.rating_range or not (ends := rating_range(ratings)):
         return declared
-    # Through text, so that the range is 0.1 and not float32's 0.10000000149.
-    low, high = (float(str(end)) for end in (np.nanmin(ratings), np.nanmax(ratings)))
-    return replace(declared, rating_range=(low, high), derived=True)
+    return replace(declared, rating_range=ends, derived=True)
 
 
-def _note_undeclared(
+def note_undeclared(
     attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report
 ) -> None:
     declared = {name_key(attribute.name) for attribute in attributes}
@@ -120,15 +93,15 @@ def note_unmatched(
             )
 
 
-def check_ratings(rows: Rows, schema: Schema) -> None:
+def check_ratings(rows: ParsedRows, schema: Schema) -> None:
     """Refuse a rating outside a declared range."""
-    column = rows.roles["rating"]
-    if rows.rating is None or column is None or schema.derived or not schema.rating_range:
+    ratings = rows.values.rating
+    if ratings is None or schema.derived or not schema.rating_range:
         return
     low, high = np.array(schema.rating_range, np.float32)
-    if (outside := (rows.rating < low) | (rows.rating > high)).any():
+    if (outside := (ratings < low) | (ratings > high)).any():
         cause = f"is outside the rating-range of the schema, {low:g} to {high:g}."
-        raise rows.table.cell_error(int(outside.argmax()), column, cause)
+        raise rows.table.cell_error(int(outside.argmax()), rows.roles["rating"], cause)
 
 
 def _row_numbers(column: IdColumn, ids: np.ndarray) -> np.ndarray:
@@ -137,30 +110,26 @@ def _row_numbers(column: IdColumn, ids: np.ndarray) -> np.ndarray:
 
 
 def number_rows(
-    rows: Rows, user_ids: np.ndarray, catalogue: Catalogue, report: Report
+    rows: ParsedRows, user_ids: np.ndarray, catalogue: Catalogue, report: Report
 ) -> Interactions:
-    """Distinct pairs of row numbers; rows that cannot be used are set aside."""
-    table, lines = rows.table, rows.table.lines
+    """Sorted rows of row numbers; those that cannot be used are set aside."""
+    table = rows.table
     users, items = _row_numbers(rows.users, user_ids), _row_numbers(rows.items, catalogue.ids)
-    numbered = Interactions(users, items, rows.rating, rows.time)
-    unusable = {"with an item outside the catalogue": items < 0}
-    if rows.time is not None:
-        unusable["with no time"] = np.isnan(rows.time) & (items >= 0)
-    for reason, mask in unusable.items():
-        report.put_aside(table.name, reason, table.unit, lines[mask])
-    if (dropped := np.logical_or.reduce(list(unusable.values()))).any():
-        numbered, lines = numbered.take(~dropped), lines[~dropped]
-    if not len(numbered):
+    if (items < 0).all():
         raise table.error(
             f"no row is left. Its items ({listed(rows.items.ids, 3)}) must be among the "
             f"catalogue's ({listed(catalogue.ids[:3])}, ...); ids are compared as text."
         )
-    merged, repeats = merge_repeats(numbered)
-    report.put_aside(table.name, "merged as a repeated pair", table.unit, lines[repeats])
-    return merged
+    numbered, dropped = replace(rows.values, user=users, item=items), np.zeros(len(table), bool)
+    for reason, mask in {"with an item outside the catalogue": items < 0, **rows.unusable}.items():
+        report.put_aside(table.name, reason, table.unit, table.lines[mask & ~dropped])
+        dropped |= mask
+        if dropped.all():
+            raise table.error(f"no row is left once those {reason} are set aside.")
+    return sort_rows(numbered.take(~dropped) if dropped.any() else numbered)
 
 
-def with_column(users: pd.DataFrame, name: str, rows: Rows) -> pd.DataFrame:
+def with_column(users: pd.DataFrame, name: str, rows: ParsedRows) -> pd.DataFrame:
     """The users with a column of exactly this name: their own, or else the interactions'."""
     for column in users.columns:
         if name_key(column) == name_key(name):

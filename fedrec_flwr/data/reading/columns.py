@@ -1,4 +1,4 @@
-"""Which column of an interactions table is the user, the item, the rating and the time."""
+"""Which column of an interactions table has which role: user, item, rating, time, ...."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import re
 
 import pyarrow.compute as pc
 
+from fedrec_flwr.data.reading.events import known_events
+from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
-from fedrec_flwr.data.reading.names import columns_named
+from fedrec_flwr.data.reading.names import EXACT_STRENGTH, columns_named
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.text import MISSING, listed, name_key, quoted
 from fedrec_flwr.read_options import ReadOptions
 
-ROLES = ("user", "item", "rating", "time")
-_IDS = ROLES[:2]
+ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title")
+ID_ROLES = ROLES[:2]
+_KEYWORDS = {"rating": "any", "time": "order"}  # unless a column has that name
 _TIME = re.compile(
     r"\d{8,}([.,]\d*)?|\d{1,3}(\W\d{3}){3,}|\d[.,]\d+[eE]\+?(0?[89]|1\d)"  # epoch numbers
     r"|.*\d[-/. ,]+\w+[-/. ,]+\d.*|.* \d+, \d+.*"  # dates
 )
 
-Roles = dict[str, int | None]
+Roles = dict[str, int]  # the column of each role that the table has
 
 
 def column_called(table: Table, name: str) -> int | None:
@@ -43,48 +46,97 @@ def show_columns(table: Table) -> str:
     return f"It has no header, and its first row is: {listed(table.row(0))}."
 
 
-def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...] = ROLES) -> Roles:
-    """The column of each wanted role; None where there is no rating or no time."""
+def find_roles(
+    table: Table, options: ReadOptions, wanted: tuple[str, ...] = ROLES, expect_ratings: bool = True
+) -> Roles:
+    """The columns of the wanted roles. With `expect_ratings`, unnamed numbers are never counts."""
     roles: Roles = {}
+    rest = []
     for role in wanted:
-        if (given := getattr(options, f"{role}_column")) is None:
+        given = getattr(options, f"{role}_column")
+        if given is None:
+            rest.append(role)
+        elif role not in ID_ROLES and given.lower() == "none":
             continue
-        roles[role] = None
-        if role in _IDS or given.lower() != "none":
-            if (column := column_called(table, given)) is None:
-                raise table.error(f"{role}-column={quoted(given)} is absent. {show_columns(table)}")
+        elif (column := column_called(table, given)) is not None:
             if column in roles.values():
                 raise table.error(f"{table.label(column)} is given two roles; check {role}-column.")
             roles[role] = column
-    rest = [role for role in wanted if role not in roles]
-    (_by_name if table.header else _by_position)(table, roles, rest, options)
-    for role in _IDS:
-        if roles.get(role) is None:
+        elif given.lower() != _KEYWORDS.get(role):
+            raise table.error(f"{role}-column={quoted(given)} is absent. {show_columns(table)}")
+        elif role == "rating":
+            rest.append(role)
+    if table.header:
+        _by_name(table, roles, rest, options)
+    else:
+        _by_position(table, roles, rest, options, expect_ratings)
+    for role in ID_ROLES:
+        if role not in roles:
             raise table.error(f"no {role} column. {show_columns(table)} Set {role}-column.")
-    return {role: roles.get(role) for role in wanted}
+    if options.event_weights and "event" in rest and "event" not in roles:
+        raise table.error(f"event-weights needs an event-column. {show_columns(table)}")
+    return {role: roles[role] for role in (*wanted, "owned") if role in roles}
 
 
 def _by_name(table: Table, roles: Roles, rest: list[str], options: ReadOptions) -> None:
     for role in rest:
         free = ["" if at in roles.values() else name for at, name in enumerate(table.header or [])]
-        found = columns_named(role, free)
+        found = _candidates(table, role, free, roles, options)
         if len(found) > 1:
             choices = " or ".join(f"{role}-column={at + 1} ({quoted(free[at])})" for at in found)
             raise table.error(f"several columns may be the {role}. Set {choices}.")
-        roles[role] = found[0] if found else None
+        if found:
+            roles[role] = found[0]
+    exact = "strength" in roles and table.name_of(roles["strength"]) == EXACT_STRENGTH
+    if exact and (owned := column_called(table, "owned")) is not None:
+        roles["owned"] = owned
 
 
-def _by_position(table: Table, roles: Roles, rest: list[str], options: ReadOptions) -> None:
+def _candidates(
+    table: Table, role: str, names: list[str], roles: Roles, options: ReadOptions
+) -> list[int]:
+    """The columns that suit a role best, by their names and, where those say little, cells."""
+    match role:
+        case "rating" if options.rating_column:
+            return columns_named("rating or count", names)
+        case "strength":
+            # Beside a rating or an event, "views" or "weight" more likely describes the item.
+            counts = (
+                columns_named("count", names)
+                if roles.keys().isdisjoint({"rating", "event"})
+                else []
+            )
+            return columns_named("quantity", names) or counts
+        case "event":
+            named = columns_named("event", names)
+            varied = [at for at in named if not table.holds(at, table.cell(0, at)).all()]
+            likely = [*named, *columns_named("maybe event", names)]
+            return [at for at in likely if _looks_like_events(table, at, options)][:1] or varied
+        case "return":
+            # Where most things come back, they were lent.
+            flags = columns_named("return", names)
+            return [at for at in flags if 0 < returned_rows(table, at).mean() <= 0.5][:1]
+        case "title":
+            return columns_named("title among rows", names)[:1]
+    return columns_named(role, names)
+
+
+def _by_position(
+    table: Table, roles: Roles, rest: list[str], options: ReadOptions, expect_ratings: bool
+) -> None:
     free = [at for at in range(len(table.columns)) if at not in roles.values()]
     free = [at for at in free if not table.holds(at, "").all()]
     if "user" in rest and len(free) > 2 and "rating" in rest:
         _refuse_doubtful_first_column(table, free[0], options)
-    for role in _IDS:
+    for role in ID_ROLES:
         if role in rest and free:
             roles[role] = free.pop(0)
     times = [at for at in free if _looks_like_time(table, at)]
     others = [at for at in free if at not in times]
-    for role, found in (("time", times), ("rating", others)):
+    events = [at for at in others if "event" in rest and _looks_like_events(table, at, options)]
+    if events or "event" in roles:
+        others = []  # the numbers beside an event are categories and prices
+    for role, found in (("time", times), ("event", events), ("rating", others)):
         if role in rest and len(found) > 1:
             choices = " or ".join(f"{role}-column={at + 1}" for at in found)
             raise table.error(
@@ -94,6 +146,15 @@ def _by_position(table: Table, roles: Roles, rest: list[str], options: ReadOptio
             )
         if role in rest and found:
             roles[role] = found[0]
+    may_count = "strength" in rest and not (expect_ratings or options.rating_column)
+    if may_count and "rating" in roles and looks_like_counts(table, roles["rating"]):
+        roles["strength"] = roles.pop("rating")
+
+
+def _looks_like_events(table: Table, column: int, options: ReadOptions) -> bool:
+    known = known_events(options.event_weights)
+    cells = table.columns[column][:SAMPLE_ROWS].to_pylist()
+    return 2 * sum(name_key(cell) in known for cell in cells) > len(cells)
 
 
 def _refuse_doubtful_first_column(table: Table, column: int, options: ReadOptions) -> None:

@@ -14,7 +14,7 @@ from fedrec_flwr.data.reading.files import Source, read_table
 from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.numbers import Cells
 from fedrec_flwr.data.reading.rows import read_ids
-from fedrec_flwr.data.reading.table import Table
+from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import GENRE_FLAGS
 from fedrec_flwr.data.text import name_key, name_words, quoted, unescape_formula
@@ -40,7 +40,8 @@ def read_entities(source: Source, role: str, options: ReadOptions, report: Repor
     columns: dict[str, np.ndarray] = {}
     if title is not None:
         usable.remove(title)
-        columns["title"] = _titles(table, title)
+        codes, titles = read_titles(table, title)
+        columns["title"] = titles[codes]
         report.readings.append(f"  title = {table.label(title)}")
     taken = {role, *columns}
     for at in usable:
@@ -94,10 +95,10 @@ def _unbracketed(cell: str) -> str:
     return "|".join(value[1:-1] for value in re.findall(_QUOTED, cell))
 
 
-def _titles(table: Table, column: int) -> np.ndarray:
-    return np.array(
-        [unescape_formula(_tidy(cell)) for cell in table.columns[column].to_pylist()], object
-    )
+def read_titles(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's code, and the title that each code stands for."""
+    codes, cells = distinct(table.columns[column])
+    return codes, np.array([unescape_formula(_tidy(cell)) for cell in cells.to_pylist()], object)
 
 
 def _attribute_cells(table: Table, column: int, options: ReadOptions) -> np.ndarray:

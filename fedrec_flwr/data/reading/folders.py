@@ -21,7 +21,7 @@ _PATTERNS = {
     "users": ("users?" + _TABLE, r".*\.user", "(customers|bx-users)" + _TABLE),
     "items": ("items?" + _TABLE, r".*\.item", "(movies|products|books|bx-books)" + _TABLE),
 }
-_LIGHTGCN = r"(train|valid|val|test)\.txt"
+_LIGHTGCN = (r"train\.txt", r"val(id)?\.txt", r"test\.txt")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def find_sources(path: Path) -> Sources:
     found = {role: _find(path, files, role) for role in _PATTERNS}
     if found["interactions"]:
         interactions = [found["interactions"]]
-    elif not (interactions := _matching(files, _LIGHTGCN)):
+    elif not (interactions := [file for part in _LIGHTGCN for file in _matching(files, part)]):
         others = [
             file for file in _matching(files, "(?!readme).*" + _TABLE) if file not in found.values()
         ]

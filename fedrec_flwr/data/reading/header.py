@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedrec_flwr.data.reading.names import NAMES, columns_named, is_id_name
+from fedrec_flwr.data.reading.names import HEADER_NAMES, columns_named, is_id_name
 from fedrec_flwr.data.text import MISSING, listed, name_key, printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
@@ -34,13 +34,14 @@ def commonest_width(rows: Rows) -> int:
 
 def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
     """The number of known column names in the likeliest header, and its row; (0, 0) if none."""
-    chosen = (options.user_column, options.item_column, options.rating_column, options.time_column)
-    given = {name_key(name) for name in chosen if name and not name.isdigit()} - {"none"}
+    chosen = [options.user_column, options.item_column, options.rating_column, options.time_column]
+    chosen += (options.strength_column, options.event_column, options.title_column)
+    given = {name_key(name) for name in chosen if name and not name.isdigit()} - {"none", "any"}
     if (lone := _lone_header(rows)) is not None:
         return 1, lone
     best, best_row, fullest = (0, 0), 0, 0
     for at, row in enumerate(rows[:_SEARCHED_ROWS]):
-        known = {columns[0] for role in NAMES if (columns := columns_named(role, row))}
+        known = {columns[0] for role in HEADER_NAMES if (columns := columns_named(role, row))}
         known |= {column for column, cell in enumerate(row) if name_key(cell) in given}
         filled = sum(map(bool, row))
         # A word such as "book" may be data: believe it only among words, and above all the data.

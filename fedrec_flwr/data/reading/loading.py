@@ -15,8 +15,10 @@ from fedrec_flwr.data.attributes.encoding import encode
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading import assembly
+from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
 from fedrec_flwr.data.reading.columns import find_roles
 from fedrec_flwr.data.reading.entities import read_entities
+from fedrec_flwr.data.reading.feedback import RatingScale
 from fedrec_flwr.data.reading.files import Source, read_table
 from fedrec_flwr.data.reading.folders import Sources, find_sources
 from fedrec_flwr.data.reading.rows import read_ids, read_rows
@@ -64,7 +66,7 @@ def load_public(folder: str | os.PathLike[str]) -> Public:
     if sources.items is None or sources.declaration is None:
         raise FedrecError(f"{folder}: a public folder holds items.csv and schema.toml.")
     items = read_entities(sources.items, "item", _DETECT, report)
-    catalogue = assembly.build_catalogue(items, [], sources.declaration, report)
+    catalogue = build_catalogue(items, [], sources.declaration, report)
     return Public(catalogue, sources.declaration.to_schema())
 
 
@@ -140,7 +142,10 @@ def _read(
     if declared_only:
         _require_public_inputs(name, sources, public)
     tables = (read_table(part, options, report) for part in sources.interactions)
-    rows = read_rows(_joined(list(tables)), options, report)
+    schema = public.schema if public else assembly.declared_schema(declaration, declared_only)
+    scale = RatingScale(schema.rating_range if schema else None, may_infer=not declared_only)
+    rows = read_rows(_joined(list(tables)), options, scale, report)
+    ratings = rows.values.rating
     users = None
     if sources.users is not None:
         users = read_entities(sources.users, "user", options, report)
@@ -152,9 +157,13 @@ def _read(
             items = read_entities(sources.items, "item", options, report)
         assembly.check_overlap(rows, items, "item", report)
         seen = [] if declared_only else rows.items.ids
-        catalogue = assembly.build_catalogue(items, seen, declaration, report)
-        schema = assembly.build_schema(users, rows.rating, declaration, declared_only, report)
+        catalogue = build_catalogue(items, seen, declaration, report)
+        if "title" in rows.roles and catalogue.titles is None:
+            catalogue = with_titles_from_rows(catalogue, rows, bool(options.title_column), report)
+        schema = assembly.build_schema(users, None if declared_only else ratings, schema, report)
         public = Public(catalogue, schema)
+    rating_name = "" if ratings is None else rows.table.name_of(rows.roles["rating"])
+    min_rating = scale.min_rating(ratings, rating_name)
     assembly.check_ratings(rows, public.schema)
     assembly.note_unmatched(public.schema.user_attributes, users, "user", report)
     features = encode(public.schema.user_attributes, users)
@@ -168,7 +177,7 @@ def _read(
     ratings = interactions.rating
     if ratings is not None and not public.schema.rating_range and np.isnan(ratings).all():
         interactions = replace(interactions, rating=None)
-    return Dataset(name, public, user_ids, user_table, features, interactions, report)
+    return Dataset(name, public, user_ids, user_table, features, interactions, report, min_rating)
 
 
 def _require_public_inputs(name: str, sources: Sources, public: Public | None) -> None:
@@ -214,7 +223,6 @@ def read_pairs(source: Input, options: ReadOptions = _DETECT) -> pd.DataFrame:
     table = read_table(_source(source), options, Report())
     pairs = {}
     for role, column in find_roles(table, options, ("user", "item")).items():
-        assert column is not None
         if (empty := table.holds(column, "")).any():
             raise table.cell_error(int(empty.argmax()), column, f"is no {role} id.")
         found = read_ids(table, column)

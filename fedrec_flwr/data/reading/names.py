@@ -23,29 +23,62 @@ _EVENTS += "transaction interaction watch watched view viewed played click click
 _REMARK = re.compile(r"(?<=\w) *[(\[][^()\[\]]*[)\]]$")  # as in "Rating (1-5)"
 
 EXACT_SECONDS = "epoch_seconds"  # a time column of this name is never read in another unit
+EXACT_STRENGTH = "strength"  # here 0 is a returned purchase, and a column `owned` may go with it
+YES_OR_NO = _tier("liked like label vote thumbs thumb thumbsup recommended isliked")
+RETURN_ROWS = _tier("return isreturn refund isrefund")  # they flag the return, not the sale
+COUNTS = _tier("plays playcount count listens listencount views clicks quantity qty weight")
+_RATINGS = _tier("rating ratings stars overall score rate") | _tier(
+    "book movie item product user customer star review my your", "rating score"
+)
+_VERDICTS = _tier("label liked value vote grade")
+_DESCRIPTIONS = _tier("description desc") | _tier(_ITEMS, "description desc")
 
 NAMES: dict[str, tuple[frozenset[str], ...]] = {
     "user": (
         _tier(_USERS, _ID_ENDINGS) | _tier("user uid iduser"),
         _tier(_USERS + " users"),
         _tier(_USERS, "name") | _tier("sessionid session"),
+        _tier("userpseudoid anonymousid"),
     ),
     "item": (
         _tier(_ITEMS, _ID_ENDINGS) | _tier("item iid iditem asin isbn sku"),
         _tier(_ITEMS + " items parentasin"),
         _tier(_ITEMS, "name title") | _tier("title"),
     ),
-    "rating": (
-        _tier("rating ratings stars overall score rate")
-        | _tier("book movie item product user customer star review my your", "rating score"),
-        _tier("plays playcount count listens listencount views clicks quantity qty weight")
-        | _tier("label liked value vote grade"),
+    "rating": (_RATINGS, _VERDICTS, YES_OR_NO),
+    "rating or count": (_RATINGS, _VERDICTS | COUNTS),
+    "quantity": (
+        _tier(EXACT_STRENGTH),
+        _tier("quantity qty units") | _tier("lineitem item product order", "quantity qty"),
+        _tier("quantity qty units", "ordered sold purchased"),
+    ),
+    "count": (
+        COUNTS - {"weight"},
+        _tier("play view click purchase order visit", "count counts cnt") | _tier("purchases"),
+        _tier("weight"),
+    ),
+    "event": (
+        _tier("event behavior behaviour", "type name") | _tier("action interaction", "type"),
+        _tier("event behavior behaviour btag"),
+    ),
+    "maybe event": (_tier("action activity interaction type activitytype transactiontype"),),
+    "return": (
+        _tier("returned refunded cancelled canceled") | _tier("is was", "returned refunded"),
+        RETURN_ROWS | _tier("returnflag returnedflag iscancelled iscanceled returnstatus"),
+        _tier("status") | _tier("order financial item lineitem payment", "status"),
     ),
     "time": (
         _tier("timestamp ts datetime unixtime unixtimestamp unixreviewtime epoch epochseconds")
         | _tier("timestampms timems tstamp"),
+        _tier("eventtimestamp eventtime"),
         _tier("date time when day tdat created dateadded daterated dateread")
         | _tier(_EVENTS, "at on date time datetime timestamp ts"),
+    ),
+    "description": (_DESCRIPTIONS, _tier("overview synopsis plot summary about")),
+    "title among rows": (
+        _tier(_ITEMS + " lineitem", "title") | _tier("item product lineitem", "name"),
+        _tier("title"),
+        _DESCRIPTIONS,
     ),
     "id": (_tier("id"),),
     "title": (
@@ -54,6 +87,8 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
         _tier("movie product book film song game"),
     ),
 }
+# The names that mark a row as a header. The others are too likely to be data.
+HEADER_NAMES = ("user", "item", "rating or count", "time", "id", "title")
 
 
 def is_id_name(name: str) -> bool:

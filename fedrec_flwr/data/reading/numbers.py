@@ -10,7 +10,10 @@ from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.text import MISSING
 from fedrec_flwr.read_options import ReadOptions
 
-_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+TRUTH = dict.fromkeys(["true", "t", "yes", "y", "like", "liked", "up", "thumbs up", "👍"], 1.0)
+TRUTH |= dict.fromkeys(
+    ["false", "f", "no", "n", "dislike", "disliked", "down", "thumbs down", "👎"], 0.0
+)
 
 
 def _pattern(decimal: str, group: str) -> str:
@@ -65,14 +68,13 @@ class Cells:
         return point
 
 
-def read_ratings(table: Table, column: int, options: ReadOptions) -> np.ndarray:
-    """One float32 a row; NaN where there is no rating."""
-    cells = Cells(table, column)
-    truth = cells.text.str.lower().map(_TRUTH).to_numpy(float)
+def read_numbers(cells: Cells, role: str, options: ReadOptions) -> np.ndarray:
+    """Each distinct cell as a float32: yes is 1, no is 0, and a gap is NaN."""
+    truth = cells.text.str.lower().str.replace("_", " ").map(TRUTH).to_numpy(float)
     numbers = np.where(np.isnan(truth), cells.numbers(options), truth)
     cells.refuse(
         ~cells.missing & ~(np.abs(numbers) <= np.finfo(np.float32).max),
-        "is not a number like the others. Correct it, or set rating-column (none for no ratings) "
-        "or decimal.",
+        f"is not a number like the others. Correct it, or set {role}-column (none to leave it "
+        "out) or decimal.",
     )
-    return (numbers + 0.0).astype(np.float32)[cells.codes]  # adding zero turns -0 into 0
+    return (numbers + 0.0).astype(np.float32)  # adding zero turns -0 into 0

@@ -1,16 +1,16 @@
-"""From a table of interactions to distinct pairs of row numbers."""
+"""From a table of interactions to parsed columns, and their order."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.reading.columns import Roles, find_roles
-from fedrec_flwr.data.reading.numbers import read_ratings
+from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, find_roles
+from fedrec_flwr.data.reading.feedback import RatingScale, read_ratings, read_strengths
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.reading.times import read_times
 from fedrec_flwr.data.report import Report
@@ -29,15 +29,15 @@ class IdColumn:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Parsed rows, still in file order and with repeats."""
+class ParsedRows:
+    """The rows of an interactions table, still in file order."""
 
     table: Table
     roles: Roles
     users: IdColumn
     items: IdColumn
-    rating: np.ndarray | None
-    time: np.ndarray | None
+    values: Interactions  # its users and items are still the codes of those two columns
+    unusable: dict[str, np.ndarray]  # masks, by the reason to set rows aside
 
 
 def read_ids(table: Table, column: int) -> IdColumn:
@@ -55,35 +55,54 @@ def read_ids(table: Table, column: int) -> IdColumn:
     return IdColumn(codes, ids.to_pylist())
 
 
-def read_rows(table: Table, options: ReadOptions, report: Report) -> Rows:
+def read_rows(table: Table, options: ReadOptions, scale: RatingScale, report: Report) -> ParsedRows:
     """Find the columns and parse them; rows without a user or an item are set aside."""
-    roles = find_roles(table, options)
-    user, item, rating, time = roles.values()
-    assert user is not None and item is not None
+    wanted = ROLES if scale.may_infer else tuple(role for role in ROLES if role != "title")
+    roles = find_roles(table, options, wanted, bool(scale.ends) or not scale.may_infer)
     _refuse_cut_cell(table, roles)
-    for role, column in (("user", user), ("item", item)):
-        table = table.without(table.holds(column, ""), f"with no {role}", report)
+    for role in ID_ROLES:
+        table = table.without(table.holds(roles[role], ""), f"with no {role}", report)
     if not len(table):
         raise table.error("no row has both a user and an item.")
-    readings = {role: table.label(at) for role, at in roles.items() if at is not None}
-    ratings = None if rating is None else read_ratings(table, rating, options)
+    readings = dict.fromkeys(ROLES[:4], "none") | {r: table.label(at) for r, at in roles.items()}
+    ratings = read_ratings(table, roles["rating"], options, scale) if "rating" in roles else None
     if ratings is not None and (unrated := np.isnan(ratings)).any():
         report.notes.append(
             f"{unrated.sum():,} rows have no rating and are kept "
             f"(the first: {table.unit} {table.lines[unrated.argmax()]})"
         )
-    times = None
-    if time is not None:
-        times, unit = read_times(table, time, options)
-        readings["time"] += f" ({unit})"
-        if np.isnan(times).all():
-            times, readings["time"] = None, f"none ({table.label(time)} is empty)"
-    found = [f"{role} = {readings.get(role, 'none')}" for role in roles]
+    times, readings["time"] = _read_time(table, roles.get("time"), options)
+    found = [f"{role} = {reading}" for role, reading in readings.items()]
     unused = [at for at in range(len(table.columns)) if at not in roles.values()]
     found += [f"not used: {', '.join(map(table.label, unused[:10]))}"] if unused else []
     report.readings += [f"  {reading}" for reading in found]
     report.columns = "Read " + "; ".join(found)
-    return Rows(table, roles, read_ids(table, user), read_ids(table, item), ratings, times)
+
+    unusable = {} if times is None else {"with no time": np.isnan(times)}
+    strengths = read_strengths(table, roles, options)
+    if strengths.idle is not None and strengths.strength is not None:
+        rated = False if ratings is None else ~np.isnan(ratings)
+        strengths.strength[strengths.idle & rated] = 1  # the rating still says something
+        unusable["with a count or weight of 0"] = strengths.idle & np.logical_not(rated)
+    users, items = read_ids(table, roles["user"]), read_ids(table, roles["item"])
+    values = Interactions(
+        users.codes, items.codes, ratings, times, strengths.strength, strengths.owned
+    )
+    return ParsedRows(table, roles, users, items, values, unusable)
+
+
+def _read_time(
+    table: Table, column: int | None, options: ReadOptions
+) -> tuple[np.ndarray | None, str]:
+    """The times, and how they were read."""
+    if column is None:
+        if (options.time_column or "").lower() == "order":
+            return np.arange(len(table), dtype=float), "the order of the rows"
+        return None, "none"
+    times, unit = read_times(table, column, options)
+    if np.isnan(times).all():
+        return None, f"none ({table.label(column)} is empty)"
+    return times, f"{table.label(column)} ({unit})"
 
 
 def _refuse_cut_cell(table: Table, roles: Roles) -> None:
@@ -93,7 +112,7 @@ def _refuse_cut_cell(table: Table, roles: Roles) -> None:
         return
     cell, above = table.cell(-1, last), table.columns[last][:-1]
     is_id = last in (roles["user"], roles["item"])
-    if cell and last != roles["time"] and not (is_id and len(table) > _ENOUGH_IDS):
+    if cell and last != roles.get("time") and not (is_id and len(table) > _ENOUGH_IDS):
         return
     lengths = pc.min_max(pc.utf8_length(above)).as_py()
     if cell and not is_id and lengths["max"] < 8:
@@ -107,37 +126,25 @@ def _refuse_cut_cell(table: Table, roles: Roles) -> None:
         )
 
 
-def merge_repeats(rows: Interactions) -> tuple[Interactions, np.ndarray]:
-    """Sort rows and leave one a pair; also give the positions of those merged away.
-
-    A pair keeps its latest time, and its latest rating: the highest, where times do not decide.
-    """
+def sort_rows(rows: Interactions) -> Interactions:
+    """By user, item, time and rating, so that the row that `merged` keeps comes last."""
     item_bits = int(rows.item.max()).bit_length()
     key = np.left_shift(rows.user, item_bits, dtype=np.int64)
     key |= rows.item
     order, key = _sorted(key)
-    stays = np.append(key[1:] != key[:-1], True)  # the last row of each pair
-    merged_away = order[:0]
-    if not stays.all():
+    same = key[1:] == key[:-1]
+    ranks = [v for v in (rows.owned, rows.strength, rows.rating, rows.time) if v is not None]
+    if ranks and same.any():
         # Only the rows of repeated pairs are ranked: they are usually few.
-        shared = np.flatnonzero(~stays | np.append(False, ~stays[:-1]))
+        shared = np.flatnonzero(np.append(same, False) | np.append(False, same))
         at = order[shared]
-        ranks = [values[at] for values in (rows.rating, rows.time) if values is not None]
-        if rows.rating is not None:
-            ranks.append(~np.isnan(ranks[0]))
-        order[shared] = at[np.lexsort([*ranks, key[shared]])]
-        merged_away, order = order[~stays], order[stays]
-    item = _pop_bits(key, item_bits)[stays]
-    user = key.astype(np.int32)[stays]
+        order[shared] = at[np.lexsort([*(values[at] for values in ranks), key[shared]])]
+    item = _pop_bits(key, item_bits)
+    user = key.astype(np.int32)
     del key
-    rating, time = (
-        None if values is None else values[order] for values in (rows.rating, rows.time)
-    )
-    if rows.time is not None and time is not None and len(merged_away):
-        # Each row before the last of its pair was merged into it.
-        gone = np.flatnonzero(~stays)
-        np.maximum.at(time, gone - np.arange(len(gone)), rows.time[merged_away])
-    return Interactions(user, item, rating, time), merged_away
+    # The ids come out of the key, which is faster than gathering them.
+    others = {n: v[order] for n, v in vars(rows).items() if v is not None and n not in ID_ROLES}
+    return replace(rows, user=user, item=item, **others)
 
 
 def _sorted(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

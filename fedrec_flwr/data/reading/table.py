@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.data.text import name_key, printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 PADDING = " \t\r\n\0\xa0\ufeff"
@@ -61,6 +61,10 @@ class Table:
         """A column as messages name it."""
         named = self.header is not None and self.header[column]
         return f"column {quoted(named) if named else column + 1}"
+
+    def name_of(self, column: int) -> str:
+        """A column's name as `name_key` spells it; empty where there is no header."""
+        return name_key(self.header[column]) if self.header else ""
 
     def cell(self, row: int, column: int) -> str:
         """The text of one cell."""

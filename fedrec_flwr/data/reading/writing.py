@@ -13,8 +13,8 @@ import pandas as pd
 from fedrec_flwr.data.attributes.encoding import decode
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.public import Catalogue, Public
-from fedrec_flwr.data.reading.names import EXACT_SECONDS
+from fedrec_flwr.data.public import Catalogue, Public, lowest_like
+from fedrec_flwr.data.reading.names import EXACT_SECONDS, EXACT_STRENGTH
 from fedrec_flwr.data.reading.schema_file import declaration_text
 from fedrec_flwr.data.text import escape_formula
 from fedrec_flwr.errors import FedrecError
@@ -24,11 +24,17 @@ def interactions_frame(dataset: Dataset, rows: Interactions) -> pd.DataFrame:
     """Some of a data set's interactions, under the users' own ids."""
     columns = {"user": dataset.user_ids[rows.user], "item": dataset.public.catalogue.ids[rows.item]}
     if rows.rating is not None:
-        columns["rating"] = rows.rating
+        # Under a budget only the name can say that ratings are yes or no.
+        yes_or_no = dataset.min_rating == lowest_like((0, 1))
+        columns["liked" if yes_or_no else "rating"] = rows.rating
     if rows.time is not None:
         # Small numbers could be read back as days or dates, unless the name gives their unit.
         name = "timestamp" if (rows.time >= 1e8).all() else EXACT_SECONDS
         columns[name] = rows.time if (rows.time % 1).any() else rows.time.astype(np.int64)
+    if rows.strength is not None:
+        columns[EXACT_STRENGTH] = rows.strength
+    if rows.owned is not None:
+        columns["owned"] = rows.owned.astype(np.int8)
     return pd.DataFrame(columns)
 
 
@@ -42,8 +48,9 @@ def users_frame(dataset: Dataset) -> pd.DataFrame:
 def items_frame(catalogue: Catalogue) -> pd.DataFrame:
     """The catalogue as the model sees it: a number appears as the label of its bin."""
     columns = {"item": catalogue.ids.tolist()}
-    if catalogue.titles is not None:
-        columns["title"] = [escape_formula(title) for title in catalogue.titles]
+    for name, texts in (("title", catalogue.titles), ("description", catalogue.descriptions)):
+        if texts is not None:
+            columns[name] = [escape_formula(text) for text in texts]
     return pd.DataFrame(columns | decode(catalogue.attributes, catalogue.features))
 
 

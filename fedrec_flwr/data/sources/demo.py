@@ -8,7 +8,7 @@ import pandas as pd
 from fedrec_flwr.data.attributes.encoding import Attribute, encode
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.public import Catalogue, Public, Schema
+from fedrec_flwr.data.public import Catalogue, Public, Schema, lowest_like
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.errors import FedrecError
 
@@ -53,6 +53,7 @@ _ITEM_ATTRIBUTES = (
     Attribute(name="genres", kind="tags", values=tuple(_GENRES.tolist())),
     Attribute(name="year", kind="number", edges=tuple(range(1975, 2020, 5))),
 )
+_STARS = (1.0, 5.0)
 _START, _SPAN = 1.6e9, 6e7  # epoch seconds
 
 
@@ -82,12 +83,13 @@ def generate(users: int = 600, items: int = 400, rows: int = 25_000, seed: int =
     time = np.rint(_START + _SPAN * (joined + moment) / 2)
     return Dataset(
         name="demo (generated data)",
-        public=Public(_catalogue(rng, item_place), Schema(_USER_ATTRIBUTES, (1.0, 5.0))),
+        public=Public(_catalogue(rng, item_place), Schema(_USER_ATTRIBUTES, _STARS)),
         user_ids=_ids(users),
         user_table=user_table,
         user_features=encode(_USER_ATTRIBUTES, user_table),
         interactions=Interactions(user.astype(np.int32), item.astype(np.int32), rating, time),
         report=Report(readings=[f"generated with seed {seed}; no real people or films"]),
+        min_rating=lowest_like(_STARS),
     )
 
 
