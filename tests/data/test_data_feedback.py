@@ -24,7 +24,8 @@ def frame(**columns):
 
 
 def liked(dataset):
-    return (~(dataset.interactions.rating < (dataset.min_rating or -np.inf))).tolist()
+    least = -np.inf if dataset.min_rating is None else dataset.min_rating
+    return (~(dataset.interactions.rating < least)).tolist()
 
 
 def strengths(dataset):
