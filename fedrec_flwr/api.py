@@ -12,7 +12,6 @@ from fedrec_flwr.config import parse, read_toml
 from fedrec_flwr.data.reading.loading import Input
 from fedrec_flwr.progress import Progress, ProgressBar
 from fedrec_flwr.runs.recommender import Recommender
-from fedrec_flwr.simulation.launch import launch
 
 
 def train(
@@ -30,6 +29,8 @@ def train(
     `settings` are those of `fedrec train`, with underscores; they win over the TOML file `config`.
     `strategy` and `model` may also be classes, and `strategy` an instance.
     """
+    from fedrec_flwr.simulation.launch import launch  # and with it Flower, which `load` spares
+
     frames = {"interactions": data, "users": users, "items": items}
     tables = {name: frame for name, frame in frames.items() if isinstance(frame, pd.DataFrame)}
     if data is not None and "interactions" not in tables:

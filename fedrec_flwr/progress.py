@@ -27,8 +27,10 @@ def round_text(history: list[dict[str, Any]], rounds: int) -> str:
     parts = [f"round {history[-1]['round']} of at most {rounds}"]
     if (loss := history[-1].get("loss")) is not None:
         parts.append(f"loss {loss:.4f}")
-    if judged := [entry["validation"] for entry in history if "validation" in entry]:
-        parts.append(f"validation NDCG@20 {judged[-1]['ndcg@20']:.4f}")
+    # A round's weights are validated in the next round's exchange.
+    if last := next((entry for entry in reversed(history) if "validation" in entry), None):
+        when = f"after round {last['round']}" if last["round"] else "before training"
+        parts.append(f"validation NDCG@20 {when}: {last['validation']['ndcg@20']:.4f}")
     return ", ".join(parts)
 
 

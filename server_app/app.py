@@ -9,17 +9,15 @@ from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
-from flwr.supercore.exit import add_exit_handler
-from flwr.superlink.grid import InMemoryGrid
 
-from fedrec_flwr.config import parse
+from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.progress import LoggedProgress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import describe_run, how_to_resume
 from server_app.daemon import check_working_directory
-from server_app.plan import Plan, make_plan
-from server_app.run import cause_of, open_folder, record_failure, run
+from server_app.flower_internals import on_exit, overridden_keys, simulates_nodes
+from server_app.run import cause_of, open_run, record_failure
 
 app = ServerApp()
 
@@ -37,7 +35,7 @@ class _Ending:
         return f" {how_to_resume(self.folder.path, self.deployed)}" if self.folder else ""
 
     def announce(self) -> None:
-        """Flower calls this after its own last words, also on a stop or if its engine dies."""
+        """The last line of the log, unless the run is complete."""
         if self.completed:
             return
         if self.failure is None and self.folder:
@@ -52,39 +50,28 @@ class _Ending:
 def main(grid: Grid, context: Context) -> None:
     """Train as the run config says."""
     progress, ending = LoggedProgress(), _Ending()
-    add_exit_handler(ending.announce)
+    on_exit(ending.announce)
     try:
-        plan = _plan(context, simulated=isinstance(grid, InMemoryGrid))
-        ending.folder, ending.deployed = (
-            (folder := open_folder(plan, progress)),
-            not plan.partitioned,
-        )
-        progress.say(f"The run goes to {folder.path}")
-        summary = run(grid, plan, folder, progress)
+        if simulated := simulates_nodes(grid):
+            check_working_directory(Path(__file__).parent.parent)
+        run = open_run(given_settings(grid, context), progress, simulated=simulated)
+        ending.folder, ending.deployed = run.folder, not simulated
+        progress.say(f"The run goes to {run.folder.path}")
+        summary = run.serve(grid)
     except Exception as error:
         if ending.folder is None:
             _record_refusal(context, error)
         ending.failure = f"The run failed: {cause_of(error)}{ending.advice()}"
         raise RuntimeError(ending.failure) from None if isinstance(error, FedrecError) else error
     ending.completed = True
-    progress.say(describe_run(summary, folder.path))
+    progress.say(describe_run(summary, run.folder.path))
 
 
-def _plan(context: Context, simulated: bool) -> Plan:
-    if simulated:
-        check_working_directory(Path(__file__).parent.parent)
-    plan = make_plan(parse(context.run_config))
-    if simulated and not plan.partitioned:
-        raise FedrecError(
-            f"{plan.config.data} is a deployment's public folder, but this SuperLink simulates its "
-            "nodes. Submit the run to the federation's SuperLink, or simulate on the whole data."
-        )
-    if plan.partitioned and not simulated:
-        raise FedrecError(
-            f"data={plan.config.data!r} holds users' rows, but this SuperLink has real nodes. Set "
-            "data to the public folder, which holds items.csv and schema.toml."
-        )
-    return plan
+def given_settings(grid: Grid, context: Context) -> RunConfig:
+    """Flower passes every key. Only those that were overridden, or edited, count as given."""
+    edited = parse(context.run_config).model_dump(by_alias=True, exclude_defaults=True)
+    given = overridden_keys(grid) | edited.keys()
+    return parse({key: value for key, value in context.run_config.items() if key in given})
 
 
 def _record_refusal(context: Context, error: Exception) -> None:

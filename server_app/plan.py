@@ -101,9 +101,16 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
     if "run" not in earlier:
         raise FedrecError(f"resume: the run in {folder.path} was refused before it began.")
     stored = parse(earlier["config"])
-    changes = _anchored(given).model_dump(exclude_defaults=True)
+    changes = _anchored(given).model_dump(include=given.model_fields_set - {"resume"})
+    if changes.get("out") is None:
+        changes.pop("out", None)
+    # A setting that is left to the model agrees with the value that the model gave it.
+    defaults = strategy_defaults(strategy_class(stored.strategy)) if stored.rounds else {}
     for name in sorted(changes.keys() - _OPEN_ON_RESUMING):
-        if changes[name] != getattr(stored, name):
+        value = changes.pop(name)
+        if value is None:
+            value = getattr(with_defaults(stored.changed(**{name: None}).filled(**defaults)), name)
+        if value != getattr(stored, name):
             key = name.replace("_", "-")
             raise FedrecError(
                 f"{key} cannot change on resume: the run has {getattr(stored, name)!r}."

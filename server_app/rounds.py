@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.data.text import listed
+from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Question
@@ -21,17 +21,17 @@ from fedrec_flwr.storage import Arrays, prefixed
 from server_app import strategy_state
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation
+from server_app.exchange.retries import Retries
 from server_app.exchange.robust import typical_sum
 from server_app.exchange.sums import FederatedSums, plain_sum
 from server_app.strategy_round import StrategyRound
 
 _REAL_GAIN = 1e-3  # relative; less than this is kept, but does not renew the patience
-_MOST_DISCARDED = 5
 
 
 @dataclass
 class TrainingState:
-    """Where training stands after round `number`."""
+    """Where training stands after round `number`. The names are those of its checkpoint."""
 
     weights: Arrays
     number: int = 0
@@ -39,8 +39,6 @@ class TrainingState:
     best_round: int = 0
     best_weights: Arrays = field(default_factory=dict)
     best_choice: int = 0
-    best_score: float | None = None
-    stale: int = 0  # validations since the last real gain
     moved: bool = False  # whether the strategy has ever given new weights
     history: list[dict[str, Any]] = field(default_factory=list)
 
@@ -51,12 +49,12 @@ class TrainingState:
 
 
 @dataclass
-class Attempt:
+class SentRound:
     """The last round that was sent out, whatever came of it."""
 
     number: int = 0
     clients: list[int] = field(default_factory=list)  # those present
-    count: int = 0  # of all attempts in the run
+    count: int = 0  # of all rounds sent out in the run
 
 
 @dataclass
@@ -72,77 +70,75 @@ class Rounds:
     census: Census | None
     fixed: Arrays
     robust: bool
-    attempt: Attempt = field(default_factory=Attempt)
-    _failures: list[str] = field(default_factory=list)  # since the last completed round
+    sent: SentRound = field(default_factory=SentRound)
 
     def run(self) -> TrainingState:
         """Train until the last round, the end of the budget or no more gain."""
         config = self.model.config
         assert config.rounds is not None
+        self._retries = Retries(self.federation, self.progress, self.federation.quorum)
+        self._stopping = EarlyStopping(config.patience or 0)
         self._at = at = self._restored()
         if not at.weights:
             raise FedrecError(f"rounds: model={config.model!r} has nothing for FedAvg to train.")
         while (at.number < config.rounds or not at.trained) and not self._exhausted():
             before = at.number
-            if self._tried(self._next_round):
-                state = {"standing": vars(at), "strategy": strategy_state.capture(self.strategy)}
-                self.checkpoints.save("round", state)
+            if self._retries.attempt(f"Round {at.number + 1}", self._next_round):
+                self._save()
             if at.number > before:
                 self.progress.round(at.history, max(config.rounds, at.number))
-        if self.attempt.count and not at.trained:
+        if self.sent.count and not at.trained:
             raise ClientsLost("The privacy budget is spent, and every round was discarded.")
         if at.trained and not at.moved:
             raise FedrecError("The strategy's aggregate_train gave no weights in any round.")
         while self.census and not at.judged:
-            self._tried(self._validate_apart)
-        if at.best_score is None or not config.patience:
+            self._retries.attempt("A validation", self._validate_apart)
+        if self._stopping.best_score is None or not config.patience:
             at.best_round, at.best_weights = at.number, at.weights
         return at
 
     def _restored(self) -> TrainingState:
-        self.attempt = Attempt(**self.checkpoints.load("attempt") or {})
+        self.sent = SentRound(**self.checkpoints.load("attempt") or {})
         if not (saved := self.checkpoints.load("round")):
             return TrainingState(self.model.initial_weights(self.fixed), history=[{"round": 0}])
         if lost := strategy_state.restore(self.strategy, saved["strategy"]):
             self.progress.say(
                 f"No checkpoint can hold the strategy's {listed(lost)}, which starts anew."
             )
-        self.progress.say(f"Going on after round {saved['standing']['number']}.")
-        return TrainingState(**saved["standing"])
+        state = saved["standing"]
+        self._stopping.best_score, self._stopping.stale = (
+            state.pop("best_score"),
+            state.pop("stale"),
+        )
+        self.progress.say(f"Going on after round {state['number']}.")
+        return TrainingState(**state)
+
+    def _save(self) -> None:
+        stopping = {"best_score": self._stopping.best_score, "stale": self._stopping.stale}
+        strategy = strategy_state.capture(self.strategy)
+        self.checkpoints.save(
+            "round", {"standing": vars(self._at) | stopping, "strategy": strategy}
+        )
 
     def _exhausted(self) -> bool:
-        config = self.model.config
         if self.federation.policy.budget:
             return self.sums.left <= SLACK
-        return bool(config.patience) and self._at.stale >= (config.patience or 0)
+        return self._stopping.should_stop
 
-    def _tried(self, step: Callable[[], None]) -> bool:
-        """Whether the step went through, with enough clients there before it."""
-        self.federation.gather(self.federation.quorum)
-        try:
-            step()
-        except ClientsLost as error:
-            self._failures.append(str(error))
-            if len(self._failures) >= _MOST_DISCARDED:
-                raise ClientsLost(f"{_MOST_DISCARDED} rounds in a row failed. {error}") from error
-            what = f"Round {self._at.number + 1}" if step == self._next_round else "A validation"
-            self.progress.say(f"{what} is discarded. {error}")
-            return False
-        return True
-
-    def _next_round(self) -> None:
+    def _next_round(self) -> TrainingState:
         """A round is repeated only with the same clients, which leaves the model as it would be.
 
         With others, the difference of the two sums could be one client's update.
         """
-        at, present, last = self._at, self.federation.present, self.attempt
+        at, present, last = self._at, self.federation.present, self.sent
         if last.number == at.number + 1 and last.clients != present:
-            cause = self._failures[-1] if self._failures else "The run resumed with other clients."
+            cause = ["The run resumed with other clients.", *self._retries.failures][-1]
             at.number += 1
             at.history.append({"round": at.number, "discarded": cause, "seconds": 0.0})
         else:
             self._round()
-            self._failures.clear()
+            self._retries.failures.clear()
+        return at
 
     def _round(self) -> None:
         at, federation, started = self._at, self.federation, time.perf_counter()
@@ -155,25 +151,27 @@ class Rounds:
             if self._exhausted():
                 return
             turn.clients = [client for client in turn.clients if client in federation.present]
-        self.attempt = Attempt(at.number + 1, present, self.attempt.count + 1)
-        self.checkpoints.save("attempt", vars(self.attempt))
-        outcome = turn.run(self.sums, self._train_question(along), self.fixed, self.robust)
+        self.sent = SentRound(at.number + 1, present, self.sent.count + 1)
+        self.checkpoints.save("attempt", vars(self.sent))
+        result = turn.run(self.sums, self._train_question(along), self.fixed, self.robust)
         federation.require(federation.quorum)
-        federation.forgive(outcome.clients)
+        federation.forgive(result.clients)
         if along:
-            uploads = outcome.uploads
-            self._judge(typical_sum(uploads, len(uploads)) if self.robust else plain_sum(uploads))
+            uploads = result.uploads
+            self._record_validation(
+                typical_sum(uploads, len(uploads)) if self.robust else plain_sum(uploads)
+            )
         if lost := sorted(set(present) - set(federation.present)):
             self.progress.say(f"Going on without {federation.explain(lost)}")
-        if outcome.held_back:
-            self.progress.say(f"{outcome.held_back} clients held back a diverged update.")
+        if result.held_back:
+            self.progress.say(f"{result.held_back} clients held back a diverged update.")
         if self.census and self._exhausted():
             return
-        if (weights := turn.aggregate(outcome)) is not None:
+        if (weights := turn.aggregate(result)) is not None:
             at.weights, at.judged, at.moved = weights, False, True
         at.number += 1
-        entry = {"round": at.number, "clients": len(outcome.clients), "loss": outcome.loss}
-        losses = {federation.names[client]: loss for client, loss in outcome.losses.items()}
+        entry = {"round": at.number, "clients": len(result.clients), "loss": result.loss}
+        losses = {federation.names[client]: loss for client, loss in result.losses.items()}
         extra = {"client-losses": losses} if losses else {}
         at.history.append(entry | extra | {"seconds": round(time.perf_counter() - started, 3)})
 
@@ -200,9 +198,11 @@ class Rounds:
         question = Question(
             "validation", self._validation(), arrays, {"after-round": self._at.number}
         )
-        self._judge(self.sums.total(Task.VALIDATE, [(question, self.federation.present)]))
+        self._record_validation(
+            self.sums.total(Task.VALIDATE, [(question, self.federation.present)])
+        )
 
-    def _judge(self, totals: Arrays) -> None:
+    def _record_validation(self, totals: Arrays) -> None:
         at, span = self._at, self.model.rating_span
         at.judged = True
         if totals["ranking"][-1] < 1:  # so little data that nobody hid a row
@@ -213,8 +213,5 @@ class Rounds:
         at.history[-1]["validation"] = {"ndcg@20": float(means[choice])} | errors
         # Both terms lie between 0 and 1.
         score = float(means[choice]) + (1 - errors["rmse"] / span if errors else 0.0)
-        gain = score - at.best_score if at.best_score is not None else float("inf")
-        at.stale = 0 if gain > _REAL_GAIN * means[choice] else at.stale + 1
-        if gain > 0 or not self.model.config.patience:
-            at.best_round, at.best_weights = at.number, at.weights
-            at.best_choice, at.best_score = choice, score
+        if self._stopping.keeps(score, _REAL_GAIN * float(means[choice])):
+            at.best_round, at.best_weights, at.best_choice = at.number, at.weights, choice

@@ -1,12 +1,14 @@
-"""A run from its plan to its folder, which tells how it ended."""
+"""The entry to the server for every runtime: `open_run`, and then `ServerRun.serve`."""
 
 from __future__ import annotations
 
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data import partitioned
@@ -17,54 +19,88 @@ from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import PRIVATE, RunFolder
-from server_app.plan import Plan, new_run_name
+from server_app.plan import Plan, make_plan, new_run_name
 from server_app.training import Training
 
 
-def open_folder(plan: Plan, progress: Progress) -> RunFolder:
-    """Say what was read, refuse what cannot fit, and claim the run folder."""
+@dataclass(frozen=True)
+class ServerRun:
+    """A checked run that has its folder, and waits for a Grid."""
+
+    plan: Plan
+    folder: RunFolder
+    progress: Progress
+
+    def serve(self, grid: Grid) -> dict[str, Any]:
+        """Train, and return the summary. A failure is recorded in the folder and raised again."""
+        plan, folder, progress = self.plan, self.folder, self.progress
+        name = plan.earlier.get("run") or new_run_name(folder)
+        summary = {
+            "status": "running",
+            "run": name,
+            "held-by": "simulation" if plan.partitioned else "server",
+            "data": plan.partitioned.dataset.name if plan.partitioned else plan.config.data,
+            "fingerprint": plan.fingerprint,
+            "clients": plan.config.clients,
+            "config": plan.config.settings(),
+        }
+        with folder.locked():
+            folder.write_summary(summary)
+            folder.reserve_space()
+            if plan.partitioned:
+                partitioned.loaded_by_run[name] = plan.partitioned
+            try:
+                training = Training(grid, plan, folder, name, progress)
+                results = training.run() | training.traffic() | {"status": "completed"}
+                folder.write_summary(summary | results)
+            except BaseException as error:
+                record_failure(folder, summary, error)
+                raise
+            finally:
+                partitioned.loaded_by_run.pop(name, None)
+        _tidy(folder)
+        try:
+            write_report(folder)
+        except FedrecError as error:
+            progress.say(
+                f"The run is complete but for its report; fedrec report writes it. {error}"
+            )
+        return summary | results
+
+
+def open_run(
+    config: RunConfig,
+    progress: Progress,
+    *,
+    simulated: bool,
+    strategy: Strategy | None = None,
+    tables: dict[str, Any] | None = None,
+) -> ServerRun:
+    """Check the settings and the data, and claim the run folder. No client is asked anything."""
+    plan = make_plan(config, strategy, tables)
+    if simulated and not plan.partitioned:
+        raise FedrecError(
+            f"{plan.config.data} holds no interactions: it is a deployment's public folder. Submit "
+            "the run to the federation's SuperLink with flwr run, or simulate on the whole data."
+        )
+    if plan.partitioned and not simulated:
+        raise FedrecError(
+            f"data={plan.config.data!r} holds users' rows, but this SuperLink has real nodes. Set "
+            "data to the public folder, which holds items.csv and schema.toml."
+        )
+    _announce(plan, progress)
+    progress.say(check_memory(plan.config, plan.public, plan.partitioned))
+    folder = plan.folder or RunFolder.create(plan.config.out, plan.config.model)
+    return ServerRun(plan, folder, progress)
+
+
+def _announce(plan: Plan, progress: Progress) -> None:
     if plan.partitioned:
         progress.say(describe(plan.partitioned.dataset, short=True))
     if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
         progress.say("This run has rounds=0, so its strategy is never called.")
     elif plan.robust and plan.config.propagation_rounds:
         progress.say("Propagation uses plain sums, which the robust strategy does not protect.")
-    progress.say(check_memory(plan.config, plan.public, plan.partitioned))
-    return plan.folder or RunFolder.create(plan.config.out, plan.config.model)
-
-
-def run(grid: Grid, plan: Plan, folder: RunFolder, progress: Progress) -> dict[str, Any]:
-    """Train, and return the summary. A failure is recorded in the folder and raised again."""
-    name = plan.earlier.get("run") or new_run_name(folder)
-    summary = {
-        "status": "running",
-        "run": name,
-        "held-by": "simulation" if plan.partitioned else "server",
-        "data": plan.partitioned.dataset.name if plan.partitioned else plan.config.data,
-        "fingerprint": plan.fingerprint,
-        "clients": plan.config.clients,
-        "config": plan.config.settings(),
-    }
-    with folder.locked():
-        folder.write_summary(summary)
-        folder.reserve_space()
-        if plan.partitioned:
-            partitioned.loaded_by_run[name] = plan.partitioned
-        try:
-            training = Training(grid, plan, folder, name, progress)
-            results = training.run() | training.traffic() | {"status": "completed"}
-            folder.write_summary(summary | results)
-        except BaseException as error:
-            record_failure(folder, summary, error)
-            raise
-        finally:
-            partitioned.loaded_by_run.pop(name, None)
-    _tidy(folder)
-    try:
-        write_report(folder)
-    except FedrecError as error:
-        progress.say(f"The run is complete but for its report; fedrec report writes it. {error}")
-    return summary | results
 
 
 def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseException) -> None:

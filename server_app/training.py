@@ -146,14 +146,14 @@ class Training:
                 fixed,
                 self._plan.robust,
             )
-            standing = fedavg.run()
-            arrays = fixed | standing.best_weights | model.choices(fixed)[standing.best_choice]
-            values = sum(array.size for array in standing.weights.values())
+            state = fedavg.run()
+            arrays = fixed | state.best_weights | model.choices(fixed)[state.best_choice]
+            values = sum(array.size for array in state.weights.values())
             result = {
-                "history": standing.history,
-                "rounds": standing.number,
-                "best-round": standing.best_round,
-                "noised-values": fedavg.attempt.count * values,
+                "history": state.history,
+                "rounds": state.number,
+                "best-round": state.best_round,
+                "noised-values": fedavg.sent.count * values,
             }
         arrays = self._finished(census, arrays)
         if not all(np.isfinite(array).all() for array in arrays.values()):

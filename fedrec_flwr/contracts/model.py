@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from client_app.app import app
 from fedrec_flwr.api import load, train
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.contracts.sensitivity import BoundedCall, bounded_calls
@@ -25,8 +26,8 @@ from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.reading.writing import interactions_frame, write_dataset
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.registry import model_class, with_defaults
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress
+from fedrec_flwr.protocol import Reply, Request
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.recommender import Recommender
 from fedrec_flwr.simulation.launch import launch
@@ -104,11 +105,7 @@ class Bench:
             return self.run(config), calls
 
     def _recording(self, message: Any, context: Any) -> Any:
-        # Flower must not be imported before `launch` has switched off its reports.
-        from fedrec_flwr.protocol import Reply, Request
-        from fedrec_flwr.simulation.local import CLIENT_APP
-
-        reply = load_object(CLIENT_APP, "clientapp")(message, context)
+        reply = app(message, context)
         if not reply.has_error():
             expects = Request.unpack(message.content).question.expects
             self.upload_shapes |= {expected.shape for expected in expects.values()}

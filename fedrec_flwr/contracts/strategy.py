@@ -13,16 +13,16 @@ import numpy as np
 import pytest
 from flwr.app import Context, Message
 
+from client_app.app import app
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
-from fedrec_flwr.simulation.local import CLIENT_APP
 from fedrec_flwr.storage import Arrays, read_arrays, read_json
+from server_app.strategy_choice import is_robust, runs_on_sums, strategy_class
 
 _ROUNDS = 4
 _SETTINGS = {"clients": 10, "propagation-rounds": 0, "patience": 0, "secure-sum": False}
@@ -41,7 +41,7 @@ class Garbage:
 
     def __call__(self, message: Message, context: Context) -> Message:
         request = Request.unpack(message.content)
-        reply = Reply.unpack(load_object(CLIENT_APP, "clientapp")(message, context).content)
+        reply = Reply.unpack(app(message, context).content)
         bad = self.clients if self.only in (None, request.task) else ()
         uploads = [
             self._spoiled(upload, request, client) if client in bad else upload
@@ -118,11 +118,6 @@ class StrategyContract:
                 config = parse({"resume": out})
             return _Run.of(launch(config, tables=tables, client_app=client_app)[0])
 
-    def _claims(self, question: str) -> bool:
-        choice = "server_app.strategy_choice"
-        kind = load_object(f"{choice}:strategy_class", "serverapp")(self.strategy)
-        return load_object(f"{choice}:{question}", "serverapp")(kind)
-
     def test_training_improves_the_model(self, plain: _Run) -> None:
         first, *later = (e["validation"]["ndcg@20"] for e in plain.history if "validation" in e)
         losses = [entry["loss"] for entry in plain.history[1:]]
@@ -142,7 +137,7 @@ class StrategyContract:
         assert last["round"] > 1 and last["clients"] < 10
 
     def test_one_summed_reply_serves_if_it_says_so(self) -> None:
-        if not self._claims("runs_on_sums"):
+        if not runs_on_sums(strategy_class(self.strategy)):
             pytest.skip("the strategy needs each client's own update")
         # Rounding differences grow from round to round, so this stops early.
         gap = self._train(rounds=2, secure_sum=True).distance(self._train(rounds=2))
@@ -152,7 +147,7 @@ class StrategyContract:
     def test_two_bad_clients_of_ten_do_little_harm_if_it_says_so(
         self, plain: _Run, kind: Literal["noise", "reversed"]
     ) -> None:
-        if not self._claims("is_robust"):
+        if not is_robust(strategy_class(self.strategy)):
             pytest.skip("the strategy does not claim to be robust")
         spoiled = self._train(Garbage({2, 7}, kind)).ndcg
         assert spoiled > 0.85 * plain.ndcg, f"NDCG@20 fell from {plain.ndcg} to {spoiled}"

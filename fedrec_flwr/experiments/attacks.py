@@ -10,14 +10,13 @@ from functools import partial
 import numpy as np
 from flwr.app import Context, Message
 
+from client_app.app import app
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.models.base import Model, Round, Scorer
 from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.protocol import Reply, Request, Task
-from fedrec_flwr.simulation.local import CLIENT_APP
 from fedrec_flwr.storage import unprefixed
 
 SERVER, INFORMED = "server", "server that knows all other rows"
@@ -50,7 +49,6 @@ class ServerAttack:
 
     def __init__(self, suspects: Suspects, public: Public, client_of_user: np.ndarray) -> None:
         self._suspects, self._public, self._client_of_user = suspects, public, client_of_user
-        self._client_app = load_object(CLIENT_APP, "clientapp")
         self._hypotheses = [suspects.with_and_without(s) for s in range(len(suspects.user))]
         self._others = np.ones(len(suspects.everyone), bool)
         self._others[suspects.user] = self._others[suspects.reference] = False
@@ -62,7 +60,7 @@ class ServerAttack:
         self._population: tuple[str, np.ndarray, np.ndarray] | None = None
 
     def __call__(self, message: Message, context: Context) -> Message:
-        reply = self._client_app(message, context)
+        reply = app(message, context)
         if not reply.has_error():
             self._study(Request.unpack(message.content), Reply.unpack(reply.content))
         return reply

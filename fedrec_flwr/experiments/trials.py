@@ -19,12 +19,11 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.splits import settle_split
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import model_class, with_defaults
-from fedrec_flwr.offline import switch_off_reports
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.progress import Progress, round_text
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import read_json
+from server_app.plan import Plan, make_plan
 
 RunRecord: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
 # They decide the test rows and how they are ranked, so all runs on one seed share them.
@@ -84,10 +83,8 @@ def popularity(config: RunConfig) -> RunConfig:
     return parse(protocol, {"model": "popularity", "clients": 1})
 
 
-def checked_plan(config: RunConfig, dataset: Dataset) -> Any:
+def checked_plan(config: RunConfig, dataset: Dataset) -> Plan:
     """The server's plan for a run, which refuses whatever it would refuse at the start."""
-    switch_off_reports()
-    make_plan = load_object("server_app.plan:make_plan", "serverapp")
     plan = make_plan(config, None, {"interactions": dataset})
     if plan.config.rounds and model_class(plan.config).trains_with_torch:
         importlib.import_module("torch")  # now, or it counts towards the first run's seconds
@@ -97,6 +94,7 @@ def checked_plan(config: RunConfig, dataset: Dataset) -> Any:
 def identity(trial: Trial, dataset: Dataset) -> dict[str, Any]:
     """All that decides a trial's result: settings, data, partition and code."""
     plan = checked_plan(trial.config, dataset)
+    assert plan.partitioned is not None
     unused = set() if plan.config.rounds else {"strategy", "strategy_options"}
     classes = [model_class(plan.config), *([type(plan.strategy)] if plan.config.rounds else [])]
     return plan.config.model_dump(by_alias=True, exclude=_NOT_IN_THE_KEY | unused) | {

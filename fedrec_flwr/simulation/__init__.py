@@ -1,1 +1,5 @@
-"""Ways to start a simulation. They load the two apps by object reference."""
+"""Ways to start a simulation. This package sits above both apps."""
+
+from fedrec_flwr.offline import switch_off_reports
+
+switch_off_reports()  # before its modules import Flower

@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Callable, Iterable
 
 from flwr.app import Context, Message, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
 
-from fedrec_flwr.plugins import load_object
+from client_app.app import app
 from fedrec_flwr.protocol import IN_PROCESS
 from server_app.exchange.grid import SimpleGrid
+from server_app.flower_internals import allow_messages, set_message_id
 
-CLIENT_APP = "client_app.app:app"
 _NODE = 2
 Handler = Callable[[Message, Context], Message]
 
@@ -22,9 +21,8 @@ class LocalGrid(SimpleGrid):
 
     def __init__(self, client_app: Handler | None = None) -> None:
         super().__init__()
-        # Flower creates no message until its runtime has set these.
-        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-        self._client_app: Handler = client_app or load_object(CLIENT_APP, "clientapp")
+        allow_messages()
+        self._client_app: Handler = client_app or app
         self._context = Context(1, _NODE, {IN_PROCESS: True}, RecordDict(), {})
         self._pending: dict[str, Message] = {}
         self._names = map(str, itertools.count())
@@ -35,7 +33,7 @@ class LocalGrid(SimpleGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         names = []
         for message in messages:
-            message.metadata.__dict__["_message_id"] = name = next(self._names)
+            set_message_id(message, name := next(self._names))
             self._pending[name] = message
             names.append(name)
         return names

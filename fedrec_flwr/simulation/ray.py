@@ -13,16 +13,15 @@ from typing import Any
 
 from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
-from flwr.simulation.run_simulation import _run_simulation
-from flwr.supercore.telemetry import EventType
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.offline import private_ray
 from fedrec_flwr.parallel import cores
-from fedrec_flwr.simulation.local import CLIENT_APP
 from server_app.exchange.grid import SimpleGrid
+from server_app.flower_internals import run_simulation
 
+_CLIENT_APP = "client_app.app:app"  # as in pyproject.toml; each actor imports it
 _CLUSTER_NODES = 64  # Flower's, on a cluster whose size is not known before Ray starts
 
 
@@ -96,13 +95,8 @@ def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
     try:
         with private_ray(), stoppable.stopped_by_ctrl_c(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
-            _run_simulation(
-                nodes,
-                EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
-                server_app=app,
-                client_app_attr=CLIENT_APP,
-                backend_config={"client_resources": resources, "init_args": init},
-            )
+            backend = {"client_resources": resources, "init_args": init}
+            run_simulation(nodes, app, _CLIENT_APP, backend)
         stoppable.stop = FedrecError("Flower's simulation engine stopped before the run's end.")
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
         stoppable.stop = KeyboardInterrupt()

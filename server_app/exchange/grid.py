@@ -6,14 +6,15 @@ from collections.abc import Iterable
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
+
+from server_app.flower_internals import Run, empty_run
 
 
 class SimpleGrid(Grid):
     """For grids whose `pull_messages` gives at least one reply as long as any is due."""
 
     def __init__(self) -> None:
-        self._run = Run.create_empty(run_id=1)
+        self._run = empty_run()
 
     def set_run(self, run: Run) -> None:
         self._run = run

@@ -17,9 +17,8 @@ from fedrec_flwr.protocol import Task
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import Call, ClientsLost, Federation
+from server_app.exchange.retries import Retries
 from server_app.exchange.robust import plausible, typical_sum
-
-_ATTEMPTS = 3
 
 
 class FederatedSums:
@@ -73,15 +72,10 @@ class FederatedSums:
         federation = self._federation
         self._progress.step(question.name)
         needed = federation.quorum if self._typical(task, question) else self._config.clients
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            federation.gather(needed, self._waits)
-            try:
-                return self.total(task, [(question, federation.present)])
-            except ClientsLost as error:
-                if not attempts_left:
-                    raise
-                self._progress.say(f"{error} Asking again for {question.name}.")
-        raise AssertionError
+        return Retries(federation, self._progress, needed, self._waits).until_done(
+            f"The sum for {question.name}",
+            lambda: self.total(task, [(question, federation.present)]),
+        )
 
     def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
@@ -105,26 +99,22 @@ class FederatedSums:
 
     def test(self, question: Question) -> tuple[Arrays, int]:
         """The totals of the final test, and over how many clients. Any quorum will do."""
+        retries = Retries(self._federation, self._progress, self._federation.quorum)
+        return retries.until_done("The test", lambda: self._test_once(question))
+
+    def _test_once(self, question: Question) -> tuple[Arrays, int]:
         federation = self._federation
-        while True:
-            federation.gather(federation.quorum)
-            calls = [(question, called := federation.present)]
-            try:
-                if self._policy.masked:
-                    return self.total(Task.FINISH, calls), len(called)
-                uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
-                federation.require(federation.quorum)
-            except ClientsLost as error:
-                if federation.present == called:
-                    raise
-                self._progress.say(f"{error} Testing again.")
-                continue
-            counted = plausible(uploads) if self._robust else uploads
-            if not counted:
-                raise ClientsLost("No client sent plausible test results.")
-            if missing := len(called) - len(counted):
-                self._progress.say(f"The test leaves out {missing} lost or implausible clients.")
-            return plain_sum(counted), len(counted)
+        calls = [(question, called := federation.present)]
+        if self._policy.masked:
+            return self.total(Task.FINISH, calls), len(called)
+        uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
+        federation.require(federation.quorum)
+        counted = plausible(uploads) if self._robust else uploads
+        if not counted:
+            raise ClientsLost("No client sent plausible test results.")
+        if missing := len(called) - len(counted):
+            self._progress.say(f"The test leaves out {missing} lost or implausible clients.")
+        return plain_sum(counted), len(counted)
 
     def each(self, task: Task, calls: Sequence[Call]) -> Iterator[tuple[int, Arrays]]:
         """Without secure sum: each sound upload, in the order of the calls."""

@@ -5,7 +5,6 @@ import random
 from pathlib import Path
 
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app
 from fedrec_flwr.config import parse
@@ -14,8 +13,8 @@ from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import read_arrays, read_json
 from server_app.exchange.grid import SimpleGrid
-from server_app.plan import make_plan
-from server_app.run import open_folder, run
+from server_app.flower_internals import allow_messages, set_message_id
+from server_app.run import open_run
 
 SHORT = {"rounds": 3, "propagation-rounds": 2, "patience": 0, "timeout": 30}
 
@@ -32,7 +31,7 @@ class SiteGrid(SimpleGrid, Progress):
 
     def __init__(self, folder, sites=None, fault=None, shuffle=0, **node_config):
         super().__init__()
-        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+        allow_messages()
         self.folder, self.fault, self.said = Path(folder), fault, []
         self._random, self._names = random.Random(shuffle), map(str, itertools.count())
         self._replies, self.nodes = {}, {}
@@ -59,7 +58,7 @@ class SiteGrid(SimpleGrid, Progress):
 
     def push_messages(self, messages):
         for message in messages:
-            message.metadata.__dict__["_message_id"] = next(self._names)
+            set_message_id(message, next(self._names))
         for message in self._random.sample(messages, len(messages)):
             if reply := self._reply(message):
                 self._replies[message.metadata.message_id] = reply
@@ -83,16 +82,12 @@ class SiteGrid(SimpleGrid, Progress):
         name = next((name for name in self._replies if name in wanted), None)
         return [self._replies.pop(name)] if name else []
 
-    def train(self, out="run", **settings):
+    def train(self, out="run", simulated=False, **settings):
         given = {"data": self.folder / "public", "clients": len(self.configs), "out": out}
-        return self._serve(parse(SHORT, given, settings))
+        return open_run(parse(SHORT, given, settings), self, simulated=simulated).serve(self)
 
     def resume(self, out="run", **settings):
-        return self._serve(parse({"resume": out}, settings))
-
-    def _serve(self, config):
-        plan = make_plan(config)
-        return run(self, plan, open_folder(plan, self), self)
+        return open_run(parse({"resume": out}, settings), self, simulated=False).serve(self)
 
 
 def in_round(request, number):

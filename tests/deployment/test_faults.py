@@ -269,7 +269,7 @@ def test_the_server_rejects_a_sum_whose_masks_did_not_cancel(sites, unbroken):
     grid.train()
     assert "The sum is unsound" in grid.log and model_of() == unbroken
     grid = SiteGrid(sites, fault=changing({1}, lambda r: r.task == "train", np.zeros_like))
-    with pytest.raises(FedrecError, match="5 rounds in a row failed"):
+    with pytest.raises(FedrecError, match="5 attempts in a row failed"):
         grid.train("always")
 
 

@@ -117,6 +117,8 @@ def test_a_node_refuses_with_its_reason(sites, change, cause):
 
 def test_a_node_opens_no_path_that_the_server_names(sites, small_data):
     with pytest.raises(FedrecError, match="this node is a real site"):
+        SiteGrid(sites).train(data=small_data, simulated=True, **QUICK)
+    with pytest.raises(FedrecError, match="this SuperLink has real nodes"):
         SiteGrid(sites).train(data=small_data, **QUICK)
     Path("mine.py").write_text("from fedrec_flwr.models.baselines.popularity import Popularity\n")
     with pytest.raises(FedrecError, match="opens no path that the server names"):

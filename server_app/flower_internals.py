@@ -1,0 +1,75 @@
+"""Every name of Flower's that is not public. Check this file when Flower's version changes.
+
+Those that only one runtime needs are imported late, since they are slow.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from flwr.app import Message
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore import telemetry
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedrec_flwr.offline import switch_off_reports
+
+__all__ = ["Run"]
+
+
+def silence_telemetry() -> None:
+    """Flower reads its switch on import, which may have come first. What the user set stays."""
+    switch_off_reports()
+    telemetry.FLWR_TELEMETRY_ENABLED = os.environ["FLWR_TELEMETRY_ENABLED"]
+
+
+def empty_run() -> Run:
+    """For a Grid that no SuperLink stands behind."""
+    return Run.create_empty(run_id=1)
+
+
+def allow_messages() -> None:
+    """Flower creates no message until its runtime has set these."""
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+
+
+def set_message_id(message: Message, name: str) -> None:
+    """What a Grid does to each message that is pushed."""
+    message.metadata.__dict__["_message_id"] = name
+
+
+def simulates_nodes(grid: Grid) -> bool:
+    """Whether this is the Grid of Flower's simulation engine."""
+    from flwr.superlink.grid import InMemoryGrid
+
+    return isinstance(grid, InMemoryGrid)
+
+
+def overridden_keys(grid: Grid) -> set[str]:
+    """The keys of the run config that were given to `flwr run`."""
+    return set(grid.run.override_config)
+
+
+def on_exit(handler: Callable[[], None]) -> None:
+    """Flower calls it after its own last words, also on a stop or if its engine dies."""
+    from flwr.supercore.exit import add_exit_handler
+
+    add_exit_handler(handler)
+
+
+def run_simulation(
+    nodes: int, server_app: ServerApp, client_app: str, backend_config: dict[str, Any]
+) -> None:
+    """Flower's engine on Ray. Its actors load `client_app`, a `module:name`, for themselves."""
+    from flwr.simulation.run_simulation import _run_simulation
+
+    _run_simulation(
+        nodes,
+        telemetry.EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
+        server_app=server_app,
+        client_app_attr=client_app,
+        backend_config=backend_config,
+    )
