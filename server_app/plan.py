@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from fedrec_flwr.data.reading.loading import is_public_folder, load_public, reso
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.plugins import anchored, names_a_file
-from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
 from fedrec_flwr.runs.folder import RunFolder
@@ -28,6 +27,7 @@ from server_app.strategy_choice import (
     strategy_class,
     strategy_defaults,
 )
+from server_app.strategy_settings import agreed, budget_settings, check_instance, training_settings
 
 # These describe the circumstances, not the model, so a resumed run may set them anew.
 _OPEN_ON_RESUMING = {"resume", "data", "device", "timeout", "min_clients"}
@@ -66,10 +66,11 @@ def make_plan(
     if config.resume:
         folder = RunFolder(Path(config.resume).expanduser().absolute())
         config, earlier = _resumed(config, folder)
+    given = _given(config, strategy is not None, resumed=bool(earlier))
     kind = type(strategy) if strategy else strategy_class(config.strategy)
     if config.rounds != 0:  # otherwise no strategy is called
         config = config.filled(**strategy_defaults(kind))
-    config = _with_budget_of(strategy or build_strategy(kind, with_defaults(config)), config)
+    config = _agreed_with(strategy, kind, config, given)
     config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
     if config.partition in ("random", "skewed"):
         _check_clients(config, kind)  # before a slow read
@@ -118,13 +119,28 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
     return stored.changed(**changes | {"resume": None}), earlier
 
 
-def _with_budget_of(strategy: Strategy, config: RunConfig) -> RunConfig:
-    budget = getattr(strategy, "budget", None)
-    if not isinstance(budget, Budget) or budget == config.budget:
-        return config
-    if config.budget:
-        raise FedrecError("epsilon: the strategy and the run settings give different budgets.")
-    return config.changed(**asdict(budget))
+def _given(config: RunConfig, instance: bool, resumed: bool) -> set[str]:
+    """The settings that a strategy may not overrule."""
+    if resumed:  # the checkpoint restores the strategy's other attributes
+        return {"epsilon", "delta", "trust", "mechanism"}
+    if not instance:  # experiments spell out every default, and strategy-options win over those
+        return set(config.model_dump(exclude_defaults=True))
+    return {n for n in config.model_fields_set if getattr(config, n) is not None or n == "epsilon"}
+
+
+def _agreed_with(
+    instance: Strategy | None, kind: type[Strategy], config: RunConfig, given: set[str]
+) -> RunConfig:
+    """The budget comes first, since a model's defaults depend on it."""
+
+    def strategy() -> Strategy:
+        return instance or build_strategy(kind, with_defaults(config))
+
+    if instance:
+        check_instance(instance, config, given)
+    config = agreed(config, budget_settings(strategy()), given)
+    filled, held = with_defaults(config), training_settings(strategy())
+    return agreed(config, {n: v for n, v in held.items() if v != getattr(filled, n)}, given)
 
 
 def _absolute(config: RunConfig, in_memory: bool) -> RunConfig:

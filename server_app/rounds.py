@@ -143,7 +143,9 @@ class Rounds:
     def _round(self) -> None:
         at, federation, started = self._at, self.federation, time.perf_counter()
         present = federation.present
-        turn = StrategyRound(self.strategy, self.model, federation, at.number + 1, at.weights)
+        turn = StrategyRound(
+            self.strategy, self.model, federation, at.number + 1, at.weights, self._share()
+        )
         due = self.census is not None and not at.judged
         along = due and turn.sends_own_weights and turn.clients == present
         if due and not along:
@@ -167,25 +169,30 @@ class Rounds:
             self.progress.say(f"{result.held_back} clients held back a diverged update.")
         if self.census and self._exhausted():
             return
-        if (weights := turn.aggregate(result)) is not None:
+        weights, metrics = turn.aggregate(result)
+        if weights is not None:
             at.weights, at.judged, at.moved = weights, False, True
         at.number += 1
         entry = {"round": at.number, "clients": len(result.clients), "loss": result.loss}
         losses = {federation.names[client]: loss for client, loss in result.losses.items()}
         extra = {"client-losses": losses} if losses else {}
+        extra |= {"strategy-metrics": metrics} if metrics else {}
         at.history.append(entry | extra | {"seconds": round(time.perf_counter() - started, 3)})
 
+    def _share(self) -> float:
+        """The next round's part of the budget: what is left, spread over the rounds that are."""
+        rounds_left = max((self.model.config.rounds or 0) - self._at.number, 1)
+        return self.sums.left / rounds_left if self.federation.policy.budget else 0.0
+
     def _train_question(self, validating: bool) -> Question:
-        at, config, policy = self._at, self.model.config, self.federation.policy
-        assert config.rounds is not None
+        at, policy = self._at, self.federation.policy
         params = {
             "after-round": at.number,
             "best-round": at.best_round,
             "total-rows": self.census.rows if self.census else None,
         }
         expects = policy.update_expects(at.weights) | (self._validation() if validating else {})
-        share = self.sums.left / max(config.rounds - at.number, 1) if policy.budget else 0.0
-        return Question("training", expects, params=params, share=share)
+        return Question("training", expects, params=params, share=self._share())
 
     def _validation(self) -> dict[str, Expected]:
         assert self.census is not None

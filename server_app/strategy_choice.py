@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.serverapp import strategy as flower
 from flwr.serverapp.strategy import Strategy
@@ -14,6 +14,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.plugins import describe_failure, dropped_in, load_object, only_subclass
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from server_app.strategy_settings import training_settings
 
 # Flower's own, with the arguments without which they would not differ from FedAvg or not converge.
 _FLOWERS: dict[str, tuple[type[Strategy], dict[str, Any]]] = {
@@ -81,46 +82,60 @@ def strategy_defaults(kind: type[Strategy]) -> dict[str, Any]:
     return defaults | ({"server_momentum": 0.5} if issubclass(kind, flower.FedAvgM) else {})
 
 
+class _Argument(NamedTuple):
+    """One of a constructor's, maybe through `**kwargs`."""
+
+    default: Any
+    built_in: bool  # Flower or fedrec declares it
+    direct: bool  # the class's own constructor names it
+
+
 def build_strategy(kind: type[Strategy], config: RunConfig) -> Strategy:
     """Run settings reach the arguments that take them; `strategy-options` win."""
-    owners = _parameters(kind)
+    declared = _arguments(kind)
     # A plug-in's own defaults stand, so these go only to arguments that Flower or we declare.
-    arguments = {
-        name: value
-        for name, value in _suitable(kind, config).items()
-        if owners.get(name, "").startswith(("flwr.", strategies.WeightedFedAvg.__module__))
-    }
-    asked: dict[str, Any] = {}
-    if config.client_fraction < 1:
-        if not (names := {"client_fraction", "fraction_train"} & owners.keys()):
-            raise FedrecError(f"client-fraction: {kind.__name__} takes no fraction_train.")
-        asked[min(names)] = config.client_fraction
-    arguments |= {"seed": config.seed} if "seed" in owners else {}
-    asked |= {name.replace("-", "_"): value for name, value in config.strategy_options.items()}
-    while True:
-        try:
-            return kind(**arguments | asked)
-        except FedrecError:
-            raise
-        except Exception as error:
-            # A subclass may itself set an argument of its base class.
-            if not (taken := [name for name in arguments if f"argument '{name}'" in str(error)]):
-                cause = str(error) if isinstance(error, TypeError) else describe_failure(error)
-                raise FedrecError(
-                    f"{kind.__name__} cannot be built; see strategy-options. {cause}."
-                ) from error
-            del arguments[taken[0]]
+    suitable = _suitable(kind, config)
+    values = {n: v for n, v in suitable.items() if n in declared and declared[n].built_in}
+    values |= {"seed": config.seed} if "seed" in declared else {}
+    fractions = sorted({"client_fraction", "fraction_train"} & declared.keys())
+    if config.client_fraction < 1 and fractions:
+        values[fractions[0]] = config.client_fraction
+    options = {name.replace("-", "_"): value for name, value in config.strategy_options.items()}
+    # A subclass may itself pass an argument to its base class, so these are set afterwards.
+    inherited = {n for n in values if declared[n].built_in and not declared[n].direct}
+    strategy = _construct(kind, {n: v for n, v in values.items() if n not in inherited} | options)
+    for name in inherited - options.keys():
+        if hasattr(strategy, name) and getattr(strategy, name) == declared[name].default:
+            setattr(strategy, name, values[name])
+    if isinstance(strategy, flower.FedAvgM) and strategy.server_momentum:
+        strategy.server_opt = True  # its constructor derives this from the momentum
+    samples = fractions or "client_fraction" in training_settings(strategy)
+    if config.client_fraction < 1 and not samples:
+        raise FedrecError(f"client-fraction: {kind.__name__} takes no fraction_train.")
+    return strategy
 
 
-def _parameters(kind: type[Strategy]) -> dict[str, str]:
-    """The constructor's arguments, also through `**kwargs`, with the module that declares each."""
-    owners: dict[str, str] = {}
-    for base in (base for base in kind.__mro__[:-1] if "__init__" in vars(base)):
+def _construct(kind: type[Strategy], arguments: dict[str, Any]) -> Strategy:
+    try:
+        return kind(**arguments)
+    except FedrecError:
+        raise
+    except Exception as error:
+        cause = str(error) if isinstance(error, TypeError) else describe_failure(error)
+        raise FedrecError(
+            f"{kind.__name__} cannot be built; see strategy-options. {cause}."
+        ) from error
+
+
+def _arguments(kind: type[Strategy]) -> dict[str, _Argument]:
+    found: dict[str, _Argument] = {}
+    for depth, base in enumerate(base for base in kind.__mro__[:-1] if "__init__" in vars(base)):
+        built_in = base.__module__.startswith("flwr.") or base is strategies.WeightedFedAvg
         parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        owners = {parameter.name: base.__module__ for parameter in parameters} | owners
+        found = {p.name: _Argument(p.default, built_in, depth == 0) for p in parameters} | found
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
             break
-    return owners
+    return found
 
 
 def _suitable(kind: type[Strategy], config: RunConfig) -> dict[str, Any]:

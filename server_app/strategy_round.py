@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.protocol import Task, from_record, to_record
+from fedrec_flwr.round_budget import RECORD, SHARE_KEY, RoundBudget
 from fedrec_flwr.storage import Arrays, prefixed
 from server_app.client_grid import FIRST_NODE_ID, ClientGrid
 from server_app.exchange.federation import Call, ClientsLost, Federation
@@ -39,16 +41,23 @@ class StrategyRound:
     """Asks the strategy whom to call with what, on construction."""
 
     def __init__(
-        self, strategy: Strategy, model: Model, federation: Federation, number: int, weights: Arrays
+        self,
+        strategy: Strategy,
+        model: Model,
+        federation: Federation,
+        number: int,
+        weights: Arrays,
+        share: float,
     ) -> None:
         self._strategy, self._model, self._number, self._weights = strategy, model, number, weights
         self._federation, self._policy, present = federation, federation.policy, federation.present
+        budget, clip = self._policy.budget, model.config.clip
+        self._budget = RoundBudget(budget, share, clip) if budget and clip else None
+        config = ConfigRecord({SHARE_KEY: share} if budget else {})
         record = to_record(weights)
         unchanged = _signature(record)  # the strategy may change the record in place
         with self._calling("configure_train"):
-            sent = list(
-                strategy.configure_train(number, record, ConfigRecord(), ClientGrid(present))
-            )
+            sent = list(strategy.configure_train(number, record, config, ClientGrid(present)))
             self._messages = {m.metadata.dst_node_id - FIRST_NODE_ID: m for m in sent}
         self.clients, listed = sorted(self._messages), set(present)
         # Equal arrays are decoded and sent once.
@@ -65,6 +74,7 @@ class StrategyRound:
             self._start[client] = decoded[name]
         self.sends_own_weights = all(start is weights for start in self._start.values())
         self._check_roster()
+        self._check_budget()
 
     @contextmanager
     def _calling(self, method: str) -> Iterator[None]:
@@ -80,6 +90,15 @@ class StrategyRound:
             raise FedrecError(f"{where}: {describe_failure(error)}.") from error
         finally:
             random.setstate(state)
+
+    def _check_budget(self) -> None:
+        """A budget that the plan could not see, in a wrapper's closure say, is not dropped."""
+        stated = RoundBudget.of(self._messages[self.clients[0]].content)
+        if stated and stated.budget != self._policy.budget:
+            raise FedrecError(
+                f"The strategy's messages ask for {stated.budget}, which is not the run's budget. "
+                "Give epsilon in the run's settings."
+            )
 
     def _check_roster(self) -> None:
         masked = self._policy.masked
@@ -120,6 +139,8 @@ class StrategyRound:
             arrays = to_record({name: start[name] + change[name] for name in start})
             reported.append(MetricRecord(metrics))
             content = RecordDict({"arrays": arrays, "metrics": reported[-1]})
+            if self._budget:  # each client's gate has paid for it and added the noise
+                content[RECORD] = self._budget.to_record()
             result.clients += self.clients if masked else [client]
             result.replies.append(Message(content, reply_to=self._messages[client]))
         if not result.replies:
@@ -130,20 +151,21 @@ class StrategyRound:
             _cap_weights(reported)
         return result
 
-    def aggregate(self, result: RoundResult) -> Arrays | None:
-        """The strategy's new weights, if it gives any."""
+    def aggregate(self, result: RoundResult) -> tuple[Arrays | None, dict[str, Any]]:
+        """The strategy's new weights, if it gives any, and its metrics."""
         with self._calling("aggregate_train"):
-            record, _ = self._strategy.aggregate_train(self._number, result.replies)
-            return None if record is None else self._checked(from_record(record))
+            record, metrics = self._strategy.aggregate_train(self._number, result.replies)
+            weights = None if record is None else self._checked(from_record(record))
+            return weights, {name: _for_json(value) for name, value in (metrics or {}).items()}
 
     def _calls(self, question: Question, fixed: Arrays) -> list[Call]:
         calls: dict[tuple[int, str], Call] = {}
         for client in self.clients:
             instructions = {
                 key: value
-                for record in self._messages[client].content.config_records.values()
+                for title, record in self._messages[client].content.config_records.items()
                 for key, value in record.items()
-                if not isinstance(value, bytes)
+                if title != RECORD and key != SHARE_KEY and not isinstance(value, bytes)
             }
             start = self._start[client]
             if (name := (id(start), repr(instructions))) not in calls:
@@ -181,6 +203,12 @@ def _cap_weights(reported: list[Any]) -> None:
     weights = capped([metrics["num-examples"] for metrics in reported])
     for metrics, weight in zip(reported, weights, strict=True):
         metrics["num-examples"] = weight
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_for_json(item) for item in value]
+    return float(value) if math.isfinite(value) else None
 
 
 def _signature(record: Any) -> tuple[tuple[str, bytes], ...]:

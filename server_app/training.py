@@ -186,8 +186,9 @@ class Training:
         if tally and config.split != "none":
             slack = config.clients if self._plan.robust else 1  # its tally is an estimate
             expects = test.layout(*(slack * bound for bound in tally["bounds"]))
-        # One site's loss is no other site's business.
-        rounds = [{k: v for k, v in entry.items() if k != "client-losses"} for entry in history]
+        # One site's loss is no other site's business, and a strategy's metrics may hold it.
+        withheld = ("client-losses", "strategy-metrics")
+        rounds = [{k: v for k, v in entry.items() if k not in withheld} for entry in history]
         for_sites = summary | self.traffic() | {"history": rounds}
         params = {"after-round": summary["best-round"], "summary": for_sites}
         question = Question("test", expects, prefixed("weights", arrays) | popular, params)

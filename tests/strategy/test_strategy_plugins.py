@@ -118,6 +118,64 @@ def test_settings_reach_the_constructor_and_a_plug_in_s_own_defaults_stand(small
         strategy_of(small_data, "fedadam", strategy_options="etta=1")
 
 
+def test_a_subclass_that_forwards_its_arguments_gets_the_run_s_momentum(small_data):
+    Path("mine.py").write_text(
+        "from flwr.serverapp.strategy import FedAvgM\n"
+        "class Own(FedAvgM):\n"
+        "    def __init__(self, **rest):\n"
+        "        super().__init__(min_available_nodes=2, **rest)\n"
+    )
+    own, theirs = (train(small_data, strategy=name) for name in ("mine.py:Own", "fedavgm"))
+    assert np.array_equal(own["embedding"], theirs["embedding"])
+
+
+class Delegating(flower.Strategy):
+    sums_only = True
+
+    def __init__(self, inner, hide=False):
+        self.inner, self.reach = None if hide else inner, lambda: inner
+
+    def configure_train(self, *arguments):
+        return self.reach().configure_train(*arguments)
+
+    def aggregate_train(self, server_round, replies):
+        arrays, _ = self.reach().aggregate_train(server_round, replies)
+        return arrays, MetricRecord({"twice": 2 * server_round, "odd": [1.0, float("nan")]})
+
+    configure_evaluate = aggregate_evaluate = summary = None
+
+
+def test_a_wrapped_strategy_keeps_its_budget_and_its_metrics_reach_the_history(small_data):
+    inner = WeightedFedAvg(epsilon=3, client_fraction=0.6)
+    run = fedrec_flwr.train(small_data, strategy=Delegating(inner), progress=False, **SHORT)
+    assert run.summary["privacy"]["epsilon"] == 3
+    assert run.summary["config"]["client-fraction"] == 0.6
+    rounds = run.history[1:]
+    assert rounds["clients"].tolist() == [3, 3]
+    assert rounds["strategy-metrics.twice"].tolist() == [2, 4]
+    with pytest.raises(FedrecError, match="not the run's budget"):
+        train(small_data, strategy=Delegating(WeightedFedAvg(epsilon=3, rounds=2), hide=True))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "settings", "cause"),
+    [
+        (WeightedFedAvg(), {"client_fraction": 0.6}, "client-fraction: the strategy has 1.0"),
+        (flower.FedAvg(0.6), {"client_fraction": 1}, "client-fraction: the strategy has 0.6"),
+        (WeightedFedAvg(), {"server_momentum": 0.5}, "server-momentum: the strategy has"),
+        (flower.FedAvg(), {"server_momentum": 0.5}, "server-momentum cannot reach"),
+        (flower.FedAvg(), {"strategy_options": "a=1"}, "strategy-options cannot reach"),
+        (WeightedFedAvg(epsilon=3), {"epsilon": 2}, "epsilon: the strategy has 3"),
+        (WeightedFedAvg(epsilon=3), {"trust": "shared"}, "trust: the strategy has 'local'"),
+        (WeightedFedAvg(epsilon=3, rounds=7), {}, "rounds: the strategy has 7"),
+        ("fedavg", {"client_fraction": 0.6, "strategy_options": "fraction_train=0.8"}, "has 0.8"),
+    ],
+)
+def test_a_strategy_and_settings_that_disagree_are_refused(small_data, strategy, settings, cause):
+    with pytest.raises(FedrecError, match=cause):
+        train(small_data, strategy=strategy, **settings)
+
+
 def test_weighted_fedavg_is_the_weighted_mean_with_momentum():
     LocalGrid()  # lets messages be made
     strategy, generator = WeightedFedAvg(server_momentum=0.5), np.random.default_rng(0)
