@@ -19,7 +19,7 @@ from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.privacy.policy import Update, UploadPolicy, upload_policy
 from fedrec_flwr.protocol import Greeting, Request, Task
-from fedrec_flwr.runs.final_test import FinalTest
+from fedrec_flwr.runs.results import FinalTest
 from fedrec_flwr.storage import Arrays, unprefixed
 
 

@@ -17,8 +17,8 @@ from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting, Task
-from fedrec_flwr.runs.final_test import FinalTest
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.results import FinalTest
 from fedrec_flwr.storage import Arrays, prefixed, write_json
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation
