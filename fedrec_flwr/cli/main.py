@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fedrec_flwr.cli import audit, data, deployment, experiments, runs
+from fedrec_flwr.cli import audit, catalogue, data, deployment, experiments, runs
 from fedrec_flwr.errors import FedrecError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for _command in (
     runs.report,
     data.inspect,
     data.partition,
+    catalogue.catalogue,
     *deployment.COMMANDS,
     *experiments.COMMANDS,
     audit.audit,
