@@ -165,7 +165,7 @@ td.long { overflow-wrap: anywhere; min-width: 16em }
 tbody tr:hover { background: var(--ground) }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 td.number { white-space: nowrap }
-.plot { display: block; width: 108%; margin: -4% -3% -3% -5% }
+.plot { display: block; width: 108%; max-width: 540px; margin: -4% -3% -3% -5% }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; list-style: none; padding: 0;
   margin: 4px 0 0; font-size: 12.5px }
 .legend svg { margin-right: 5px }
