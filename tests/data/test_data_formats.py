@@ -66,6 +66,12 @@ FORMS = {
     "repeated header": text(rows=ROWS[:2]) + text(rows=ROWS[2:]),
     "totals": text() + "Total,,15.5,\n",
     "trailing separator": text().replace("\n", ",\n"),
+    "trailing separator on some rows": text().replace("00\n7", "00,,\n7"),
+    "trailing spaces": text(" ", None).replace("\n", " \n"),
+    "backslashes before quotes": text(header=[*NAMES, "note"]).replace(
+        "00\n", '00,"a \\"b\\", c"\n'
+    ),
+    "line break in the header": FRAME.assign(**{"a\nnote": "x"}).to_csv(index=False),
     "pandas index": FRAME.to_csv(),
     "R row names": FRAME.set_axis(range(1, 6)).to_csv(index_label=False),
     "extra columns": FRAME.assign(review='So, "good"', price=3).to_csv(index=False),
@@ -118,7 +124,7 @@ def test_ids_that_became_floats_beside_a_gap_stay_whole(rows_of):
 
 @pytest.mark.parametrize("form", ["plain", "quotes", "empty rows", "line breaks in a cell"])
 def test_block_boundaries_change_nothing(form, load, rows_of, monkeypatch):
-    monkeypatch.setattr(parsing, "_BLOCK_CHARACTERS", 40)
+    monkeypatch.setattr(parsing, "_BLOCK_BYTES", 70)
     assert rows_of(load(FORMS[form])) == ROWS
 
 
@@ -147,6 +153,11 @@ def test_an_archive_of_a_folder(load, rows_of):
     dataset = load(zipped(files), "shop.zip")
     assert rows_of(dataset) == ROWS
     assert dataset.public.catalogue.titles.tolist() == ["Ten", "", ""]
+
+
+def test_line_breaks_in_many_cells_of_a_file_without_a_header(load, rows_of):
+    content = text(header=None).replace("\n", ',"one\ntwo\nthree; four"\n')
+    assert rows_of(load(content, rating_column="3")) == ROWS
 
 
 def test_stray_quotes_among_tabs_swallow_no_rows(load, rows_of):

@@ -1,8 +1,7 @@
-"""Finding the layout of text separated by commas, semicolons, tabs, bars, `::` or spaces."""
+"""Finding the table in text separated by commas, semicolons, tabs, bars, `::` or spaces."""
 
 from __future__ import annotations
 
-import csv
 import re
 
 import numpy as np
@@ -12,14 +11,14 @@ import pyarrow.compute as pc
 from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.reading.header import (
     SAMPLE_ROWS,
-    Rows,
+    Sample,
     commonest_width,
     find_start,
     named_header,
 )
 from fedrec_flwr.data.reading.names import is_id_name
-from fedrec_flwr.data.reading.parsing import parse
-from fedrec_flwr.data.reading.table import PADDING, Table, trimmed
+from fedrec_flwr.data.reading.parsing import parse, sample_rows
+from fedrec_flwr.data.reading.table import Table, trimmed
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import printable, quoted
 from fedrec_flwr.errors import FedrecError
@@ -45,11 +44,12 @@ def read_delimited(
     known: tuple[str, list[str]] | None = None,
 ) -> Table:
     """Read text with `\\n` line ends. `known` is the separator and header of a fixed format."""
-    head = text[:_SAMPLE_CHARACTERS].split("\n", SAMPLE_ROWS)
-    head = head[:-1] if len(head) > SAMPLE_ROWS or len(text) > _SAMPLE_CHARACTERS else head
-    head = head or [text.partition("\n")[0]]
+    head = text[:_SAMPLE_CHARACTERS]
+    if len(text) > len(head):
+        head = head.rpartition("\n")[0] or text.partition("\n")[0]
     separator = known[0] if known else _choose_separator(name, head, options, interactions)
-    rows = _sample(head, separator)
+    rows, starts = sample_rows(head, separator, SAMPLE_ROWS)
+    starts.append(len(head) + 1)
     if interactions and _holds_lists(name, rows, separator, options):
         return _read_lists(name, text, separator)
     header, skipped = None, 0
@@ -57,10 +57,9 @@ def read_delimited(
         header, width = known[1], len(known[1])
     else:
         start = find_start(name, rows, options, interactions)
-        above = np.flatnonzero([any(row) for row in rows[: start.row]]) + 1
-        report.put_aside(name, "above the table", "line", above)
-        skipped = start.row + start.is_header
-        header = list(rows[start.row]) if start.is_header else None
+        above = [text.count("\n", 0, starts[at]) + 1 for at in range(start.row) if any(rows[at])]
+        report.put_aside(name, "above the table", "line", np.array(above))
+        header, skipped = start.header, start.data_row
         if header and _has_row_names(rows[skipped:], len(header)):
             header.insert(0, "")
         width = len(header) if header else commonest_width(rows[start.row :])
@@ -69,33 +68,20 @@ def read_delimited(
     check_limit("columns", width, name)
     if len(text) > 2 * LIMITS["rows"]:
         check_limit("rows", text.count("\n") - skipped, name)
-    offset = sum(len(line) + 1 for line in head[:skipped])
-    columns, lines = parse(name, text, offset, separator, width)
+    first_line = text.count("\n", 0, starts[skipped]) + 1
+    columns, lines = parse(name, text[starts[skipped] :].encode(), separator, width, first_line)
     form = f"text separated by {quoted(separator)}" + ("" if header else ", with no header")
     open_ended = not text.endswith("\n")
     return Table(name, form, header, columns, lines, "line", separator, open_ended)
 
 
-def _has_row_names(rows: Rows, names: int) -> bool:
+def _has_row_names(rows: Sample, names: int) -> bool:
     """Whether the rows start with their own number, for which R writes no column name."""
     numbered = (len(row) == names + 1 and row[0] == str(n) for n, row in enumerate(rows[:5], 1))
     return sum(numbered) == 5 and any(row[-1] for row in rows[:5])
 
 
-def _sample(lines: list[str], separator: str) -> list[list[str]]:
-    """One row a line, leniently: enough to judge a file by."""
-    if len(separator) > 1:
-        rows = [line.split(separator) for line in lines]
-    else:
-        most = csv.field_size_limit()
-        rows = [
-            next(csv.reader([line.strip(" ")[:most]], delimiter=separator, skipinitialspace=True))
-            for line in lines
-        ]
-    return [[cell.strip(PADDING) for cell in row] for row in rows]
-
-
-def _choose_separator(name: str, head: list[str], options: ReadOptions, interactions: bool) -> str:
+def _choose_separator(name: str, head: str, options: ReadOptions, interactions: bool) -> str:
     candidates = list(_SEPARATORS.values())
     if given := options.separator:
         given = _SEPARATORS.get(given.lower(), given.replace("\\t", "\t"))
@@ -104,37 +90,39 @@ def _choose_separator(name: str, head: list[str], options: ReadOptions, interact
         if interactions:
             return given
         candidates.insert(0, given)  # a users or items file may come from another program
-    if announced := re.fullmatch(r'"?sep=([^"])"?', head[0]):
+    first_line = head.partition("\n")[0]
+    if announced := re.fullmatch(r'"?sep=([^"])"?', first_line):
         return announced[1]
     fits = {separator: _fit(head, separator, options) for separator in candidates}
     best = max(fits, key=lambda separator: (*fits[separator][:2], fits[separator][2] > 1))
     if best == "," and not fits[best][0]:
         # "1 2 3,5": three cells with a decimal comma, or two?
         spaced = fits[" "][1] == 1 and fits[" "][2] > fits[","][2]
-        if spaced and not re.search(", | ,", head[0]):
+        if spaced and not re.search(", | ,", first_line):
             raise FedrecError(
-                f"{printable(name)}, line 1: {quoted(head[0])} may be split at commas or at "
+                f"{printable(name)}, line 1: {quoted(first_line)} may be split at commas or at "
                 "spaces. Set separator=comma or separator=space."
             )
     return best if fits[best][2] > 1 and any(fits[best][:2]) else ","
 
 
-def _fit(head: list[str], separator: str, options: ReadOptions) -> tuple[int, float, int]:
+def _fit(head: str, separator: str, options: ReadOptions) -> tuple[int, float, int]:
     """Known column names, the share of rows as wide as the table, and that width."""
-    rows = [row for row in _sample(head, separator) if any(row)] or [[""]]
+    rows = [row for row in sample_rows(head, separator, SAMPLE_ROWS)[0] if any(row)] or [[""]]
+    lines = head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     known, at = named_header(rows, options)
     width = len(rows[at]) if known or not any(rows[0]) else commonest_width(rows)
     share = sum(len(row) == width for row in rows[at:]) / len(rows[at:])
-    if separator == " " and any(mark in head[0] + head[len(head) // 2] for mark in "\t;|"):
+    if separator == " " and any(mark in lines[0] + lines[len(lines) // 2] for mark in "\t;|"):
         known, share = 0, share / 2
-    elif separator == " " and any("," in line or is_id_name(line) for line in head[: at + 1]):
+    elif separator == " " and any("," in line or is_id_name(line) for line in lines[: at + 1]):
         known = 0  # "user id,item id" is not a header of the words "user" and "id"
     if known and width == 1 and share < 0.5:
         known = 0  # a title such as "Ratings"
     return known, share if known or width > 1 else 0, width
 
 
-def _holds_lists(name: str, rows: Rows, separator: str, options: ReadOptions) -> bool:
+def _holds_lists(name: str, rows: Sample, separator: str, options: ReadOptions) -> bool:
     """Whether each line is `user item item ...`."""
     if options.layout:
         return options.layout == "lists"

@@ -19,7 +19,7 @@ from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.reading import structured
 from fedrec_flwr.data.reading.delimited import read_delimited
 from fedrec_flwr.data.reading.names import columns_named
-from fedrec_flwr.data.reading.table import PADDING, Table
+from fedrec_flwr.data.reading.table import PADDING, EmptyTable, Table
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import FIXED_FORMATS
 from fedrec_flwr.data.text import listed, printable, quoted
@@ -57,14 +57,8 @@ def _read_file(file: File, options: ReadOptions, report: Report, interactions: b
         raise FedrecError(f"{printable(name)}: this format is not read. Save it as CSV or xlsx.")
     text = decode(name, data, options.encoding)
     del data
-    head = text[:1000].strip(PADDING)
-    if 4 * head.count("\0") > len(head):
-        raise FedrecError(
-            f"{printable(name)}: holds zero bytes, so it is not text or lacks its byte-order mark. "
-            "Save it as UTF-8, or set encoding (such as utf-16-le)."
-        )
     if not re.search(f"[^{PADDING}]", text):
-        raise FedrecError(f"{printable(name)}: the file is empty.")
+        raise EmptyTable(f"{printable(name)}: the file is empty.")
     if _JSON_START.match(text) or _JSON_NAME.search(file.name):
         return structured.read_json(name, text)
     known = FIXED_FORMATS.get(file.name)

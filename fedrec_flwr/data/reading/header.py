@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedrec_flwr.data.reading.names import HEADER_NAMES, columns_named, is_id_name
+from fedrec_flwr.data.reading.table import EmptyTable
 from fedrec_flwr.data.text import MISSING, listed, name_key, printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
@@ -16,7 +17,7 @@ SAMPLE_ROWS = 200
 _SEARCHED_ROWS = 20
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[\d\s.,:/+eETZ-]*")
 
-Rows = Sequence[Sequence[str]]
+Sample = Sequence[Sequence[str]]  # the first rows of a file
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,20 @@ class Start:
     """Where a table begins."""
 
     row: int
-    is_header: bool
+    header: list[str] | None
+
+    @property
+    def data_row(self) -> int:
+        """The first row after the header."""
+        return self.row + (self.header is not None)
 
 
-def commonest_width(rows: Rows) -> int:
+def commonest_width(rows: Sample) -> int:
     """The number of cells that most rows have."""
     return Counter(len(row) for row in rows if any(row)).most_common(1)[0][0]
 
 
-def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
+def named_header(rows: Sample, options: ReadOptions) -> tuple[int, int]:
     """The number of known column names in the likeliest header, and its row; (0, 0) if none."""
     chosen = [options.user_column, options.item_column, options.rating_column, options.time_column]
     chosen += (options.strength_column, options.event_column, options.title_column)
@@ -56,7 +62,7 @@ def named_header(rows: Rows, options: ReadOptions) -> tuple[int, int]:
     return best[0], best_row
 
 
-def _lone_header(rows: Rows) -> int | None:
+def _lone_header(rows: Sample) -> int | None:
     """The header of a table of one column, which is no fuller than a title above it."""
     for at, row in enumerate(rows[:_SEARCHED_ROWS]):
         if any(map(is_id_name, row)) and all(sum(map(bool, below)) <= 1 for below in rows[at:]):
@@ -64,43 +70,44 @@ def _lone_header(rows: Rows) -> int | None:
     return None
 
 
-def _is_preamble(rows: Rows) -> bool:
+def _is_preamble(rows: Sample) -> bool:
     return sum(sum(map(bool, row)) > 1 for row in rows) <= 5
 
 
-def find_start(name: str, rows: Rows, options: ReadOptions, interactions: bool) -> Start:
+def find_start(name: str, rows: Sample, options: ReadOptions, interactions: bool) -> Start:
     """Decide which of the first rows starts the table, and whether it names the columns."""
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):
-        raise FedrecError(f"{printable(name)}: the file is empty.")
+        raise EmptyTable(f"{printable(name)}: the file is empty.")
     if interactions and options.header:
-        return Start(next(at for at, count in enumerate(filled) if count), options.header != "none")
+        at = next(at for at, count in enumerate(filled) if count)
+        return Start(at, None if options.header == "none" else list(rows[at]))
     known, at = named_header(rows, options)
     if known:
-        return Start(at, True)
+        return Start(at, list(rows[at]))
     least = min(2, Counter(filter(None, filled)).most_common(1)[0][0])
     at = next(at for at, count in enumerate(filled) if count >= least)
     first, below = rows[at], [row for row in rows[at + 1 :] if len(row) == len(rows[at])]
+    return Start(at, list(first) if _is_header(name, first, below, interactions) else None)
+
+
+def _is_header(name: str, first: Sequence[str], below: Sample, interactions: bool) -> bool:
+    """Judge a first row with no known name by how it differs from the rows below it."""
+    # pandas numbers the columns that have no names.
     if list(first) in ([str(n) for n in range(len(first))], ["", *map(str, range(len(first) - 1))]):
         numbered = len(first) > 2 or not any(row[0] == first[0] for row in below)
         if interactions and numbered and len(first) > 1:
-            raise _undecided(
-                name, first, interactions
-            )  # as pandas writes columns that have no names
-    if any(map(_NUMBER_OR_DATE.fullmatch, first)):
-        return Start(at, False)
+            raise _undecided(name, first, interactions)
     columns = list(zip(*below, strict=True)) or [()] * len(first)
-    if any(cell and cell in column for cell, column in zip(first, columns, strict=True)):
-        return Start(at, False)
-    if any(
-        cell.lower() not in MISSING and _all_numbers(column)
-        for cell, column in zip(first, columns, strict=True)
-    ):
-        return Start(at, True)
+    pairs = list(zip(first, columns, strict=True))
+    if any(_NUMBER_OR_DATE.fullmatch(cell) or (cell and cell in cells) for cell, cells in pairs):
+        return False
+    if any(cell.lower() not in MISSING and _all_numbers(cells) for cell, cells in pairs):
+        return True
     if any(re.search(r"\d", cell) for cell in first[: 2 if interactions else 1]):
-        return Start(at, False)
+        return False
     if not interactions and columns[0] and all(re.search(r"\d", cell) for cell in columns[0]):
-        return Start(at, True)
+        return True
     raise _undecided(name, first, interactions)
 
 

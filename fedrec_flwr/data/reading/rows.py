@@ -46,6 +46,7 @@ def read_ids(table: Table, column: int) -> IdColumn:
         raise table.error(f"{table.label(column)} {table.not_ids[column]}")
     codes, ids = distinct(table.columns[column])
     faults = {r"^\d([.,]\d+)?[eE]\+\d\d$": "is an id that lost digits. Export ids as text."}
+    faults[r"\x00"] = "holds a zero byte. If the file is UTF-16, set encoding (such as utf-16-le)."
     if table.header and name_key(table.header[column]) in ("users", "items"):
         faults["[|,; ]"] = "looks like several ids. Write one id a row, or rename the column."
     for pattern, cause in faults.items():

@@ -26,6 +26,7 @@ _EXACT_FLOATS = 2**53
 _EXACT_IN_SHEETS = 10**15  # a spreadsheet keeps 15 digits of a number
 _LISTS = (list, tuple, np.ndarray)
 _NESTED = "holds lists or objects, not single ids. Write one id a row."
+_BINARY = "holds bytes that are not text. Store ids as text, for example with bytes.hex."
 _ROUNDED = "holds numbers so long that they have lost digits. Store ids as text."
 
 
@@ -35,9 +36,7 @@ def _cell_text(value: Any) -> str:
     if isinstance(value, _LISTS):
         return "|".join(map(_cell_text, value))
     if isinstance(value, bytes):
-        # Some databases store text as bytes, and others binary UUIDs.
-        text = value.decode(errors="surrogateescape")
-        return text if text.isprintable() else value.hex()
+        return value.decode(errors="replace")
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOATS:
@@ -70,6 +69,8 @@ def _why_not_ids(series: pd.Series, exact_below: float) -> str | None:
         for value in series.tolist():
             if isinstance(value, (*_LISTS, dict, set)):
                 return _NESTED
+            if isinstance(value, bytes) and "\ufffd" in _cell_text(value):
+                return _BINARY
             if isinstance(value, int | float) and abs(value) >= exact_below:
                 return _ROUNDED
     return None
@@ -159,13 +160,12 @@ def read_workbook(
     start = find_start(name, rows, options, interactions)
     above = np.flatnonzero([any(row) for row in rows[: start.row]]) + 1
     report.put_aside(name, "above the table", "row", above)
-    skipped = start.row + start.is_header
     return Table(
         name,
         f"sheet '{title}' of a workbook",
-        list(rows[start.row]) if start.is_header else None,
-        [column[skipped:] for column in columns],
-        np.arange(skipped, len(sheet)) + 1,
+        start.header,
+        [column[start.data_row :] for column in columns],
+        np.arange(start.data_row, len(sheet)) + 1,
         "row",
         not_ids=_not_ids((series for _, series in sheet.items()), _EXACT_IN_SHEETS),
     )

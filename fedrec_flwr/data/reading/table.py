@@ -17,6 +17,10 @@ from fedrec_flwr.errors import FedrecError
 PADDING = " \t\r\n\0\xa0\ufeff"
 
 
+class EmptyTable(FedrecError):
+    """A file with no row of data, which one part among several may be."""
+
+
 def text_column(cells: Sequence[str]) -> pa.ChunkedArray:
     """A column from Python strings."""
     return pa.chunked_array([cells], pa.string())
@@ -110,7 +114,7 @@ class Table:
         if len(table) and all(re.fullmatch("-{2,}|=+", cell) for cell in table.row(0)):
             table = table.without(np.arange(len(table)) == 0, "underlining the header", report)
         if not len(table):
-            raise table.error("there are no rows of data.")
+            raise EmptyTable(f"{printable(table.name)}: there are no rows of data.")
         if table.cell(-1, 0).lower().rstrip(":") in ("total", "totals", "grand total"):
             # Among ids that are words, "Total" may be one more.
             words = pc.invert(pc.match_substring_regex(table.columns[0], r"\d")).to_numpy()

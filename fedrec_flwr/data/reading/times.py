@@ -18,8 +18,8 @@ from fedrec_flwr.read_options import ReadOptions
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138
 _SERIAL_OF_1970 = 25_569
-_THREE_NUMBERS = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/., ]+(\d{4}|\d{2})(?:[ T,]+(.*))?$"
-_ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+_THREE_NUMBERS = r"\d{1,2}[-/. ]+\d{1,2}[-/., ]+(?:\d{4}|\d{2})$"
+_ORDERS = {"day-first": "%d-%m-%y", "month-first": "%m-%d-%y", "year-first": "%y-%m-%d"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DAY_AND_CLOCK = (
     r"(?is)^(?P<day>.*?)(?:[ T,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
@@ -143,17 +143,13 @@ def _unambiguous(text: pd.Series) -> np.ndarray:
     return seconds
 
 
-def _in_order(parts: pd.DataFrame, order: str) -> np.ndarray:
-    year, month, day = (parts[at] for at in _ORDERS[order])
-    century = (
-        year.str.len()
-        .eq(2)
-        .map({True: "20", False: ""})
-        .mask(year.str.fullmatch(r"69|[7-9]\d"), "19")
-    )
-    date = century.astype(str) + year + "-" + month + "-" + day
-    seconds = _unambiguous((date + " " + parts[3].fillna("")).str.strip())
-    return np.where(day.str.len() > 2, np.nan, seconds)
+def _in_order(text: pd.Series, order: str) -> np.ndarray:
+    """Dates of three numbers, whose year has four digits or two."""
+    dashed = text.str.replace(r"\D+", "-", regex=True)
+    short = _seconds(dashed, _ORDERS[order])
+    if order == "year-first":
+        return short
+    return np.where(np.isnan(short), _seconds(dashed, _ORDERS[order].replace("y", "Y")), short)
 
 
 def _from_dates(cells: Cells, options: ReadOptions) -> tuple[np.ndarray, str]:
@@ -161,9 +157,8 @@ def _from_dates(cells: Cells, options: ReadOptions) -> tuple[np.ndarray, str]:
     seconds, reading = np.full(len(numeric), np.nan), "dates"
     seconds[~numeric] = _unambiguous(cells.text[~numeric])
     if numeric.any():
-        parts = cells.text[numeric].str.extract(_THREE_NUMBERS)
         orders = [options.date_order] if options.date_order else list(_ORDERS)
-        readings = {order: _in_order(parts, order) for order in orders}
+        readings = {order: _in_order(cells.text[numeric], order) for order in orders}
         best = min(readings, key=lambda order: np.isnan(readings[order]).sum())
         seconds[numeric], reading = readings[best], f"{best} dates"
         faulty = np.zeros(len(numeric), bool)

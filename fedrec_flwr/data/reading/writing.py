@@ -88,12 +88,7 @@ def _new_folder(folder: Path) -> Iterator[Path]:
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The mark tells spreadsheets, and fedrec, the encoding beyond doubt.
-    plain = all(
-        "".join(map(str, [name, *column.unique()])).isascii()
-        for name, column in frame.select_dtypes(exclude="number").items()
-    )
-    frame.to_csv(path, index=False, lineterminator="\n", encoding="utf-8" if plain else "utf-8-sig")
+    frame.to_csv(path, index=False, lineterminator="\n", encoding="utf-8")
 
 
 def _write_public(public: Public, folder: Path) -> None:
