@@ -49,7 +49,11 @@ class ReadOptions(BaseModel):
         default=None, description="Name or position of the items' titles among the rows, or none."
     )
     missing_ids: str | None = Field(
-        default=None, description="Ids that stand for nobody or nothing, between commas, or none."
+        default=None,
+        description="More ids that, like NA, stand for nobody; none keeps NA as an id.",
+    )
+    attribute_spelling: Literal["loose", "exact"] | None = Field(
+        default=None, description="exact: Red and red differ, and 5 kg is not a number."
     )
     separator: str | None = Field(
         default=None, description="What separates cells: ; | :: tab space ..."
@@ -82,5 +86,6 @@ def format_1_reading(settings: Mapping[str, Any]) -> dict[str, str]:
     off = ("strength-column", "event-column", "return-column", "title-column")
     return {
         "rating-column": settings.get("rating-column") or "any",
+        "attribute-spelling": "exact",
         **dict.fromkeys((*off, "missing-ratings", "missing-ids"), "none"),
     }

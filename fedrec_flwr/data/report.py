@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedrec_flwr.data.text import listed, printable
+from fedrec_flwr.data.text import listed, printable, quoted
 
 if TYPE_CHECKING:
     from fedrec_flwr.data.attributes.encoding import Attribute
@@ -49,7 +49,7 @@ class Report:
 
 
 def describe(dataset: Dataset, short: bool = False) -> str:
-    """Plain text for `fedrec inspect`; the short form has at most three lines."""
+    """Plain text for `fedrec inspect`; the short form has at most four lines."""
     report = dataset.report
     users, items = len(dataset.user_ids), len(dataset.public.catalogue)
     rows, repeats = len(dataset.interactions), dataset.interactions.repeats
@@ -58,19 +58,48 @@ def describe(dataset: Dataset, short: bool = False) -> str:
         f"{dataset.name}: {rows:,} interactions{of_them}, {users:,} users, {items:,} items, "
         f"{1 - (rows - repeats) / (users * items):.2%} sparse"
     ]
+    aside = _by_reason(report.set_aside)
     if short:
-        aside = ", ".join(f"{len(kind.lines):,} {kind.reason}" for kind in report.set_aside)
-        lines += [report.columns, aside and f"Rows set aside: {aside} (see fedrec inspect)"]
+        counts = ", ".join(f"{_count(kinds):,} {reason}" for reason, kinds in aside.items())
+        lines += [report.columns, counts and f"Rows set aside: {counts} (see fedrec inspect)"]
+        if _outsized_user(dataset):  # this form goes into logs, so it names nobody
+            lines.append("One user holds an outsized share of the rows (see fedrec inspect)")
     else:
         sections = {
             "Read as": report.readings,
             "Content": _content(dataset),
-            "Rows set aside": [str(kind) for kind in report.set_aside] or ["none"],
-            "Notes": report.notes,
+            "Rows set aside": [_first_of(kinds) for kinds in aside.values()] or ["none"],
+            "Notes": [*_outsized_user(dataset), *report.notes],
         }
         for title, entries in sections.items():
             lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
     return "\n".join(printable(line) for line in lines if line)
+
+
+def _by_reason(set_aside: list[SetAside]) -> dict[str, list[SetAside]]:
+    return {one.reason: [k for k in set_aside if k.reason == one.reason] for one in set_aside}
+
+
+def _count(kinds: list[SetAside]) -> int:
+    return sum(len(kind.lines) for kind in kinds)
+
+
+def _first_of(kinds: list[SetAside]) -> str:
+    first, *others = kinds
+    files = f"{len(others):,} other file{'s' * (len(others) > 1)}"
+    return f"{first}; {_count(others):,} in {files}" if others else str(first)
+
+
+def _outsized_user(dataset: Dataset) -> list[str]:
+    """A shared account for guests, or a robot, would tie all items to each other."""
+    counts = np.bincount(dataset.interactions.user)
+    most, total = counts.max(), counts.sum()
+    if most < max(50, 0.05 * total, 10 * np.median(counts[counts > 0])):
+        return []
+    return [
+        f"user {quoted(dataset.user_ids[counts.argmax()])} holds {most / total:.0%} of the rows. "
+        "If that id stands for guests, add it to missing-ids."
+    ]
 
 
 def describe_likes(dataset: Dataset, min_rating: float | None) -> str:

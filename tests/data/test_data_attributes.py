@@ -8,6 +8,7 @@ from fedrec_flwr.data.attributes.encoding import Attribute, encode_values, featu
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.read_options import ReadOptions
 
 N = np.arange(70)
 PAIRS = pd.DataFrame({"user": N, "item": N, "rating": N % 5 + 1})
@@ -88,6 +89,49 @@ def test_identifying_columns_never_become_attributes(columns):
     dataset = with_users(**columns)
     assert dataset.public.schema.user_attributes == ()
     assert any(next(iter(columns)) in note for note in dataset.report.notes)
+
+
+def test_values_that_differ_in_case_are_one():
+    users = pd.DataFrame({"user": N, "job": ["Clerk"] * 40 + ["CLERK"] * 2 + ["Vet", "vet"] * 14})
+    dataset = load_dataset(PAIRS, users=users)
+    assert dataset.user_features.sum(axis=0).tolist() == [42, 28]
+    assert of_user(dataset, "41") == ["job=Clerk"]
+    exact = load_dataset(PAIRS, ReadOptions(attribute_spelling="exact"), users=users)
+    assert exact.user_features.sum(axis=0).tolist() == [40, 14, 14]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "${:,.2f}".format,
+        "{:.2f} USD".format,
+        "{}kg".format,
+        lambda n: f"{n:,.2f} €".translate(str.maketrans(",.", ".,")),
+        lambda n: f"€ {n:.2f}".replace(".", ","),
+    ],
+)
+def test_a_price_with_its_unit_is_a_number(spell):
+    prices = (0.25 + 37 * N).tolist()
+    plain, spelled = (
+        load_dataset(PAIRS, items=pd.DataFrame({"item": N, "price": cells})).public
+        for cells in (prices, list(map(spell, prices)))
+    )
+    assert spelled == plain
+    assert plain.catalogue.attributes[0].kind == "number"
+
+
+@pytest.mark.parametrize("zeros", [0, 2000])
+@pytest.mark.parametrize("name", ["category", "i_category", "Brand 2"])
+def test_many_codes_are_still_a_category(name, zeros):
+    codes = [*range(40), *range(40), *[0] * zeros]
+    items = pd.DataFrame({"item": range(len(codes)), name: codes})
+    [attribute] = load_dataset(PAIRS, items=items).public.catalogue.attributes
+    assert (attribute.kind, len(attribute.values)) == ("category", 40)
+
+
+def test_a_number_that_is_mostly_zero_sets_the_rest_apart():
+    items = pd.DataFrame({"item": range(1000), "discount": [*range(1, 41), *[0] * 960]})
+    assert load_dataset(PAIRS, items=items).public.catalogue.features.sum(0).tolist() == [960, 40]
 
 
 def test_a_rare_value_is_not_published():

@@ -2,12 +2,15 @@
 
 import gzip
 import io
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from fedrec_flwr.data.limits import LIMITS
+from fedrec_flwr.data.reading import files
 from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
 from fedrec_flwr.errors import FedrecError
 
@@ -45,7 +48,8 @@ REFUSED = {
     "thousands or decimals": ("user;item;score\n1;2;1.234\n", "line 2.*1.234 or 1234.*decimal="),
     "the same among tabs": ("user\titem\tplays\n1\t2\t1.234\n1\t3\t5\n", "1.234 or 1234"),
     "rounded id": (HEAD + "1,9.78014E+12,3\n", "line 2, column 'item'.*lost digits"),
-    "list of ids": ('{"user": 1, "item": [2, 3]}\n', "column 'item' holds lists"),
+    "list of ids": ('{"user": [2, 3], "item": 1}\n', "column 'user' holds lists"),
+    "uneven lists": ('{"user": 1, "item": [2, 3], "rating": [4]}', "'rating'.*not as long"),
     "several ids": ("user,items\n1,2|3\n", "line 2, column 'items'.*several ids"),
     "UTF-16 without its mark": ((HEAD + "10,20,3\n").encode("utf-16-le"), "set encoding"),
     "not text": (bytes(range(256)), "not text"),
@@ -100,6 +104,13 @@ def test_floats_too_large_to_be_exact_are_no_ids(ids):
         load_dataset(pd.DataFrame({"user": ids, "item": [1, 2]}))
 
 
+def test_bytes_that_are_not_text_are_no_ids():
+    frame = pd.DataFrame({"user": [b"\xff\x01"], "photo": [b"\xff"], "item": [1]})
+    assert load_dataset(frame.assign(user="a")).user_ids.tolist() == ["a"]
+    with pytest.raises(FedrecError, match="column 'user' holds bytes that are not text"):
+        load_dataset(frame)
+
+
 def test_a_workbook_keeps_only_15_digits_of_a_number(load):
     buffer = io.BytesIO()
     pd.DataFrame({"user": [1234567890123456789], "item": [1]}).to_excel(buffer, index=False)
@@ -133,7 +144,7 @@ def test_a_first_candidate_is_not_taken_for_a_header(write):
 
 
 def test_an_item_may_not_be_described_in_two_ways(write):
-    with pytest.raises(FedrecError, match=r"line 4.*also on line 2"):
+    with pytest.raises(FedrecError, match=r"line 4.*also in .*line 2"):
         read_items(write("item,title\n1,A\n2,B\n1,C\n"))
 
 
@@ -150,10 +161,22 @@ def test_limits(what, load, monkeypatch):
         load(HEAD + "1,1,1\n2,2,2\n3,3,3\n")
 
 
-def test_the_size_limit_holds_after_unpacking(load, monkeypatch):
-    monkeypatch.setitem(LIMITS, "bytes", 1000)
-    with pytest.raises(FedrecError, match="limit of 1,000 bytes"):
-        load(gzip.compress((HEAD + "1,1,1\n" * 1000).encode()))
+@pytest.mark.parametrize("archive", ["gzip", "zip"])
+def test_an_archive_past_the_limit_is_refused_without_being_held(archive, write, monkeypatch):
+    monkeypatch.setitem(LIMITS, "bytes", 20_000_000)
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 2**20)
+    content = b"1,1,1\n" * 5_000_000
+    path = write(gzip.compress(content, 1))
+    if archive == "zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as opened:
+            opened.writestr("data.csv", content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(FedrecError, match="limit of 20,000,000 bytes"):
+            load_dataset(path)
+        assert tracemalloc.get_traced_memory()[1] < 8_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_message_spells_out_control_characters(load):

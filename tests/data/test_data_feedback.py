@@ -110,6 +110,11 @@ def test_quantities_add_up_and_returns_take_away(load):
     assert [kind.lines.tolist() for kind in dataset.report.set_aside] == [[7]]
 
 
+@pytest.mark.parametrize("cell", ["-2", "(2)", "2-", "\N{MINUS SIGN}2"])
+def test_spellings_of_a_negative_quantity(cell):
+    assert list(strengths(load_dataset(frame(quantity=["3", cell]))).values()) == [3, -2]
+
+
 def test_a_count_is_a_rating_only_on_request():
     plays = frame(plays=[1, 40])
     assert load_dataset(plays).interactions.rating is None

@@ -53,8 +53,11 @@ def site(tmp_path, monkeypatch):
     archive = served / "ml-100k.zip"
 
     class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
+        def log_request(self, *_):
             requests.append(self.path)
+
+        def log_error(self, *_):
+            pass
 
     handler = functools.partial(Handler, directory=served)
     release = replace(
@@ -62,7 +65,10 @@ def site(tmp_path, monkeypatch):
     )
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(movielens, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
+        address = f"http://127.0.0.1:{server.server_port}/"
+        monkeypatch.setattr(movielens, "BASE_URL", address)
+        monkeypatch.setattr(movielens, "MIRROR_URL", f"{address}mirror/")
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setitem(movielens.RELEASES, "ml-100k", release)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("FEDREC_DATA_DIR", str(tmp_path / "cache"))
@@ -123,6 +129,33 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_do(fault, cause, site
         load_dataset("ml-100k")
     assert str(site.cache / "ml-100k" / "u.data") in str(caught.value)
     assert list(site.cache.iterdir()) == []
+
+
+def test_a_download_is_tried_again(site, rows_of):
+    serve = site.handler.do_GET
+    site.handler.do_GET = lambda self: serve(self) if site.requests else self.send_error(503)
+    assert rows_of(load_dataset("ml-100k")) == ROWS
+    assert site.requests == ["/ml-100k.zip"] * 2
+
+
+@pytest.mark.parametrize("altered", [False, True])
+def test_the_mirror_comes_next_under_the_same_checksum(altered, site, rows_of):
+    mirror = site.archive.parent / "mirror"
+    mirror.mkdir()
+    (mirror / "ml-100k.zip").write_bytes(site.archive.read_bytes() + b"\0" * altered)
+    site.archive.unlink()
+    if altered:
+        with pytest.raises(FedrecError, match=r"mirror/ml-100k\.zip: its checksum"):
+            load_dataset("ml-100k")
+    else:
+        assert rows_of(load_dataset("ml-100k")) == ROWS
+    assert site.requests[:4] == ["/ml-100k.zip"] * 3 + ["/mirror/ml-100k.zip"]
+
+
+def test_a_new_edition_is_named_as_such(site):
+    site.archive.rename(site.archive.with_name("ml-latest-small.zip"))
+    with pytest.raises(FedrecError, match="newer edition"):
+        load_dataset("ml-latest-small")
 
 
 def test_an_incomplete_folder_is_not_written_to(site):

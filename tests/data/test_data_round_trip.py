@@ -20,7 +20,7 @@ QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=Non
 HEADER = ["user", "item", "rating", "timestamp"]
 
 ids = st.one_of(
-    st.sampled_from(["NA", "null", "007", "7", "7.0", "-", "=1+1", "9" * 25]),
+    st.sampled_from(["Nan", "Null", "007", "7", "7.0", "-", "=1+1", "9" * 25]),
     st.text("ab01 ,;|:\"'\\#é€", min_size=1, max_size=6).map(str.strip).filter(bool),
 )
 ratings = st.none() | st.integers(-20, 20).filter(lambda n: n not in (0, -4)).map(lambda n: n / 4)

@@ -96,5 +96,9 @@ def test_doubtful_times_are_refused(cells, cause, read):
         read(cells)
 
 
+def test_a_date_of_zeros_is_missing(read):
+    assert read(["0000-00-00", "1970-01-02", "0000-00-00 00:00:00"]) == [86_400]
+
+
 def test_an_empty_time_column_means_no_times(read):
     assert read(["", ""]) == [None, None]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
+from fedrec_flwr.data.attributes.amounts import split_amount
 from fedrec_flwr.data.text import listed, name_key, quoted
 from fedrec_flwr.errors import FedrecError
 
@@ -68,22 +69,32 @@ class Attribute(BaseModel):
     def _position_of(self) -> dict[str, int]:
         return {label: position for position, label in enumerate(self.labels)}
 
+    @cached_property
+    def _position_in_any_case(self) -> dict[str, int]:
+        return {label.casefold(): position for position, label in enumerate(self.labels)}
+
     def parts(self, cell: str) -> list[str]:
         """The values that a cell holds."""
         return split_cell(cell, self.separator if self.kind == "tags" else None)
 
-    def position(self, value: str) -> int | None:
-        """The feature that one value switches on, if any."""
-        if self.kind == "number" and not math.isnan(number := to_number(value)):
-            return bisect_right(self.edges, number)
-        return self._position_of.get(value)
+    def position(self, value: str, exact: bool = False) -> int | None:
+        """The feature that one value switches on, if any. Unless `exact`, in any case or unit."""
+        if self.kind == "number":
+            number = to_number(value)
+            if math.isnan(number) and not exact:
+                number, _ = split_amount(value)
+            if not math.isnan(number):
+                return bisect_right(self.edges, number)
+        if exact or value in self._position_of:
+            return self._position_of.get(value)
+        return self._position_in_any_case.get(value.casefold())
 
-    def encode_cells(self, cells: Sequence[str]) -> np.ndarray:
+    def encode_cells(self, cells: Sequence[str], exact: bool = False) -> np.ndarray:
         """One row of features a cell."""
         rows = np.zeros((len(cells), len(self.labels)), np.float32)
         for row, cell in enumerate(cells):
             for value in self.parts(cell):
-                if (position := self.position(value)) is not None:
+                if (position := self.position(value, exact)) is not None:
                     rows[row, position] = 1
         return rows
 
@@ -98,7 +109,7 @@ def _blocks(attributes: Sequence[Attribute]) -> list[tuple[Attribute, slice]]:
     return [(a, slice(end - len(a.labels), end)) for a, end in zip(attributes, ends, strict=True)]
 
 
-def encode(attributes: Sequence[Attribute], table: pd.DataFrame) -> np.ndarray:
+def encode(attributes: Sequence[Attribute], table: pd.DataFrame, exact: bool = False) -> np.ndarray:
     """Rows x features, each 0 or 1. Absent columns and missing or unseen values give zeros."""
     features = np.zeros((len(table), len(feature_names(attributes))), np.float32)
     column_of = {name_key(str(name)): name for name in table.columns}
@@ -106,7 +117,8 @@ def encode(attributes: Sequence[Attribute], table: pd.DataFrame) -> np.ndarray:
         if (key := name_key(attribute.name)) in column_of:
             codes, cells = table[column_of[key]].factorize()
             # A null cell has the code -1, which selects the empty cell at the end.
-            features[:, block] = attribute.encode_cells([*map(str, cells.tolist()), ""])[codes]
+            texts = [*map(str, cells.tolist()), ""]
+            features[:, block] = attribute.encode_cells(texts, exact)[codes]
     return features
 
 

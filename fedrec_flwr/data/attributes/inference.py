@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.data.attributes.amounts import split_amount
 from fedrec_flwr.data.attributes.encoding import Attribute, split_cell, to_number
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.data.report import Report
@@ -24,16 +25,55 @@ _IDENTIFYING = re.compile(
     r"|(first|last|sur|full|user|nick|given|family)name|password|passport|iban"
     r"|birth(date|day)|dateofbirth|dob"
 )
+_CODED = frozenset(
+    [
+        "category",
+        "subcategory",
+        "cat",
+        "genre",
+        "brand",
+        "type",
+        "kind",
+        "class",
+        "group",
+        "department",
+        "dept",
+        "aisle",
+        "section",
+        "region",
+        "country",
+        "state",
+        "city",
+        "store",
+        "shop",
+        "seller",
+        "vendor",
+        "supplier",
+        "manufacturer",
+        "publisher",
+        "author",
+        "artist",
+        "colour",
+        "color",
+        "segment",
+        "cluster",
+        "occupation",
+        "language",
+        "channel",
+    ]
+)
 _LISTS = {"genres", "genre", "tags", "categories", "keywords", "interests", "topics"}
 
 
-def infer_attributes(table: pd.DataFrame, role: str, report: Report) -> tuple[Attribute, ...]:
+def infer_attributes(
+    table: pd.DataFrame, role: str, report: Report, exact: bool = False
+) -> tuple[Attribute, ...]:
     """The usable columns as attributes, by name. Neither row nor column order matters."""
     found: list[tuple[Attribute, list[int]]] = []
     for column in sorted(table.columns, key=name_key):
         counts = Counter(table[column].tolist())
         del counts[""]
-        outcome = _infer(column, counts, role)
+        outcome = _infer(column, counts, role, exact)
         if isinstance(outcome, str):
             report.notes.append(f"{role} column {quoted(column)} is not an attribute: {outcome}")
         else:
@@ -46,7 +86,9 @@ def holds_lists(column: str) -> bool:
     return not _LISTS.isdisjoint(name_words(column))
 
 
-def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, list[int]] | str:
+def _infer(
+    column: str, counts: Counter[str], role: str, exact: bool
+) -> tuple[Attribute, list[int]] | str:
     """An attribute and the number of holders of each of its values, or why there is none."""
     words = name_words(column)
     name, total, least = "_".join(words), counts.total(), _LEAST_HOLDERS[role]
@@ -58,6 +100,8 @@ def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, lis
         return "it identifies"
     near_unique = len(counts) > _MOST_DISTINCT[role] * total
     numbers = {cell: n for cell in counts if not math.isnan(n := to_number(cell))}
+    if not exact and len(counts) > _BINS[role]:
+        numbers |= _amounts(counts)
     if sum(counts[cell] for cell in numbers) >= MOSTLY * total and not _are_codes(words, numbers):
         # Ages and years are amounts, unless they are so few that they stand for groups.
         most = _BINS[role] if {"year", "age"} & set(words) else _FEW_VALUES
@@ -67,10 +111,7 @@ def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, lis
             return _binned(name, np.sort(values), role)
     marks = "|,;" if holds_lists(column) else "|"
     separator = next((mark for mark in marks if any(mark in cell for cell in counts)), None)
-    holders: Counter[str] = Counter()
-    for cell, count in counts.items():
-        for value in set(split_cell(cell, separator)):
-            holders[value] += count
+    holders = _holders(counts, separator, exact)
     if len(holders) > _MOST_DISTINCT[role] * holders.total():
         return "its values are nearly unique"
     kept = sorted(value for value, count in holders.items() if count >= least)
@@ -85,11 +126,36 @@ def _infer(column: str, counts: Counter[str], role: str) -> tuple[Attribute, lis
     return attribute, [holders[value] for value in kept]
 
 
+def _amounts(counts: Counter[str]) -> dict[str, float]:
+    """The numbers of the cells that have a unit, if it is the same in all."""
+    amounts = {cell: amount for cell in counts if (amount := split_amount(cell))[1]}
+    one_unit = len({unit for _, unit in amounts.values()}) == 1
+    return {cell: number for cell, (number, _) in amounts.items()} if one_unit else {}
+
+
+def _holders(counts: Counter[str], separator: str | None, exact: bool) -> Counter[str]:
+    """How many hold each value. Unless `exact`, its commonest case stands for the others."""
+    fold = str if exact else str.casefold
+    spellings: Counter[str] = Counter()
+    holders: Counter[str] = Counter()
+    for cell, count in counts.items():
+        values = set(split_cell(cell, separator))
+        for value in values:
+            spellings[value] += count
+        for value in set(map(fold, values)):
+            holders[value] += count
+    commonest = {fold(v): v for v in sorted(spellings, key=lambda v: (spellings[v], v))}
+    return Counter({commonest[value]: count for value, count in holders.items()})
+
+
 def _are_codes(words: list[str], numbers: dict[str, float]) -> bool:
     """Whether digits are labels, such as ids, postcodes or phone numbers, and not amounts."""
     if words[-1] in ("id", "code", "key", "isbn", "sku") or any(
         re.match(r"0\d|\+\d{7}", cell) for cell in numbers
     ):
+        return True
+    nouns = [word for word in words if not word.isdecimal()]
+    if nouns and nouns[-1] in _CODED and all(map(float.is_integer, numbers.values())):
         return True
     lengths = {len(cell) if cell.isdecimal() else 0 for cell in numbers}
     return len(lengths) == 1 and min(lengths) >= (5 if words[0] == "column" else 9)
@@ -100,6 +166,8 @@ def _binned(name: str, values: np.ndarray, role: str) -> tuple[Attribute, list[i
     least, bins, edges, starts = _LEAST_HOLDERS[role], _BINS[role], [], [0]
     distinct = np.unique(values)
     cuts = distinct if len(distinct) <= bins else values[np.arange(1, bins) * len(values) // bins]
+    if cuts[-1] == distinct[0]:
+        cuts = distinct[1:2]  # nearly all have the lowest value, such as 0: set the rest apart
     for cut in cuts.tolist():
         # An exact quantile would publish one user's own income or weight.
         exact = role == "item" or (cut.is_integer() and abs(cut) < 3000)

@@ -14,7 +14,8 @@ from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.public import Catalogue, Schema
 from fedrec_flwr.data.reading.columns import column_called, show_columns
 from fedrec_flwr.data.reading.feedback import rating_range
-from fedrec_flwr.data.reading.rows import IdColumn, ParsedRows, sort_rows
+from fedrec_flwr.data.reading.ids import IdColumn
+from fedrec_flwr.data.reading.rows import ParsedRows, sort_rows
 from fedrec_flwr.data.reading.schema_file import Declaration
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import listed, name_key, quoted
@@ -50,13 +51,17 @@ def declared_schema(declaration: Declaration | None, declared_only: bool) -> Sch
 
 
 def build_schema(
-    users: pd.DataFrame, ratings: np.ndarray | None, declared: Schema | None, report: Report
+    users: pd.DataFrame,
+    ratings: np.ndarray | None,
+    declared: Schema | None,
+    report: Report,
+    exact: bool,
 ) -> Schema:
     """The declared schema; what it leaves out is inferred from the users and the ratings."""
     if declared is not None:
         note_undeclared(declared.user_attributes, users, "user", report)
     else:
-        attributes = infer_attributes(users, "user", report)
+        attributes = infer_attributes(users, "user", report, exact)
         declared = Schema(attributes, None, derived=bool(attributes))
     if declared.rating_range or not (ends := rating_range(ratings)):
         return declared
@@ -74,7 +79,7 @@ def note_undeclared(
 
 
 def note_unmatched(
-    attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report
+    attributes: tuple[Attribute, ...], table: pd.DataFrame, role: str, report: Report, exact: bool
 ) -> None:
     """Say where a table has nothing that an attribute knows, as after a change of spelling."""
     column_of = {name_key(name): name for name in table.columns}
@@ -86,7 +91,7 @@ def note_unmatched(
         values = {
             value for cell in table[column].unique().tolist() for value in attribute.parts(cell)
         }
-        if unknown := sorted(value for value in values if attribute.position(value) is None):
+        if unknown := sorted(value for value in values if attribute.position(value, exact) is None):
             report.notes.append(
                 f"rare or undeclared values of {role} attribute {quoted(attribute.name)} count "
                 f"as missing: {listed(unknown, 5)}"
@@ -122,7 +127,7 @@ def number_rows(
         )
     numbered, dropped = replace(rows.values, user=users, item=items), np.zeros(len(table), bool)
     for reason, mask in {"with an item outside the catalogue": items < 0, **rows.unusable}.items():
-        report.put_aside(table.name, reason, table.unit, table.lines[mask & ~dropped])
+        table.put_aside(mask & ~dropped, reason, report)
         dropped |= mask
         if dropped.all():
             raise table.error(f"no row is left once those {reason} are set aside.")

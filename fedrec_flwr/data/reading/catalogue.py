@@ -20,18 +20,22 @@ from fedrec_flwr.data.text import MISSING, name_key, unescape_formula
 
 
 def build_catalogue(
-    items: pd.DataFrame | None, seen: list[str], declaration: Declaration | None, report: Report
+    items: pd.DataFrame | None,
+    seen: list[str],
+    declaration: Declaration | None,
+    report: Report,
+    exact: bool = False,
 ) -> Catalogue:
     """The items of the items file, and those `seen` in private rows."""
     table = aligned(items, seen, "item")
     attributes = declaration.item if declaration else None
     titles, descriptions = _pop_texts(table, attributes or ())
     if attributes is None:
-        attributes = infer_attributes(table, "item", report)
+        attributes = infer_attributes(table, "item", report, exact)
     else:
         note_undeclared(attributes, table, "item", report)
-    features = encode(attributes, table)
-    note_unmatched(attributes, table, "item", report)
+    features = encode(attributes, table, exact)
+    note_unmatched(attributes, table, "item", report, exact)
     marked = declaration is not None and "catalogue" in declaration.derived
     derived = marked or items is None or len(table) > len(items)
     return Catalogue(

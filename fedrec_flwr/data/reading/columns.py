@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
@@ -17,6 +19,8 @@ from fedrec_flwr.read_options import ReadOptions
 ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title")
 ID_ROLES = ROLES[:2]
 _KEYWORDS = {"rating": "any", "time": "order"}  # unless a column has that name
+_ITEM_ID = re.compile(r"B[0-9A-Z]{9}|\d{9}[\dX]|(?i:item|product|sku|movie|book|i)[-_ ]?\d+")
+_USER_ID = re.compile(r"A[0-9A-Z]{7,}|(?i:user|customer|cust|u)[-_ ]?\d+")
 _TIME = re.compile(
     r"\d{8,}([.,]\d*)?|\d{1,3}(\W\d{3}){3,}|\d[.,]\d+[eE]\+?(0?[89]|1\d)"  # epoch numbers
     r"|.*\d[-/. ,]+\w+[-/. ,]+\d.*|.* \d+, \d+.*"  # dates
@@ -47,7 +51,11 @@ def show_columns(table: Table) -> str:
 
 
 def find_roles(
-    table: Table, options: ReadOptions, wanted: tuple[str, ...] = ROLES, expect_ratings: bool = True
+    table: Table,
+    options: ReadOptions,
+    wanted: tuple[str, ...] = ROLES,
+    expect_ratings: bool = True,
+    catalogue: Catalogue | None = None,
 ) -> Roles:
     """The columns of the wanted roles. With `expect_ratings`, unnamed numbers are never counts."""
     roles: Roles = {}
@@ -73,9 +81,37 @@ def find_roles(
     for role in ID_ROLES:
         if role not in roles:
             raise table.error(f"no {role} column. {show_columns(table)} Set {role}-column.")
+    if "item" in rest:
+        _prefer_other_item_column(table, roles, "user" in rest, catalogue)
     if options.event_weights and "event" in rest and "event" not in roles:
         raise table.error(f"event-weights needs an event-column. {show_columns(table)}")
     return {role: roles[role] for role in (*wanted, "owned") if role in roles}
+
+
+def _prefer_other_item_column(
+    table: Table, roles: Roles, may_swap: bool, catalogue: Catalogue | None
+) -> None:
+    """Amazon lists products under `parent_asin` since 2023, and put the item first in 2018."""
+    user, item = roles["user"], roles["item"]
+    if table.header:
+        other = column_called(table, "parent_asin") if table.name_of(item) == "asin" else None
+    else:
+        swapped = _all_match(table, user, _ITEM_ID) and _all_match(table, item, _USER_ID)
+        other = user if swapped and may_swap else None
+    if other is None:
+        return
+    if catalogue is not None:
+        usual, unusual = (
+            pc.is_in(table.columns[at], pa.array(catalogue.ids, pa.string())).to_numpy().sum()
+            for at in (item, other)
+        )
+        if usual > unusual or usual == len(table):
+            return
+    roles["item"], roles["user"] = other, item if other == user else user
+
+
+def _all_match(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
+    return all(map(pattern.fullmatch, table.columns[column][:SAMPLE_ROWS].to_pylist()))
 
 
 def _by_name(table: Table, roles: Roles, rest: list[str], options: ReadOptions) -> None:
@@ -97,6 +133,8 @@ def _candidates(
 ) -> list[int]:
     """The columns that suit a role best, by their names and, where those say little, cells."""
     match role:
+        case "user" | "item":
+            return columns_named(role, names) or columns_named(f"{role} in a shop's export", names)
         case "rating" if options.rating_column:
             return columns_named("rating or count", names)
         case "strength":
@@ -117,7 +155,12 @@ def _candidates(
             flags = columns_named("return", names)
             return [at for at in flags if 0 < returned_rows(table, at).mean() <= 0.5][:1]
         case "title":
-            return columns_named("title among rows", names)[:1]
+            # Beside the text of a review, a plain "title" is the review's.
+            titles, reviews = (
+                columns_named("title among rows", names),
+                columns_named("review", names),
+            )
+            return [at for at in titles if not reviews or table.name_of(at) != "title"][:1]
     return columns_named(role, names)
 
 

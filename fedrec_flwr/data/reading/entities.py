@@ -10,14 +10,15 @@ import pandas as pd
 
 from fedrec_flwr.data.attributes.inference import MOSTLY, holds_lists
 from fedrec_flwr.data.reading.columns import column_called
-from fedrec_flwr.data.reading.files import Source, read_table
+from fedrec_flwr.data.reading.files import Source
+from fedrec_flwr.data.reading.ids import read_ids
 from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.numbers import Cells
-from fedrec_flwr.data.reading.rows import read_ids
+from fedrec_flwr.data.reading.parts import read_parts
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import GENRE_FLAGS
-from fedrec_flwr.data.text import name_key, name_words, quoted, unescape_formula
+from fedrec_flwr.data.text import listed, name_key, name_words, quoted, unescape_formula
 from fedrec_flwr.read_options import ReadOptions
 
 _TITLE_YEAR = r"\((1[89]\d\d|20\d\d)\)(?: \([A-Z]+\))?$"
@@ -27,14 +28,13 @@ _LIST = re.compile(rf"\[(?:(?:{_QUOTED}),? ?)*\]")
 
 def read_entities(source: Source, role: str, options: ReadOptions, report: Report) -> pd.DataFrame:
     """Text columns indexed by distinct ids, in file order. `role` is "user" or "item"."""
-    table = read_table(source, options, report, f"{role}s")
+    table = read_parts([source], options, report, f"{role}s")
     names = table.header or [f"column-{at + 1}" for at in range(len(table.columns))]
     usable = [at for at, name in enumerate(names) if not _is_index(name)] or [0]
     key = _id_column(table, role, usable, options)
-    table = table.without(table.holds(key, ""), f"with no {role}", report)
-    if not len(table):
-        raise table.error(f"{table.label(key)} holds no {role} id.")
-    report.readings.append(f"  {role} = {table.label(key)}")
+    table, found = read_ids(table, {role: key}, options, report)
+    ids = found[role]
+    report.readings.append(f"  {role} = {table.label(key)}, such as {listed(ids.ids[:3])}")
     usable = [at for at in usable if at != key]
     title = _title_column(table, usable) if role == "item" else None
     columns: dict[str, np.ndarray] = {}
@@ -49,7 +49,6 @@ def read_entities(source: Source, role: str, options: ReadOptions, report: Repor
             raise table.error(f"two columns are read as {quoted(names[at])}. Rename one.")
         taken.add(name_key(names[at]))
         columns[names[at]] = _attribute_cells(table, at, options)
-    ids = read_ids(table, key)
     frame = pd.DataFrame(columns, pd.Index(np.array(ids.ids, object)[ids.codes]), dtype=str)
     frame = _without_repeats(frame, table, key, report)
     return _with_year(_with_genres(frame)) if role == "item" else frame
@@ -124,9 +123,9 @@ def _without_repeats(frame: pd.DataFrame, table: Table, key: int, report: Report
     conflicts = repeated & ~frame.reset_index(allow_duplicates=True).duplicated().to_numpy()
     if conflicts.any():
         row = int(conflicts.argmax())
-        first = table.lines[(frame.index == frame.index[row]).argmax()]
-        raise table.cell_error(row, key, f"is also on {table.unit} {first}, with other values.")
-    report.put_aside(table.name, "repeating an earlier row", table.unit, table.lines[repeated])
+        first = table.place(int((frame.index == frame.index[row]).argmax()))
+        raise table.cell_error(row, key, f"is also in {first}, with other values.")
+    table.put_aside(repeated, "repeating an earlier row", report)
     return frame[~repeated]
 
 

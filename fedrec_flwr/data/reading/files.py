@@ -15,9 +15,10 @@ from typing import IO, TypeAlias
 import pandas as pd
 import pyarrow.compute as pc
 
-from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.reading import structured
 from fedrec_flwr.data.reading.delimited import read_delimited
+from fedrec_flwr.data.reading.json_files import read_json
 from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.table import PADDING, EmptyTable, Table
 from fedrec_flwr.data.report import Report
@@ -29,6 +30,7 @@ from fedrec_flwr.read_options import ReadOptions
 File = Path | zipfile.Path
 Source: TypeAlias = File | pd.DataFrame
 
+_BLOCK_BYTES = 2**24
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
@@ -41,14 +43,12 @@ def read_table(
     if isinstance(source, pd.DataFrame):
         table = structured.read_frame(f"the {role} DataFrame", source)
     else:
-        table = _read_file(source, options, report, role == "interactions")
-    table = _without_recbole_types(table.tidied(report))
-    report.readings.append(f"{table.name}: {role}, {len(table):,} rows, {table.form}")
-    return table
+        table = _read_file(source, options, report, role)
+    return _without_recbole_types(table.tidied(report))
 
 
-def _read_file(file: File, options: ReadOptions, report: Report, interactions: bool) -> Table:
-    name, data = str(file), read_bytes(file)
+def _read_file(file: File, options: ReadOptions, report: Report, role: str) -> Table:
+    name, data, interactions = str(file), read_bytes(file), role == "interactions"
     if data.startswith(b"PAR1"):
         return structured.read_parquet(name, data)
     if data.startswith(b"PK\x03\x04"):
@@ -60,7 +60,7 @@ def _read_file(file: File, options: ReadOptions, report: Report, interactions: b
     if not re.search(f"[^{PADDING}]", text):
         raise EmptyTable(f"{printable(name)}: the file is empty.")
     if _JSON_START.match(text) or _JSON_NAME.search(file.name):
-        return structured.read_json(name, text)
+        return read_json(name, text, role)
     known = FIXED_FORMATS.get(file.name)
     if known and text.partition("\n")[0].count(known[0]) != len(known[1]) - 1:
         known = None
@@ -75,15 +75,15 @@ def read_bytes(file: File) -> bytes:
             check_limit("bytes", file.stat().st_size, name)
             data = file.read_bytes()
         else:
-            data = _read_bounded(file.open("rb"), name)
+            data = _unzipped(file, name)
         if data.startswith(b"\x1f\x8b"):
-            data = _read_bounded(gzip.open(io.BytesIO(data)), name)  # noqa: SIM115
+            data = _gunzipped(data, name)
         if data.startswith(b"PK\x03\x04") and (members := archived(io.BytesIO(data))):
             if len(members) > 1:
                 raise FedrecError(
                     f"{name}: holds several files: {listed(m.name for m in members)}."
                 )
-            data = _read_bounded(members[0].open("rb"), name)
+            data = _unzipped(members[0], name)
     except (EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, RuntimeError) as error:
         raise FedrecError(f"{name}: the archive is cut off or damaged ({error}).") from error
     except OSError as error:
@@ -91,13 +91,27 @@ def read_bytes(file: File) -> bytes:
     return data
 
 
-def _read_bounded(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
-    content = io.BytesIO()
-    with stream:
-        while block := stream.read(2**24):
-            content.write(block)
-            check_limit("bytes", content.tell(), name)
+def _unzipped(member: zipfile.Path, name: str) -> bytes:
+    # zipfile unpacks no more than the size that the archive states.
+    check_limit("bytes", member.root.getinfo(member.at).file_size, name)  # type: ignore[attr-defined]
+    return member.read_bytes()
+
+
+def _gunzipped(data: bytes, name: str) -> bytes:
+    """Gzip does not state its size, so a file on course for the limit is measured first."""
+    packed, content, measured = io.BytesIO(data), io.BytesIO(), False
+    with gzip.open(packed) as stream:
+        while content.write(stream.read(_BLOCK_BYTES)):
+            if not measured and content.tell() * len(data) > LIMITS["bytes"] * packed.tell():
+                _check_unpacked_size(data, name)
+                measured = True
     return content.getvalue()
+
+
+def _check_unpacked_size(data: bytes, name: str) -> None:
+    with gzip.open(io.BytesIO(data)) as stream:
+        while stream.read(2**20):
+            check_limit("bytes", stream.tell(), name)
 
 
 def archived(file: Path | IO[bytes]) -> list[zipfile.Path]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedrec_flwr.data.reading.files import File, Source, archived, decode, read_bytes
+from fedrec_flwr.data.reading.parts import are_parts, in_order
 from fedrec_flwr.data.reading.schema_file import Declaration, parse_declaration
 from fedrec_flwr.data.sources.movielens import RELEASES
 from fedrec_flwr.data.text import listed, printable
@@ -19,9 +20,15 @@ _TABLE = r"\.(csv|tsv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|zip)(\.gz|\.zip)
 _PATTERNS = {
     "interactions": ("interactions" + _TABLE, r"u\.data|.*\.inter", ".*ratings?" + _TABLE),
     "users": ("users?" + _TABLE, r".*\.user", "(customers|bx-users)" + _TABLE),
-    "items": ("items?" + _TABLE, r".*\.item", "(movies|products|books|bx-books)" + _TABLE),
+    "items": (
+        "items?" + _TABLE,
+        r".*\.item",
+        "(movies|products|books|bx-books)" + _TABLE,
+        r"item_meta\.csv|(meta_.*|.*item2attributes)\.jsonl?(\.gz)?",
+    ),
 }
-_LIGHTGCN = (r"train\.txt", r"val(id)?\.txt", r"test\.txt")
+_LIGHTGCN = r"(train|valid|val|test)\.txt"
+_PARTS = r"interactions|part-\d.*|[^=]+=.*"  # as Spark and Hive name files and folders
 
 
 @dataclass(frozen=True)
@@ -40,14 +47,15 @@ def find_sources(path: Path) -> Sources:
     if files is None:
         return Sources([path])
     found = {role: _find(path, files, role) for role in _PATTERNS}
-    if found["interactions"]:
-        interactions = [found["interactions"]]
-    elif not (interactions := [file for part in _LIGHTGCN for file in _matching(files, part)]):
-        others = [
-            file for file in _matching(files, "(?!readme).*" + _TABLE) if file not in found.values()
-        ]
-        interactions = others if len(others) == 1 else []
-    return Sources(interactions, found["users"], found["items"], _declaration(files))
+    rest = [file for file in files if not any(file in named for named in found.values())]
+    others = _matching(rest, "(?!readme).*" + _TABLE)
+    interactions = (
+        found["interactions"]
+        or _matching(files, _LIGHTGCN)
+        or (others if are_parts(others) else _matching(files, _PARTS))
+    )
+    users, items = (next(iter(found[role]), None) for role in ("users", "items"))
+    return Sources(in_order(interactions), users, items, _declaration(files))
 
 
 def _files_in(path: Path) -> Sequence[File] | None:
@@ -66,15 +74,15 @@ def _matching(files: Sequence[File], pattern: str) -> list[File]:
     return [file for file in files if re.fullmatch(pattern, file.name.lower())]
 
 
-def _find(path: Path, files: Sequence[File], role: str) -> File | None:
+def _find(path: Path, files: Sequence[File], role: str) -> list[File]:
     found = next(filter(None, (_matching(files, pattern) for pattern in _PATTERNS[role])), [])
-    if len(found) > 1:
+    if len(found) > 1 and not (role == "interactions" and are_parts(found)):
         raise FedrecError(
             f"{printable(str(path))}: several files may hold the {role}: "
             f"{listed(file.name for file in found)}. Keep one there, or name the files with data, "
             "users-file and items-file."
         )
-    return found[0] if found else None
+    return found
 
 
 def _declaration(files: Sequence[File]) -> Declaration | None:

@@ -16,14 +16,16 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading import assembly
 from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
-from fedrec_flwr.data.reading.columns import find_roles
+from fedrec_flwr.data.reading.columns import ID_ROLES, find_roles
 from fedrec_flwr.data.reading.entities import read_entities
 from fedrec_flwr.data.reading.feedback import RatingScale
-from fedrec_flwr.data.reading.files import Source, read_table
+from fedrec_flwr.data.reading.files import Source
 from fedrec_flwr.data.reading.folders import Sources, find_sources
-from fedrec_flwr.data.reading.rows import read_ids, read_rows
+from fedrec_flwr.data.reading.ids import read_ids
+from fedrec_flwr.data.reading.list_cells import one_item_a_row
+from fedrec_flwr.data.reading.parts import read_parts
+from fedrec_flwr.data.reading.rows import read_rows
 from fedrec_flwr.data.reading.schema_file import declaration_text, parse_declaration
-from fedrec_flwr.data.reading.table import Table, concatenated
 from fedrec_flwr.data.reading.writing import interactions_frame, items_frame, users_frame
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources import demo
@@ -34,6 +36,7 @@ from fedrec_flwr.read_options import ReadOptions
 
 NAMES = ("demo", *RELEASES)
 _DETECT = ReadOptions()
+_IDS_AS_TYPED = ReadOptions(missing_ids="none")  # for lists of ids that a catalogue may hold
 
 Input: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -65,7 +68,7 @@ def load_public(folder: str | os.PathLike[str]) -> Public:
     sources, report = find_sources(Path(folder)), Report()
     if sources.items is None or sources.declaration is None:
         raise FedrecError(f"{folder}: a public folder holds items.csv and schema.toml.")
-    items = read_entities(sources.items, "item", _DETECT, report)
+    items = read_entities(sources.items, "item", _IDS_AS_TYPED, report)
     catalogue = build_catalogue(items, [], sources.declaration, report)
     return Public(catalogue, sources.declaration.to_schema())
 
@@ -141,10 +144,12 @@ def _read(
     report, declaration = Report(), sources.declaration
     if declared_only:
         _require_public_inputs(name, sources, public)
-    tables = (read_table(part, options, report) for part in sources.interactions)
+    exact = options.attribute_spelling == "exact"
     schema = public.schema if public else assembly.declared_schema(declaration, declared_only)
     scale = RatingScale(schema.rating_range if schema else None, may_infer=not declared_only)
-    rows = read_rows(_joined(list(tables)), options, scale, report)
+    table = read_parts(sources.interactions, options, report, "interactions")
+    rows = read_rows(table, options, scale, public.catalogue if public else None, report)
+    del table
     ratings = rows.values.rating
     users = None
     if sources.users is not None:
@@ -157,16 +162,18 @@ def _read(
             items = read_entities(sources.items, "item", options, report)
         assembly.check_overlap(rows, items, "item", report)
         seen = [] if declared_only else rows.items.ids
-        catalogue = build_catalogue(items, seen, declaration, report)
+        catalogue = build_catalogue(items, seen, declaration, report, exact)
         if "title" in rows.roles and catalogue.titles is None:
             catalogue = with_titles_from_rows(catalogue, rows, bool(options.title_column), report)
-        schema = assembly.build_schema(users, None if declared_only else ratings, schema, report)
+        schema = assembly.build_schema(
+            users, None if declared_only else ratings, schema, report, exact
+        )
         public = Public(catalogue, schema)
     rating_name = "" if ratings is None else rows.table.name_of(rows.roles["rating"])
     min_rating = scale.min_rating(ratings, rating_name)
     assembly.check_ratings(rows, public.schema)
-    assembly.note_unmatched(public.schema.user_attributes, users, "user", report)
-    features = encode(public.schema.user_attributes, users)
+    assembly.note_unmatched(public.schema.user_attributes, users, "user", report, exact)
+    features = encode(public.schema.user_attributes, users, exact)
     if keep_column is not None:
         users = assembly.with_column(users, keep_column, rows)
     user_ids, user_table = users.index.to_numpy(object), users.reset_index(drop=True)
@@ -197,39 +204,21 @@ def _require_public_inputs(name: str, sources: Sources, public: Public | None) -
         )
 
 
-def _joined(tables: list[Table]) -> Table:
-    """Published train and test files as one table: fedrec makes its own split."""
-    first = tables[0]
-    if len(tables) == 1:
-        return first
-    for table in tables[1:]:
-        if table.header != first.header or len(table.columns) != len(first.columns):
-            raise table.error(f"its layout or columns differ from {first.name}'s. Set layout.")
-    parts = zip(*(table.columns for table in tables), strict=True)
-    return replace(
-        tables[-1],
-        name=" + ".join(table.name for table in tables),
-        columns=[concatenated(column) for column in parts],
-        lines=np.concatenate([table.lines for table in tables]),
-    )
-
-
 def _source(source: Input) -> Source:
     return source if isinstance(source, pd.DataFrame) else _path(source)
 
 
-def read_pairs(source: Input, options: ReadOptions = _DETECT) -> pd.DataFrame:
+def read_pairs(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFrame:
     """The text columns `user` and `item`, in file order and with repeats."""
-    table = read_table(_source(source), options, Report())
-    pairs = {}
-    for role, column in find_roles(table, options, ("user", "item")).items():
+    table = read_parts([_source(source)], options, Report(), "interactions")
+    roles = find_roles(table, options, ID_ROLES)
+    for role, column in roles.items():
         if (empty := table.holds(column, "")).any():
             raise table.cell_error(int(empty.argmax()), column, f"is no {role} id.")
-        found = read_ids(table, column)
-        pairs[role] = np.array(found.ids, object)[found.codes]
-    return pd.DataFrame(pairs)
+    _, found = read_ids(one_item_a_row(table, roles, None), roles, options, Report())
+    return pd.DataFrame({role: np.array(c.ids, object)[c.codes] for role, c in found.items()})
 
 
-def read_items(source: Input, options: ReadOptions = _DETECT) -> pd.DataFrame:
+def read_items(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFrame:
     """The text columns `item`, `title` if there is one, and the attributes, in file order."""
     return read_entities(_source(source), "item", options, Report()).reset_index(names="item")

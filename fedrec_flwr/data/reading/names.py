@@ -38,13 +38,21 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
         _tier(_USERS, _ID_ENDINGS) | _tier("user uid iduser"),
         _tier(_USERS + " users"),
         _tier(_USERS, "name") | _tier("sessionid session"),
-        _tier("userpseudoid anonymousid"),
     ),
     "item": (
         _tier(_ITEMS, _ID_ENDINGS) | _tier("item iid iditem asin isbn sku"),
         _tier(_ITEMS + " items parentasin"),
         _tier(_ITEMS, "name title") | _tier("title"),
     ),
+    "user in a shop's export": (
+        _tier("userpseudoid anonymousid"),
+        _tier("email emailaddress") | _tier("customer billing user buyer", "email"),
+    ),
+    "item in a shop's export": (
+        _tier("lineitem variant product item", "sku") | _tier("variantid ean gtin upc barcode"),
+        _tier("lineitemname"),
+    ),
+    "review": (_tier("text review reviewtext reviewbody body comment content"),),
     "rating": (_RATINGS, _VERDICTS, YES_OR_NO),
     "rating or count": (_RATINGS, _VERDICTS | COUNTS),
     "quantity": (

@@ -14,6 +14,7 @@ TRUTH = dict.fromkeys(["true", "t", "yes", "y", "like", "liked", "up", "thumbs u
 TRUTH |= dict.fromkeys(
     ["false", "f", "no", "n", "dislike", "disliked", "down", "thumbs down", "👎"], 0.0
 )
+_NEGATIVE = r"^\((\d.*)\)$|^(\d.*)-$|^" + "\N{MINUS SIGN}"
 
 
 def _pattern(decimal: str, group: str) -> str:
@@ -70,6 +71,8 @@ class Cells:
 
 def read_numbers(cells: Cells, role: str, options: ReadOptions) -> np.ndarray:
     """Each distinct cell as a float32: yes is 1, no is 0, and a gap is NaN."""
+    # Accounts write a return as (1), 1- or with a typeset minus.
+    cells.text = cells.text.str.replace(_NEGATIVE, r"-\1\2", regex=True)
     truth = cells.text.str.lower().str.replace("_", " ").map(TRUTH).to_numpy(float)
     numbers = np.where(np.isnan(truth), cells.numbers(options), truth)
     cells.refuse(

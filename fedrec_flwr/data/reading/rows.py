@@ -9,23 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, find_roles
 from fedrec_flwr.data.reading.feedback import RatingScale, read_ratings, read_strengths
-from fedrec_flwr.data.reading.table import Table, distinct
+from fedrec_flwr.data.reading.ids import IdColumn, read_ids
+from fedrec_flwr.data.reading.list_cells import one_item_a_row
+from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import read_times
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.data.text import name_key
+from fedrec_flwr.data.text import listed
 from fedrec_flwr.read_options import ReadOptions
 
 _ENOUGH_IDS = 100  # of nearly one length, to make a shorter one suspect
-
-
-@dataclass(frozen=True)
-class IdColumn:
-    """The ids of one column: row `r` holds `ids[codes[r]]`."""
-
-    codes: np.ndarray
-    ids: list[str]
 
 
 @dataclass(frozen=True)
@@ -40,44 +35,35 @@ class ParsedRows:
     unusable: dict[str, np.ndarray]  # masks, by the reason to set rows aside
 
 
-def read_ids(table: Table, column: int) -> IdColumn:
-    """Ids as typed, unless they were visibly rounded or a cell holds several."""
-    if column in table.not_ids:
-        raise table.error(f"{table.label(column)} {table.not_ids[column]}")
-    codes, ids = distinct(table.columns[column])
-    faults = {r"^\d([.,]\d+)?[eE]\+\d\d$": "is an id that lost digits. Export ids as text."}
-    faults[r"\x00"] = "holds a zero byte. If the file is UTF-16, set encoding (such as utf-16-le)."
-    if table.header and name_key(table.header[column]) in ("users", "items"):
-        faults["[|,; ]"] = "looks like several ids. Write one id a row, or rename the column."
-    for pattern, cause in faults.items():
-        faulty = pc.match_substring_regex(ids, pattern).to_numpy(zero_copy_only=False)
-        if faulty.any():
-            raise table.cell_error(int(faulty[codes].argmax()), column, cause)
-    return IdColumn(codes, ids.to_pylist())
-
-
-def read_rows(table: Table, options: ReadOptions, scale: RatingScale, report: Report) -> ParsedRows:
+def read_rows(
+    table: Table,
+    options: ReadOptions,
+    scale: RatingScale,
+    catalogue: Catalogue | None,
+    report: Report,
+) -> ParsedRows:
     """Find the columns and parse them; rows without a user or an item are set aside."""
     wanted = ROLES if scale.may_infer else tuple(role for role in ROLES if role != "title")
-    roles = find_roles(table, options, wanted, bool(scale.ends) or not scale.may_infer)
+    roles = find_roles(table, options, wanted, bool(scale.ends) or not scale.may_infer, catalogue)
     _refuse_cut_cell(table, roles)
-    for role in ID_ROLES:
-        table = table.without(table.holds(roles[role], ""), f"with no {role}", report)
-    if not len(table):
-        raise table.error("no row has both a user and an item.")
+    if options.layout != "pairs":
+        table = one_item_a_row(table, roles, catalogue)
+    table, ids = read_ids(table, {role: roles[role] for role in ID_ROLES}, options, report)
     readings = dict.fromkeys(ROLES[:4], "none") | {r: table.label(at) for r, at in roles.items()}
     ratings = read_ratings(table, roles["rating"], options, scale) if "rating" in roles else None
     if ratings is not None and (unrated := np.isnan(ratings)).any():
         report.notes.append(
             f"{unrated.sum():,} rows have no rating and are kept "
-            f"(the first: {table.unit} {table.lines[unrated.argmax()]})"
+            f"(the first: {table.place(int(unrated.argmax()))})"
         )
     times, readings["time"] = _read_time(table, roles.get("time"), options)
     found = [f"{role} = {reading}" for role, reading in readings.items()]
     unused = [at for at in range(len(table.columns)) if at not in roles.values()]
     found += [f"not used: {', '.join(map(table.label, unused[:10]))}"] if unused else []
-    report.readings += [f"  {reading}" for reading in found]
     report.columns = "Read " + "; ".join(found)
+    for at, role in enumerate(ID_ROLES):
+        found[at] += f", such as {listed(ids[role].ids[:3])}"
+    report.readings += [f"  {reading}" for reading in found]
 
     unusable = {} if times is None else {"with no time": np.isnan(times)}
     strengths = read_strengths(table, roles, options)
@@ -85,7 +71,7 @@ def read_rows(table: Table, options: ReadOptions, scale: RatingScale, report: Re
         rated = False if ratings is None else ~np.isnan(ratings)
         strengths.strength[strengths.idle & rated] = 1  # the rating still says something
         unusable["with a count or weight of 0"] = strengths.idle & np.logical_not(rated)
-    users, items = read_ids(table, roles["user"]), read_ids(table, roles["item"])
+    users, items = ids.values()
     values = Interactions(
         users.codes, items.codes, ratings, times, strengths.strength, strengths.owned
     )

@@ -1,13 +1,11 @@
-"""Formats whose cells have types: DataFrames, Parquet, JSON and spreadsheets."""
+"""Formats whose cells have types: DataFrames, Parquet and spreadsheets."""
 
 from __future__ import annotations
 
 import io
-import json
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +22,8 @@ from fedrec_flwr.read_options import ReadOptions
 
 _EXACT_FLOATS = 2**53
 _EXACT_IN_SHEETS = 10**15  # a spreadsheet keeps 15 digits of a number
-_LISTS = (list, tuple, np.ndarray)
+_SEQUENCES = (list, tuple, np.ndarray)
+LISTS = "holds lists, not single ids. Write one id a row."  # which `|` joins without loss
 _NESTED = "holds lists or objects, not single ids. Write one id a row."
 _BINARY = "holds bytes that are not text. Store ids as text, for example with bytes.hex."
 _ROUNDED = "holds numbers so long that they have lost digits. Store ids as text."
@@ -33,7 +32,7 @@ _ROUNDED = "holds numbers so long that they have lost digits. Store ids as text.
 def _cell_text(value: Any) -> str:
     if isinstance(value, str) and value.isascii():
         return value  # the common case, quickly
-    if isinstance(value, _LISTS):
+    if isinstance(value, _SEQUENCES):
         return "|".join(map(_cell_text, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
@@ -65,15 +64,23 @@ def _why_not_ids(series: pd.Series, exact_below: float) -> str | None:
     if series.dtype.kind == "f":
         digits = np.finfo(series.iloc[:0].to_numpy().dtype).nmant + 1
         return _ROUNDED if (series.dropna().astype(float).abs() >= 2**digits).any() else None
-    if series.dtype == object or isinstance(series.dtype, pd.ArrowDtype):
-        for value in series.tolist():
-            if isinstance(value, (*_LISTS, dict, set)):
+    if series.dtype != object and not isinstance(series.dtype, pd.ArrowDtype):
+        return None
+    cause = None
+    for value in series.tolist():
+        if isinstance(value, str):
+            continue
+        if isinstance(value, dict | set):
+            return _NESTED
+        if isinstance(value, _SEQUENCES):
+            if any(isinstance(v, (*_SEQUENCES, dict)) or "|" in str(v) for v in value):
                 return _NESTED
-            if isinstance(value, bytes) and "\ufffd" in _cell_text(value):
-                return _BINARY
-            if isinstance(value, int | float) and abs(value) >= exact_below:
-                return _ROUNDED
-    return None
+            cause = LISTS
+        elif isinstance(value, bytes) and "\ufffd" in _cell_text(value):
+            return _BINARY
+        elif isinstance(value, int | float) and abs(value) >= exact_below:
+            return _ROUNDED
+    return cause
 
 
 def _not_ids(columns: Iterable[pd.Series], exact_below: float = math.inf) -> dict[int, str]:
@@ -107,51 +114,24 @@ def read_parquet(name: str, data: bytes) -> Table:
     return read_frame(name, frame, "Parquet")
 
 
-def read_json(name: str, text: str) -> Table:
-    """Read JSON Lines, or one JSON list of objects. Numbers keep their digits."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
-    is_list = text.lstrip().startswith("[")
-    pieces = [text] if is_list else text.split("\n")
-    check_limit("rows", len(pieces) - 1, name)
-    unit = "row" if is_list else "line"
-    records: dict[int, Any] = {}
-    for line, piece in enumerate(pieces, 1):
-        try:
-            if piece.strip():
-                records.update(enumerate(decode(piece), 1) if is_list else {line: decode(piece)})
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise FedrecError(
-                f"{printable(name)}, line {line + getattr(error, 'lineno', 1) - 1}: not valid "
-                f"JSON, or cut off ({getattr(error, 'msg', 'nested too deeply')})."
-            ) from error
-    for line, record in records.items():
-        if not isinstance(record, dict):
-            raise FedrecError(f"{printable(name)}, {unit} {line}: not an object of named values.")
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    check_limit("columns", len(keys), name)
-    columns = {key: [record.get(key) for record in records.values()] for key in keys}
-    table = read_frame(name, pd.DataFrame(columns, dtype=object), "JSON")
-    return replace(table, lines=np.array(list(records)[: len(table)]), unit=unit)
-
-
 def read_workbook(
     name: str, data: bytes, options: ReadOptions, report: Report, interactions: bool
 ) -> Table:
-    """Read the sheet of an xlsx file that holds the table."""
+    """Read the visible sheet of an xlsx file that holds the table."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
-            sheets = pd.read_excel(
-                io.BytesIO(data), None, header=None, dtype=object, na_filter=False
-            )
-    except ImportError as error:
-        raise FedrecError(f"{printable(name)}: to read xlsx, pip install openpyxl.") from error
+            workbook = pd.ExcelFile(io.BytesIO(data), engine="openpyxl")
+            shown = [sheet.title for sheet in workbook.book if sheet.sheet_state == "visible"]
+            sheets = workbook.parse(shown, header=None, dtype=object, na_filter=False)
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise FedrecError(f"{printable(name)}: not a readable xlsx file ({error}).") from error
     filled = {title: sheet for title, sheet in sheets.items() if sheet.size}
     filled = {title: sheet for title, sheet in filled.items() if min(sheet.shape) > 1} or filled
     if len(filled) != 1:
         cause = (
-            f"has several sheets ({listed(filled)}); save one by itself" if filled else "is empty"
+            f"has several sheets ({listed(filled)}); save one by itself"
+            if filled
+            else "shows no table"
         )
         raise FedrecError(f"{printable(name)}: the file {cause}.")
     [(title, sheet)] = filled.items()

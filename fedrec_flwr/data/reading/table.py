@@ -57,6 +57,8 @@ class Table:
     open_ended: bool = False  # no line break after the last row, as when a copy stops early
     # Why a typed column cannot hold ids, which its text no longer shows.
     not_ids: Mapping[int, str] = field(default_factory=dict)
+    # Of joined files: each one's name, after the number that was added to its lines.
+    parts: tuple[tuple[int, str], ...] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -82,6 +84,10 @@ class Table:
         """Which cells of a column are exactly `text`."""
         return np.asarray(pc.equal(self.columns[column], text).to_numpy())
 
+    def with_cells(self, column: int, cells: pa.ChunkedArray) -> Table:
+        """The table with one column replaced."""
+        return replace(self, columns=[*self.columns[:column], cells, *self.columns[column + 1 :]])
+
     def error(self, cause: str) -> FedrecError:
         """An error about the whole file."""
         return FedrecError(f"{printable(self.name)}: {cause}")
@@ -89,15 +95,30 @@ class Table:
     def cell_error(self, row: int, column: int, cause: str) -> FedrecError:
         """An error about one cell; `cause` continues a sentence that starts with its text."""
         return FedrecError(
-            f"{printable(self.name)}, {self.unit} {self.lines[row]}, {self.label(column)}: "
-            f"{quoted(self.cell(row, column))} {cause}"
+            f"{self.place(row)}, {self.label(column)}: {quoted(self.cell(row, column))} {cause}"
         )
+
+    def place(self, row: int | np.integer) -> str:
+        """The file and the line of a row."""
+        added, name = self._part_of(self.lines[row])
+        return f"{printable(name)}, {self.unit} {self.lines[row] - added}"
+
+    def _part_of(self, line: int) -> tuple[int, str]:
+        return max((part for part in self.parts if part[0] < line), default=(0, self.name))
+
+    def put_aside(self, unwanted: np.ndarray, reason: str, report: Report) -> None:
+        """Record rows as left out, each under its own file."""
+        lines = self.lines[unwanted]
+        for group in np.split(lines, np.searchsorted(lines, [n for n, _ in self.parts], "right")):
+            if len(group):
+                added, name = self._part_of(group[0])
+                report.put_aside(name, reason, self.unit, group - added)
 
     def without(self, unwanted: np.ndarray, reason: str, report: Report) -> Table:
         """Set rows aside, on the record."""
         if not unwanted.any():
             return self
-        report.put_aside(self.name, reason, self.unit, self.lines[unwanted])
+        self.put_aside(unwanted, reason, report)
         kept = pa.array(~unwanted)
         return replace(
             self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -31,6 +30,8 @@ _NOT_A_TIME = "is not a time like the others. Correct it, or set time-column (no
 
 def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndarray, str]:
     """Epoch seconds, NaN where absent, and the reading that was chosen."""
+    if pc.any(no_date := pc.starts_with(table.columns[column], "0000-00-00")).as_py():
+        table = table.with_cells(column, pc.if_else(no_date, "", table.columns[column]))  # MySQL's
     if (plain := _cast(table.columns[column], pa.float64())) is not None:
         seconds, reading = _from_numbers(table, column, plain)
     elif (plain := _from_iso(table.columns[column])) is not None:
@@ -38,8 +39,7 @@ def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndar
     elif pc.any(pc.match_substring(table.columns[column], ":")).as_py():
         # Moments are nearly all distinct and slow to parse; their days are few.
         days, clock = _split_clock(table.columns[column])
-        columns = [days if at == column else other for at, other in enumerate(table.columns)]
-        seconds, reading = _from_dates(Cells(replace(table, columns=columns), column), options)
+        seconds, reading = _from_dates(Cells(table.with_cells(column, days), column), options)
         seconds += clock
     else:
         cells = Cells(table, column)
@@ -116,8 +116,8 @@ def _from_numbers(table: Table, column: int, numbers: np.ndarray) -> tuple[np.nd
                 raise table.cell_error(
                     int(coarser.argmax()),
                     column,
-                    f"is in another unit than the {unit} on {table.unit} "
-                    f"{table.lines[np.nanargmax(numbers)]}. Use one unit, or set time-column=none.",
+                    f"is in another unit than the {unit} in {table.place(np.nanargmax(numbers))}. "
+                    "Use one unit, or set time-column=none.",
                 )
             return (numbers / per_second if per_second > 1 else numbers), f"epoch {unit}"
     return numbers, "epoch seconds"
