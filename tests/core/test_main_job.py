@@ -218,13 +218,13 @@ def test_data_too_thin_to_learn_from_says_so():
 
 
 def test_titles_and_ids_stay_text(fedrec):
-    ids = ["007", "-5", "NA", "=2+2", "@ada", "+cmd|x"]
+    ids = ["007", "-5", "Nan", "=2+2", "@ada", "+cmd|x"]
     titles = ["=1+1", "<b>[red]x", "a\x1b[2Jb", "@SUM(1)", "plain", "-1+1"]
     items = pd.DataFrame({"item": [*ids, "z"], "title": [*titles, "z"]})
     frame = pd.DataFrame([(user, "z") for user in range(9)], columns=["user", "item"])
     fedrec_flwr.train(frame, items=items, model="popularity", clients=3, out="run", progress=False)
     printed = read_csv(fedrec("recommend", "run", "--liked", "z", "--format", "csv").stdout)
-    assert set(printed.item) == {"007", "-5", "NA", "'=2+2", "@ada", "'+cmd|x"}
+    assert set(printed.item) == {"007", "-5", "Nan", "'=2+2", "@ada", "'+cmd|x"}
     assert {"'=1+1", "'@SUM(1)", "'-1+1", "<b>[red]x"} < set(printed.title)
     table = fedrec("recommend", "run", "--liked", "z").stdout
     assert "<b>[red]x" in table and "=1+1" in table and "\x1b" not in table

@@ -143,6 +143,10 @@ def test_returns_by_flag(column, cells, expected):
     assert list(strengths(load_dataset(frame(**{column: cells}))).values()) == [1, 1, expected]
 
 
+def test_words_are_no_quantity():
+    assert load_dataset(frame(units=["kg", "box"])).interactions.strength is None
+
+
 def test_a_library_gets_its_books_back():
     assert load_dataset(frame(returned=[True, True, False])).interactions.strength is None
 

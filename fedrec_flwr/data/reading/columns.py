@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +12,9 @@ from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.names import EXACT_STRENGTH, columns_named
+from fedrec_flwr.data.reading.numbers import TRUTH
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.text import MISSING, listed, name_key, quoted
 from fedrec_flwr.read_options import ReadOptions
@@ -50,14 +53,8 @@ def show_columns(table: Table) -> str:
     return f"It has no header, and its first row is: {listed(table.row(0))}."
 
 
-def find_roles(
-    table: Table,
-    options: ReadOptions,
-    wanted: tuple[str, ...] = ROLES,
-    expect_ratings: bool = True,
-    catalogue: Catalogue | None = None,
-) -> Roles:
-    """The columns of the wanted roles. With `expect_ratings`, unnamed numbers are never counts."""
+def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...], known: Known) -> Roles:
+    """The columns of the wanted roles: those that the options give, then those that are found."""
     roles: Roles = {}
     rest = []
     for role in wanted:
@@ -75,14 +72,14 @@ def find_roles(
         elif role == "rating":
             rest.append(role)
     if table.header:
-        _by_name(table, roles, rest, options)
+        _by_name(table, roles, rest, options, known)
     else:
-        _by_position(table, roles, rest, options, expect_ratings)
+        _by_position(table, roles, rest, options, known)
     for role in ID_ROLES:
         if role not in roles:
             raise table.error(f"no {role} column. {show_columns(table)} Set {role}-column.")
     if "item" in rest:
-        _prefer_other_item_column(table, roles, "user" in rest, catalogue)
+        _prefer_other_item_column(table, roles, "user" in rest, known.catalogue)
     if options.event_weights and "event" in rest and "event" not in roles:
         raise table.error(f"event-weights needs an event-column. {show_columns(table)}")
     return {role: roles[role] for role in (*wanted, "owned") if role in roles}
@@ -114,10 +111,12 @@ def _all_match(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
     return all(map(pattern.fullmatch, table.columns[column][:SAMPLE_ROWS].to_pylist()))
 
 
-def _by_name(table: Table, roles: Roles, rest: list[str], options: ReadOptions) -> None:
+def _by_name(
+    table: Table, roles: Roles, rest: list[str], options: ReadOptions, known: Known
+) -> None:
     for role in rest:
         free = ["" if at in roles.values() else name for at, name in enumerate(table.header or [])]
-        found = _candidates(table, role, free, roles, options)
+        found = _candidates(table, role, free, roles, options, known)
         if len(found) > 1:
             choices = " or ".join(f"{role}-column={at + 1} ({quoted(free[at])})" for at in found)
             raise table.error(f"several columns may be the {role}. Set {choices}.")
@@ -129,7 +128,7 @@ def _by_name(table: Table, roles: Roles, rest: list[str], options: ReadOptions) 
 
 
 def _candidates(
-    table: Table, role: str, names: list[str], roles: Roles, options: ReadOptions
+    table: Table, role: str, names: list[str], roles: Roles, options: ReadOptions, known: Known
 ) -> list[int]:
     """The columns that suit a role best, by their names and, where those say little, cells."""
     match role:
@@ -139,33 +138,32 @@ def _candidates(
             return columns_named("rating or count", names)
         case "strength":
             # Beside a rating or an event, "views" or "weight" more likely describes the item.
-            counts = (
-                columns_named("count", names)
-                if roles.keys().isdisjoint({"rating", "event"})
-                else []
+            alone = roles.keys().isdisjoint({"rating", "event"})
+            found = columns_named("quantity", names) or (
+                columns_named("count", names) if alone else []
             )
-            return columns_named("quantity", names) or counts
+            return [at for at in found if _looks_like_numbers(table, at)]
         case "event":
             named = columns_named("event", names)
             varied = [at for at in named if not table.holds(at, table.cell(0, at)).all()]
             likely = [*named, *columns_named("maybe event", names)]
             return [at for at in likely if _looks_like_events(table, at, options)][:1] or varied
         case "return":
-            # Where most things come back, they were lent.
             flags = columns_named("return", names)
-            return [at for at in flags if 0 < returned_rows(table, at).mean() <= 0.5][:1]
+            if not known.declared_only:
+                # Where most things come back, they were lent.
+                flags = [at for at in flags if 0 < returned_rows(table, at).mean() <= 0.5]
+            return flags[:1]
         case "title":
             # Beside the text of a review, a plain "title" is the review's.
-            titles, reviews = (
-                columns_named("title among rows", names),
-                columns_named("review", names),
-            )
+            reviews = columns_named("review", names)
+            titles = columns_named("title among rows", names)
             return [at for at in titles if not reviews or table.name_of(at) != "title"][:1]
     return columns_named(role, names)
 
 
 def _by_position(
-    table: Table, roles: Roles, rest: list[str], options: ReadOptions, expect_ratings: bool
+    table: Table, roles: Roles, rest: list[str], options: ReadOptions, known: Known
 ) -> None:
     free = [at for at in range(len(table.columns)) if at not in roles.values()]
     free = [at for at in free if not table.holds(at, "").all()]
@@ -189,15 +187,30 @@ def _by_position(
             )
         if role in rest and found:
             roles[role] = found[0]
-    may_count = "strength" in rest and not (expect_ratings or options.rating_column)
-    if may_count and "rating" in roles and looks_like_counts(table, roles["rating"]):
+    are_ratings = known.rating_range or known.declared_only or options.rating_column
+    if (
+        "strength" in rest
+        and not are_ratings
+        and "rating" in roles
+        and looks_like_counts(table, roles["rating"])
+    ):
         roles["strength"] = roles.pop("rating")
 
 
 def _looks_like_events(table: Table, column: int, options: ReadOptions) -> bool:
-    known = known_events(options.event_weights)
+    events = known_events(options.event_weights)
+    return _mostly(table, column, lambda cell: name_key(cell) in events)
+
+
+def _looks_like_numbers(table: Table, column: int) -> bool:
+    return not _mostly(table, column, lambda cell: cell.isalpha() and cell.lower() not in TRUTH)
+
+
+def _mostly(table: Table, column: int, test: Callable[[str], object]) -> bool:
+    """Whether most of a column's first cells, gaps aside, pass a test."""
     cells = table.columns[column][:SAMPLE_ROWS].to_pylist()
-    return 2 * sum(name_key(cell) in known for cell in cells) > len(cells)
+    filled = [cell for cell in cells if cell.lower() not in MISSING]
+    return 2 * sum(bool(test(cell)) for cell in filled) > len(filled)
 
 
 def _refuse_doubtful_first_column(table: Table, column: int, options: ReadOptions) -> None:
@@ -223,6 +236,4 @@ def _repeats(table: Table, column: int) -> bool:
 
 
 def _looks_like_time(table: Table, column: int) -> bool:
-    cells = table.columns[column][:SAMPLE_ROWS].to_pylist()
-    filled = [cell for cell in cells if cell.lower() not in MISSING]
-    return 2 * sum(bool(_TIME.fullmatch(cell[:60])) for cell in filled) > len(filled)
+    return _mostly(table, column, lambda cell: _TIME.fullmatch(cell[:60]))

@@ -10,6 +10,7 @@ import numpy as np
 from fedrec_flwr.data.attributes.encoding import to_number
 from fedrec_flwr.data.public import ASSUMED_RANGE, lowest_like
 from fedrec_flwr.data.reading.events import known_events
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS, YES_OR_NO
 from fedrec_flwr.data.reading.numbers import TRUTH, Cells, read_numbers
 from fedrec_flwr.data.reading.table import Table
@@ -20,20 +21,13 @@ from fedrec_flwr.read_options import ReadOptions
 _RETURNED = ("returned", "return", "refunded", "refund", "cancelled", "canceled", "voided")
 
 
-@dataclass(frozen=True)
-class RatingScale:
-    """What is known of the ratings before any is read."""
-
-    ends: tuple[float, float] | None = None
-    may_infer: bool = True  # false under a privacy budget
-
-    def min_rating(self, ratings: np.ndarray | None, column_name: str) -> float | None:
-        """The lowest rating that is a like; None if all are."""
-        if self.ends or ratings is None:
-            return lowest_like(self.ends)
-        if self.may_infer:
-            return lowest_like(rating_range(ratings))
+def default_min_rating(ratings: np.ndarray | None, column_name: str, known: Known) -> float | None:
+    """The lowest rating that is a like; None if all are."""
+    if known.rating_range or ratings is None:
+        return lowest_like(known.rating_range)
+    if known.declared_only:
         return lowest_like((0, 1) if column_name in YES_OR_NO else ASSUMED_RANGE)
+    return lowest_like(rating_range(ratings))
 
 
 def rating_range(ratings: np.ndarray | None) -> tuple[float, float] | None:
@@ -44,23 +38,23 @@ def rating_range(ratings: np.ndarray | None) -> tuple[float, float] | None:
     return float(str(np.nanmin(ratings))), float(str(np.nanmax(ratings)))
 
 
-def read_ratings(table: Table, column: int, options: ReadOptions, scale: RatingScale) -> np.ndarray:
+def read_ratings(table: Table, column: int, options: ReadOptions, known: Known) -> np.ndarray:
     """One float32 a row; NaN where there is no rating."""
     cells = Cells(table, column)
     ratings = read_numbers(cells, "rating", options)
-    ratings[np.isin(ratings, _unrated_marks(ratings, options, scale))] = np.nan
+    ratings[np.isin(ratings, _unrated_marks(ratings, options, known))] = np.nan
     return ratings[cells.codes]
 
 
-def _unrated_marks(ratings: np.ndarray, options: ReadOptions, scale: RatingScale) -> list[float]:
+def _unrated_marks(ratings: np.ndarray, options: ReadOptions, known: Known) -> list[float]:
     """The numbers that stand for no rating: -1 beside stars, and 0 too beside 1 to 10."""
     if given := options.missing_ratings:
         marks = [] if given.lower() == "none" else [to_number(n) for n in given.split(",")]
         if any(map(math.isnan, marks)):
             raise FedrecError(f"missing-ratings={quoted(given)}: write numbers, or none.")
         return marks
-    ends = scale.ends
-    if ends is None and scale.may_infer:
+    ends = known.rating_range
+    if ends is None and not known.declared_only:
         ends = rating_range(ratings[(ratings != 0) & (ratings != -1)])
     if ends is None or ends[0] < 1 or not 3 <= ends[1] <= 10:
         return []
@@ -122,9 +116,9 @@ def read_strengths(table: Table, roles: dict[str, int], options: ReadOptions) ->
 
 
 def _read_events(table: Table, column: int, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
-    cells, known = Cells(table, column), known_events(options.event_weights)
+    cells, event_of = Cells(table, column), known_events(options.event_weights)
     keys = cells.text.map(name_key)
-    unknown = ~keys.isin(known).to_numpy() & ~cells.missing
+    unknown = ~keys.isin(event_of).to_numpy() & ~cells.missing
     names = sorted(cells.text[unknown])
     cells.refuse(
         unknown,
@@ -132,6 +126,6 @@ def _read_events(table: Table, column: int, options: ReadOptions) -> tuple[np.nd
         f"event-weights={quoted(f'{next(iter(names), None)}=1')} (0 leaves an event out), or set "
         "event-column=none.",
     )
-    events = [known.get(key, known["view"]) for key in keys]  # an empty cell says the least
+    events = [event_of.get(key, event_of["view"]) for key in keys]  # an empty cell says the least
     weight = np.array([event.weight for event in events], np.float32)
     return weight[cells.codes], np.array([event.owned for event in events])[cells.codes]

@@ -18,10 +18,11 @@ from fedrec_flwr.data.reading import assembly
 from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
 from fedrec_flwr.data.reading.columns import ID_ROLES, find_roles
 from fedrec_flwr.data.reading.entities import read_entities
-from fedrec_flwr.data.reading.feedback import RatingScale
+from fedrec_flwr.data.reading.feedback import default_min_rating
 from fedrec_flwr.data.reading.files import Source
 from fedrec_flwr.data.reading.folders import Sources, find_sources
 from fedrec_flwr.data.reading.ids import read_ids
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
 from fedrec_flwr.data.reading.parts import read_parts
 from fedrec_flwr.data.reading.rows import read_rows
@@ -146,9 +147,11 @@ def _read(
         _require_public_inputs(name, sources, public)
     exact = options.attribute_spelling == "exact"
     schema = public.schema if public else assembly.declared_schema(declaration, declared_only)
-    scale = RatingScale(schema.rating_range if schema else None, may_infer=not declared_only)
+    known = Known(
+        schema.rating_range if schema else None, public.catalogue if public else None, declared_only
+    )
     table = read_parts(sources.interactions, options, report, "interactions")
-    rows = read_rows(table, options, scale, public.catalogue if public else None, report)
+    rows = read_rows(table, options, known, report)
     del table
     ratings = rows.values.rating
     users = None
@@ -170,7 +173,7 @@ def _read(
         )
         public = Public(catalogue, schema)
     rating_name = "" if ratings is None else rows.table.name_of(rows.roles["rating"])
-    min_rating = scale.min_rating(ratings, rating_name)
+    min_rating = default_min_rating(ratings, rating_name, known)
     assembly.check_ratings(rows, public.schema)
     assembly.note_unmatched(public.schema.user_attributes, users, "user", report, exact)
     features = encode(public.schema.user_attributes, users, exact)
@@ -211,7 +214,7 @@ def _source(source: Input) -> Source:
 def read_pairs(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFrame:
     """The text columns `user` and `item`, in file order and with repeats."""
     table = read_parts([_source(source)], options, Report(), "interactions")
-    roles = find_roles(table, options, ID_ROLES)
+    roles = find_roles(table, options, ID_ROLES, Known())
     for role, column in roles.items():
         if (empty := table.holds(column, "")).any():
             raise table.cell_error(int(empty.argmax()), column, f"is no {role} id.")

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, find_roles
-from fedrec_flwr.data.reading.feedback import RatingScale, read_ratings, read_strengths
+from fedrec_flwr.data.reading.feedback import read_ratings, read_strengths
 from fedrec_flwr.data.reading.ids import IdColumn, read_ids
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import read_times
@@ -35,22 +35,16 @@ class ParsedRows:
     unusable: dict[str, np.ndarray]  # masks, by the reason to set rows aside
 
 
-def read_rows(
-    table: Table,
-    options: ReadOptions,
-    scale: RatingScale,
-    catalogue: Catalogue | None,
-    report: Report,
-) -> ParsedRows:
+def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) -> ParsedRows:
     """Find the columns and parse them; rows without a user or an item are set aside."""
-    wanted = ROLES if scale.may_infer else tuple(role for role in ROLES if role != "title")
-    roles = find_roles(table, options, wanted, bool(scale.ends) or not scale.may_infer, catalogue)
+    wanted = tuple(role for role in ROLES if role != "title" or not known.declared_only)
+    roles = find_roles(table, options, wanted, known)
     _refuse_cut_cell(table, roles)
     if options.layout != "pairs":
-        table = one_item_a_row(table, roles, catalogue)
+        table = one_item_a_row(table, roles, known.catalogue)
     table, ids = read_ids(table, {role: roles[role] for role in ID_ROLES}, options, report)
     readings = dict.fromkeys(ROLES[:4], "none") | {r: table.label(at) for r, at in roles.items()}
-    ratings = read_ratings(table, roles["rating"], options, scale) if "rating" in roles else None
+    ratings = read_ratings(table, roles["rating"], options, known) if "rating" in roles else None
     if ratings is not None and (unrated := np.isnan(ratings)).any():
         report.notes.append(
             f"{unrated.sum():,} rows have no rating and are kept "
