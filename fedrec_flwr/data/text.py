@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 # How databases, R and spreadsheets spell "no value". Ids never go through this list.
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-", "?"})
@@ -13,6 +14,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+@lru_cache(maxsize=4096)  # the search for a header tries each cell for each role
 def name_key(name: str) -> str:
     """Reduce a column name so that `Customer ID`, `customerId` and `customer_id` are equal."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
