@@ -13,6 +13,7 @@ from client_app.node import open_node
 from client_app.tasks import Tasks
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.protocol import HANDLER_RAISED, IN_PROCESS, Reply, Request, Task
 
 app = ClientApp()
@@ -25,7 +26,7 @@ def handle(message: Message, context: Context) -> Message:
         request = Request.unpack(message.content)
         reply = _answer(request, context)
         reasons = set(reply.failures.values())
-        if reply.uploads or len(reasons) != 1:
+        if reply.uploads or reply.entries or len(reasons) != 1:
             return Message(reply.pack(), reply_to=message)
         reason = reasons.pop()  # of all its clients
     except Exception as error:
@@ -51,8 +52,14 @@ def _answer(request: Request, context: Context) -> Reply:
         return Reply(greetings=[tasks.greet(client) for client in request.clients])
     gate, reply = Gate(request, node, tasks.policy), Reply()
 
-    def upload(client: int) -> np.ndarray | str:
+    hands_over = request.question.tables and "step" not in request.question.params
+    if hands_over and tasks.policy.masked:
+        return Reply(entries=[gate.hand_over(tasks.entries(request.clients), len(request.clients))])
+
+    def upload(client: int) -> np.ndarray | dict[str, Entries] | str:
         try:
+            if hands_over:
+                return gate.hand_over(tasks.entries([client]), 1)
             return gate.release(client, tasks.answer(client))
         except Exception as error:  # the node's other clients go on
             return _safe_reason(error, context)
@@ -62,6 +69,8 @@ def _answer(request: Request, context: Context) -> Reply:
     for client, result in zip(request.clients, results, strict=True):
         if isinstance(result, str):
             reply.failures[client] = result
+        elif isinstance(result, dict):
+            reply.entries.append(result)
         elif tasks.policy.masked and reply.uploads:
             reply.uploads[0] += result
         else:

@@ -10,6 +10,7 @@ from client_app.ledger import Ledger
 from client_app.node import Node
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy.budget import Budget
+from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.privacy.masks import add_masks
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.protocol import Request, Task
@@ -33,8 +34,7 @@ class Gate:
         vector = self._format.flatten(upload)
         if not self._format.admits(vector):
             raise Refusal("the upload holds NaN or a value past its bound, and was held back")
-        reported = node.simulated and request.task in _FOR_THE_REPORT
-        if policy.budget and vector.size and not reported:
+        if policy.budget and vector.size and not self._reported:
             self._pay(client, policy.budget)
             vector = policy.noised(vector, request.question.share, self._summed_with())
         sent = policy.encode(vector, self._format)
@@ -46,6 +46,22 @@ class Gate:
         if time.time() > request.roster.deadline:
             raise Refusal("the deadline has passed; raise timeout, or check the clocks")
         return sent
+
+    def hand_over(self, entries: dict[str, Entries], clients: int) -> dict[str, Entries]:
+        """The entries of so many clients as they are, where no mask would hide them anyway."""
+        request, policy = self._request, self._policy
+        if policy.budget and not self._reported:
+            raise Refusal("exact totals are not released under a privacy budget")
+        if policy.masked and not (policy.budget or self._node.in_process):
+            raise Refusal("under secure sum, entries leave a client only masked")
+        if clients < request.roster.size or clients < policy.clients:
+            return entries
+        floor = request.setting.config.min_shared_users
+        return {name: part.reaching(floor) for name, part in entries.items()}
+
+    @property
+    def _reported(self) -> bool:
+        return self._node.simulated and self._request.task in _FOR_THE_REPORT
 
     def _pay(self, client: int, budget: Budget) -> None:
         request = self._request

@@ -26,7 +26,7 @@ from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.plugins import names_a_file
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
-from fedrec_flwr.protocol import IN_PROCESS, Setting
+from fedrec_flwr.protocol import IN_PROCESS, WITH_MASKS, Setting
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import RunFolder
@@ -74,7 +74,7 @@ class Node(ABC):
         """A client's identity and name."""
 
     @abstractmethod
-    def holding(self, client: int) -> ClientRows:
+    def rows_of(self, client: int) -> ClientRows:
         """A client's rows."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Node(ABC):
         if config.pseudo_ratio:
             secret = self.store(client).secret("pseudo-secret")
             disguise = partial(add_pseudo_rows, ratio=config.pseudo_ratio, secret=secret)
-        data = ClientData(rows.known, config.seed, self.setting.validation_rate, disguise)
+        data = ClientData(rows.known, config.seed, self.setting.validation, disguise)
         return ClientRows(data, rows.hidden)
 
 
@@ -107,7 +107,7 @@ class SimulatedNode(Node):
         self._partitioned = data_of_run(setting.run, setting.config)
         self.dataset = self._partitioned.dataset
         # On a cluster, each machine reads its own copy.
-        if unread and self.dataset.fingerprint != self._folder.read_summary()["fingerprint"]:
+        if unread and not self.dataset.matches(self._folder.read_summary()["fingerprint"]):
             del loaded_by_run[setting.run]
             raise Refusal("this machine's copy of the data differs from the server's")
 
@@ -117,8 +117,8 @@ class SimulatedNode(Node):
     def introduction(self, client: int) -> tuple[str, str]:
         return str(client), f"client {client}"
 
-    def holding(self, client: int) -> ClientRows:
-        name = client, self.setting.validation_rate
+    def rows_of(self, client: int) -> ClientRows:
+        name = client, self.setting.validation
         if name not in self._partitioned.kept:
             self._partitioned.kept[name] = self._hold(client, self._partitioned.rows_of(client))
         return self._partitioned.kept[name]
@@ -189,7 +189,7 @@ class Site(Node):
     def introduction(self, client: int) -> tuple[str, str]:
         return self.store(client).secret("identity").hex(), self._config.name or self._data.name
 
-    def holding(self, client: int) -> ClientRows:
+    def rows_of(self, client: int) -> ClientRows:
         return self._hold(client, split_dataset(self.dataset, self.setting.config))
 
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
@@ -207,8 +207,8 @@ class Site(Node):
 
 def open_node(setting: Setting, node_config: Mapping[str, Any]) -> Node:
     """Whether a node is simulated follows from how it was started, never from the request."""
-    in_process = bool(node_config.get(IN_PROCESS))
+    in_process = node_config.get(IN_PROCESS)
     ray = sys.modules.get("ray")
     if "data" not in node_config and (in_process or (ray and ray.is_initialized())):
-        return SimulatedNode(setting, in_process)
+        return SimulatedNode(setting, bool(in_process) and in_process != WITH_MASKS)
     return Site(setting, node_config)

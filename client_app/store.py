@@ -36,15 +36,21 @@ class ClientStore:
         write_bytes(self.run / "mask-key", key := new_private_key(), private=True)
         return key
 
-    def key_for(self, nonce: str) -> bytes:
-        """The key for masks. Two uploads under one mask would reveal their difference."""
+    @property
+    def mask_key(self) -> bytes:
+        """The private key of this run."""
         if not (self.run / "mask-key").exists():
             raise Refusal("this client has agreed no key for this run")
+        return (self.run / "mask-key").read_bytes()
+
+    def key_for(self, nonce: str) -> bytes:
+        """The key for masks. Two uploads under one mask would reveal their difference."""
+        key = self.mask_key
         try:
             (self.run / f"nonce-{bytes.fromhex(nonce).hex()}").touch(exist_ok=False)
         except FileExistsError:
             raise Refusal("this client has answered under that nonce already") from None
-        return (self.run / "mask-key").read_bytes()
+        return key
 
     def private(self, last_round: int) -> Arrays:
         """The private state as it stood after a round."""

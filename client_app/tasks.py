@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import importlib
 import threading
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from client_app.node import Node
+from client_app.floored import answer_step, release_key, shuffled
+from client_app.node import ClientRows, Node
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.evaluation.totals import rating_totals, validation_totals
+from fedrec_flwr.evaluation.totals import rating_totals
+from fedrec_flwr.models import census
 from fedrec_flwr.models.base import Model, Round, Scorer, Trained
 from fedrec_flwr.models.private.personal import fit_personal
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.privacy import group_key
+from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.privacy.policy import Update, UploadPolicy, upload_policy
 from fedrec_flwr.protocol import Greeting, Request, Task
@@ -38,8 +43,8 @@ class Tasks:
         if request.task == Task.TRAIN and self._model.trains_with_torch:
             importlib.import_module("torch")  # before the threads start, which each limit it
         if request.task == Task.FINISH:
-            popular = self._question.arrays.get("popularity")
-            self._test = FinalTest(self._model, self._weights, popular)
+            lists = unprefixed("lists", self._question.arrays)
+            self._test = FinalTest(self._model, self._weights, lists)
 
     def greet(self, client: int) -> Greeting:
         """Check that the data suits the run, and start with a new key."""
@@ -54,26 +59,48 @@ class Tasks:
         if self.policy.masked and not self._node.in_process:
             key = public_key(self._node.store(client).renew_key())
         identity, name = self._node.introduction(client)
-        return Greeting(identity, name, key.hex(), rows.time is not None, rows.rating is not None)
+        columns = rows.time is not None, rows.rating is not None, rows.dated, rows.owned is not None
+        return Greeting(identity, name, key.hex(), *columns)
 
     def answer(self, client: int) -> Arrays:
         """One client's upload, before the gate."""
-        holding, task = self._node.holding(client), self._request.task
-        data = holding.data
+        rows, task = self._node.rows_of(client), self._request.task
+        data = rows.data
         if task == Task.CENSUS:
-            rows = len(data.whole.item), len(holding.test.item)
-            return {"totals": np.array([np.count_nonzero(data.real.sizes), *rows, len(data.real)])}
-        if task == Task.COUNTS:
-            return {"fit": data.fit.liked.per_item(), "whole": data.whole.liked.per_item()}
+            return self._census(client, rows)
+        if self._question.tables:
+            return answer_step(self._request, self._node.store(client), data, self._entries_of)
         if task == Task.QUESTION and self.policy.budget:
             return self._model.bounded_answer(self._question, data)
         if task == Task.QUESTION:
             return self._model.answer(self._question, data)
         private = self._node.store(client).private(self._question.params["after-round"])
         if task == Task.FINISH:
-            return self._finish(client, HeldOut(data.real, holding.test), data, private)
+            return self._finish(client, HeldOut(data.real, rows.test), data, private)
         upload = self._validate(data, private) if "ranking" in self._question.expects else {}
         return upload | self._train(client, data, private) if task == Task.TRAIN else upload
+
+    def entries(self, clients: Sequence[int]) -> dict[str, Entries]:
+        """These clients' part of a floored sum, added up."""
+        return self._entries_of(ClientData.pooled([self._node.rows_of(c).data for c in clients]))
+
+    def _entries_of(self, data: ClientData) -> dict[str, Entries]:
+        source = census if self._request.task == Task.COUNTS else self._model
+        entries, tables = source.entries(self._question, data), self._question.tables
+        if not all(name in entries and entries[name].fits(tables[name]) for name in tables):
+            raise Refusal("the model's entries do not fit the tables of its question")
+        return {name: entries[name] for name in tables}
+
+    def _census(self, client: int, rows: ClientRows) -> Arrays:
+        expects, real, upload = self._question.expects, rows.data.real, {}
+        if "totals" in expects:
+            count = len((real.events or real).item) + len(rows.test.item)
+            count += len(rows.data.whole.item) - len(real.item)  # made-up ones
+            upload["totals"] = np.array([len(real), count], expects["totals"].dtype)
+        if "envelopes" in expects:
+            key, nonce = self._node.store(client).mask_key, self._question.params["nonce"]
+            upload["envelopes"] = group_key.seal(key, self._request.roster.keys, nonce)
+        return upload
 
     def _train(self, client: int, data: ClientData, private: Arrays) -> Arrays:
         params = self._question.params
@@ -89,10 +116,11 @@ class Tasks:
         with self._lock:
             scorer = self._scorer = self._scorer or model.scorer(arrays)
         private = model.settle(arrays, private, rows.known)
-        score = partial(scorer.alternatives, private=private)
-        totals = {"ranking": validation_totals(score, len(model.choices(self._fixed)), rows)}
+        totals = {"ranking": scorer.validation(data, private, len(model.choices(self._fixed)))}
         if model.predicts_ratings:
-            totals["rating"] = rating_totals(scorer, private, rows, model.rating_span)
+            totals["rating"] = rating_totals(
+                partial(scorer.ratings, private=private), rows, model.rating_span
+            )
         return totals
 
     def _finish(self, client: int, rows: HeldOut, data: ClientData, private: Arrays) -> Arrays:
@@ -107,7 +135,15 @@ class Tasks:
         self._node.keep_run(
             self._weights, self._question.params["summary"] | self._test.results(totals)
         )
-        return totals if self._question.expects else {}
+        return self._without_names(client, totals) if self._question.expects else {}
+
+    def _without_names(self, client: int, totals: Arrays) -> Arrays:
+        """Coverage needs the number of listed items. Which they are could tell a user's own."""
+        request = self._request
+        if request.roster.envelopes is None:
+            return totals
+        key = release_key(request, self._node.store(client), request.roster.nonce)
+        return totals | {n: shuffled(a, key, n) for n, a in totals.items() if n.endswith("/listed")}
 
 
 def train_round(model: Model, policy: UploadPolicy, turn: Round) -> tuple[Update, Arrays]:

@@ -6,6 +6,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -15,7 +16,9 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.budget import Budget, Mechanism, Trust
 from fedrec_flwr.read_options import ReadOptions
 
-Split = Literal["auto", "random", "temporal", "leave-one-out", "cold-users", "cold-items", "none"]
+Split = Literal[
+    "auto", "calendar", "random", "temporal", "leave-one-out", "cold-users", "cold-items", "none"
+]
 Goal = Literal["auto", "calendar", "temporal", "leave-one-out", "random"]
 MOST_CLIENTS = 100_000
 # Flower's run config has no null, so these words stand for it.
@@ -47,7 +50,7 @@ class RunConfig(ReadOptions):
         None, "Most FedAvg rounds; 0 keeps the propagation alone.", ge=0, le=100_000
     )
     propagation_rounds: int | None = _setting(
-        None, "Exchanges of graph propagation; 0 trains by FedAvg alone.", ge=0, le=100
+        None, "Steps of graph propagation; 0 trains by FedAvg alone.", ge=0, le=100
     )
     split: Split = _setting("auto", "Which rows are held out for the test.")
     split_date: str | None = _setting(
@@ -77,9 +80,14 @@ class RunConfig(ReadOptions):
     min_shared_users: int = _setting(
         3, "The floor: nothing is opened that fewer users have.", ge=1, le=100
     )
-    min_item_users: int = _setting(5, "An item with fewer users gets no learned row.", ge=1)
+    min_item_users: int | None = _setting(
+        None, "An item with fewer users gets no learned row.", ge=1
+    )
 
-    min_rating: float | None = _setting(None, "Rows rated below this do not count as liked.")
+    min_rating: float | Literal["none"] | None = _setting(
+        None,
+        "A lower rating is a dislike; by default the scale's middle. With none, all are likes.",
+    )
     test_fraction: float | None = _setting(None, "The part held out for the test.", gt=0, lt=1)
     use_time: bool | None = _setting(None, "Learn from the order of each user's history.")
     sampled_negatives: int = _setting(
@@ -112,6 +120,8 @@ class RunConfig(ReadOptions):
         field = cls.model_fields[info.field_name]
         if isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
             raise ValueError("true and false are not accepted here")
+        if isinstance(value, date):  # as TOML and pandas give it
+            return value.isoformat()
         if isinstance(value, Path):
             return str(value)
         if isinstance(value, str) and field.default is None and value in _UNSET:
@@ -122,6 +132,16 @@ class RunConfig(ReadOptions):
             except tomllib.TOMLDecodeError:
                 raise ValueError("write it as name=1, other='text'") from None
         return value
+
+    @field_validator("split_date")
+    @classmethod
+    def _check_date(cls, text: str | None) -> str | None:
+        try:
+            if text is not None:
+                datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError("write it as 2024-03-31, or 2024-03-31T18:00") from None
+        return text
 
     @model_validator(mode="after")
     def _check_combination(self) -> RunConfig:
@@ -140,9 +160,14 @@ class RunConfig(ReadOptions):
             "coordinate-epsilon and epsilon are two ways to set the noise; give one": bool(
                 self.epsilon and self.coordinate_epsilon
             ),
-            "split=temporal needs the order in time, so it cannot go with use-time=false": (
-                self.split == "temporal" and self.use_time is False
+            f"split={self.split} needs the order in time, so it cannot go with use-time=false": (
+                self.split in ("calendar", "temporal") and self.use_time is False
             ),
+            f"goal={self.goal} needs the order in time, so it cannot go with use-time=false": (
+                self.goal in ("calendar", "temporal") and self.use_time is False
+            ),
+            "split-date belongs to split=calendar, and needs use-time": self.split_date is not None
+            and (self.split not in ("auto", "calendar") or self.use_time is False),
         }
         for problem, found in problems.items():
             if found:

@@ -23,7 +23,7 @@ def check_memory(config: RunConfig, public: Public, partitioned: PartitionedData
     items, rows = len(public.catalogue), 0
     if partitioned:
         rows = len(partitioned.dataset.interactions)
-        items = max(int((partitioned.rows.known.per_item() >= config.min_item_users).sum()), 1)
+        items = max(int((partitioned.rows.known.per_item() >= config.min_shared_users).sum()), 1)
     # The basis, the message and the sum, and two arrays for each client at work.
     copies = 8 + 2 * min(cores(), config.clients) if partitioned else 8 + config.clients
     if not config.masked and config.rounds:

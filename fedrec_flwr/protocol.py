@@ -6,31 +6,37 @@ may address several clients: in a simulation, a node stands in for many.
 
 from __future__ import annotations
 
+import itertools
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.data.splits import Validation
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat
+from fedrec_flwr.privacy.floor.entries import Entries, Table
+from fedrec_flwr.privacy.floor.masked import Step
+from fedrec_flwr.privacy.group_key import Envelopes
 from fedrec_flwr.privacy.policy import upload_policy
-from fedrec_flwr.storage import Arrays
+from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 VERSION = 2
 HANDLER_RAISED = 2  # Flower's error code
 IN_PROCESS = "fedrec-in-process"  # node config: this node shares the server's process
+WITH_MASKS = "with masks"  # as its value: the node masks all the same, for an audit or a test
 
 
 class Task(StrEnum):
     """What a request asks for."""
 
     HELLO = "hello"
-    CENSUS = "census"
-    COUNTS = "counts"
+    CENSUS = "census"  # the number of users and rows, and the group key
+    COUNTS = "counts"  # floored: days and items
     QUESTION = "question"  # one of the model's own
     TRAIN = "train"
     VALIDATE = "validate"
@@ -50,7 +56,7 @@ class Setting:
     config: RunConfig
     public: bytes
     folder: str | None = None  # the run folder, in a simulation
-    validation_rate: float = 0.0
+    validation: Validation = field(default_factory=Validation)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Roster:
     keys: list[str]  # their public keys; empty where nothing is masked
     nonce: str
     deadline: float  # epoch seconds
+    envelopes: Envelopes | None = None  # of the group key, once it is agreed
 
 
 @dataclass(frozen=True)
@@ -90,9 +97,10 @@ class Request:
             "version": VERSION,
             "task": self.task,
             "setting": [setting.run, setting.config.settings(), setting.folder],
-            "validation-rate": setting.validation_rate,
-            "roster": vars(self.roster),
+            "validation": vars(setting.validation),
+            "roster": asdict(self.roster),
             "question": [question.name, expects, question.params, question.share],
+            "tables": question.tables,
             "clients": self.clients,
         }
         record = ConfigRecord({"head": json.dumps(head), "public": setting.public})
@@ -108,11 +116,15 @@ class Request:
         run, settings, folder = head["setting"]
         name, expects, params, share = head["question"]
         expects = {key: Expected(tuple(shape), *rest) for key, (shape, *rest) in expects.items()}
+        tables = {name: Table(keys, tuple(b), n) for name, (keys, b, n) in head["tables"].items()}
+        envelopes = head["roster"]["envelopes"]
         return cls(
             Task(head["task"]),
-            Setting(run, parse(settings), public, folder, head["validation-rate"]),
-            Roster(**head["roster"]),
-            Question(name, expects, from_record(content.array_records["arrays"]), params, share),
+            Setting(run, parse(settings), public, folder, Validation(**head["validation"])),
+            Roster(**head["roster"] | {"envelopes": envelopes and Envelopes(**envelopes)}),
+            Question(
+                name, expects, from_record(content.array_records["arrays"]), params, share, tables
+            ),
             head["clients"],
         )
 
@@ -126,6 +138,8 @@ class Greeting:
     key: str  # public, for masks; empty where nothing is masked
     timed: bool
     rated: bool
+    dated: bool = False
+    events: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,25 +149,50 @@ class Reply:
     uploads: list[np.ndarray] = field(default_factory=list)
     greetings: list[Greeting] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)  # why a client has no upload
+    entries: list[dict[str, Entries]] = field(default_factory=list)  # in place of uploads
 
     def pack(self) -> RecordDict:
         """The content of a message."""
         greetings = json.dumps([asdict(greeting) for greeting in self.greetings])
         uploads = to_record({str(place): upload for place, upload in enumerate(self.uploads)})
-        record = ConfigRecord({"greetings": greetings, "failures": json.dumps(self.failures)})
-        return RecordDict({"reply": record, "uploads": uploads})
+        tables = json.dumps([list(part) for part in self.entries])
+        record = ConfigRecord(
+            {"greetings": greetings, "failures": json.dumps(self.failures), "tables": tables}
+        )
+        arrays = (array for part in self.entries for entries in part.values() for array in entries)
+        entries = to_record({str(place): array for place, array in enumerate(arrays)})
+        return RecordDict({"reply": record, "uploads": uploads, "entries": entries})
 
     @classmethod
     def unpack(cls, content: RecordDict) -> Reply:
         """Undo `pack`."""
         uploads = from_record(content.array_records["uploads"])
         record = content.config_records["reply"]
-        greetings, failures = (json.loads(str(record[key])) for key in ("greetings", "failures"))
+        greetings, failures, tables = (
+            json.loads(str(record[key])) for key in ("greetings", "failures", "tables")
+        )
+        entries, places = from_record(content.array_records["entries"]), map(str, itertools.count())
         return cls(
             [uploads[str(place)] for place in range(len(uploads))],
             [Greeting(**fields) for fields in greetings],
             {int(client): str(reason) for client, reason in failures.items()},
+            [
+                {name: Entries(*[entries[next(places)] for _ in Entries._fields]) for name in part}
+                for part in tables
+            ],
         )
+
+
+def with_step(question: Question, step: Step, release: str) -> Question:
+    """A floored question, as it is asked in one of its exchanges under masks."""
+    params = question.params | {"step": [step.name, step.sizes, release]}
+    return replace(question, arrays=question.arrays | prefixed("step", step.arrays), params=params)
+
+
+def step_of(question: Question) -> tuple[Step, str]:
+    """Undo `with_step`."""
+    name, sizes, release = question.params["step"]
+    return Step(name, sizes, unprefixed("step", question.arrays)), release
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:

@@ -57,6 +57,12 @@ class Plan:
             return self.partitioned.dataset.fingerprint
         return hashlib.sha256(self.public.content()).hexdigest()
 
+    def has_data(self, fingerprint: str) -> bool:
+        """Whether the data is what a run recorded."""
+        if self.partitioned:
+            return self.partitioned.dataset.matches(fingerprint)
+        return fingerprint == self.fingerprint
+
 
 def make_plan(
     config: RunConfig, strategy: Strategy | None = None, tables: dict[str, Any] | None = None
@@ -84,7 +90,7 @@ def make_plan(
     policy = upload_policy(config, build_model(config, public).bounds_users)
     strategy = strategy or build_strategy(kind, config)
     plan = Plan(config, policy, strategy, public, partitioned, folder, earlier)
-    if earlier.get("fingerprint") and earlier["fingerprint"] != plan.fingerprint:
+    if earlier.get("fingerprint") and not plan.has_data(earlier["fingerprint"]):
         raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
     return plan
 
@@ -101,7 +107,7 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
         raise FedrecError(f"resume: {folder.path} is complete; there is nothing to go on with.")
     if "run" not in earlier:
         raise FedrecError(f"resume: the run in {folder.path} was refused before it began.")
-    stored = parse(earlier["config"])
+    stored = with_defaults(parse(earlier["config"]))
     changes = _anchored(given).model_dump(include=given.model_fields_set - {"resume"})
     if changes.get("out") is None:
         changes.pop("out", None)

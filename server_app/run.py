@@ -12,15 +12,18 @@ from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data import partitioned
-from fedrec_flwr.data.report import describe
+from fedrec_flwr.data.report import describe, describe_likes
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.memory import check_memory
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import PRIVATE, RunFolder
+from fedrec_flwr.runs.format_1 import convert_checkpoints
 from server_app.plan import Plan, make_plan, new_run_name
 from server_app.training import Training
+
+_COMMON_REPEATS = 0.05  # of the rows
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,9 @@ class ServerRun:
             "clients": plan.config.clients,
             "config": plan.config.settings(),
         }
+        summary |= {k: v for k, v in plan.earlier.items() if k == "began-without-floor"}
         with folder.locked():
+            convert_checkpoints(folder.checkpoints, plan.config.settings())
             folder.write_summary(summary)
             folder.reserve_space()
             if plan.partitioned:
@@ -96,7 +101,15 @@ def open_run(
 
 def _announce(plan: Plan, progress: Progress) -> None:
     if plan.partitioned:
-        progress.say(describe(plan.partitioned.dataset, short=True))
+        dataset, config = plan.partitioned.dataset, plan.config
+        progress.say(describe(dataset, short=True))
+        progress.say(describe_likes(dataset, partitioned.lowest_liked(dataset, config)))
+        share = dataset.interactions.repeats / len(dataset.interactions)
+        if share >= _COMMON_REPEATS and not config.repeats:
+            progress.say(
+                f"{share:.0%} of the rows repeat a user's earlier item. With repeats=true, lists "
+                "may hold what a user has had."
+            )
     if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
         progress.say("This run has rounds=0, so its strategy is never called.")
     elif plan.robust and plan.config.propagation_rounds:

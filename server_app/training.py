@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from flwr.serverapp import Grid
 
-from fedrec_flwr.data.limits import LIMITS
-from fedrec_flwr.data.splits import settle_split, validation_rate
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import Days
+from fedrec_flwr.data.splits import Times, Validation, decide_split, needs_days
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.base import Census, Question
+from fedrec_flwr.models import census
+from fedrec_flwr.models.base import Census, Question, shared_part
+from fedrec_flwr.models.baselines.lists import baseline_lists
 from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting, Task
 from fedrec_flwr.runs.folder import RunFolder
@@ -36,7 +39,9 @@ class Training:
         self._plan, self._folder, self._progress = plan, folder, progress
         self._checkpoints = Checkpoints(folder.checkpoints)
         if plan.partitioned:
-            setting = Setting(name, plan.config, plan.public.to_bytes(), str(folder.path))
+            setting = Setting(
+                name, plan.partitioned.config, plan.public.to_bytes(), str(folder.path)
+            )
         else:  # the server's paths mean nothing on a node, and are none of its business
             bare = plan.config.changed(data="", out=None, users_file=None, items_file=None)
             setting = Setting(name, bare, plan.public.to_bytes())
@@ -47,28 +52,32 @@ class Training:
         """Train, store the model, and give the summary's entries."""
         # A resumed run counts the exchanges before the break.
         started = time.perf_counter() - sum(self.federation.traffic.seconds.values())
-        rated = self._convene()
-        config = self.federation.setting.config
-        self._model = build_model(config, self._plan.public)
-        tally = None if self._plan.policy.budget else self._stage("census", self._take_census)
-        if tally:
-            self._set(validation_rate=tally["validation-rate"])
-        census = tally and Census(**tally["census"])
-        final = self._stage("final", lambda: self._fit(census))
+        met, budget = self._convene(), self._plan.policy.budget
+        if budget:
+            self._decide(met, None)
+        counted = None if budget else self._stage("census", lambda: self._take_census(met))
+        if counted:
+            self._set(config=self._config.changed(**counted["settings"]))
+            self._decide(met, None)
+            self._set(validation=Validation(**counted["validation"]))
+        self._model = build_model(config := self._config, self._plan.public)
+        final = self._stage("final", lambda: self._fit(counted and Census(**counted["census"])))
         arrays = final.pop("arrays")
         seconds = time.perf_counter() - started
         self._folder.write_model(arrays, self.federation.setting.public)
         write_json(self._folder.history_file, history := final.pop("history"))
         summary = final | {
+            "config": self._plan.config.changed(**_decided(config)).settings(),
             "split": config.split,
             "use-time": config.use_time,
-            "rated": rated,
+            "rated": met["rated"],
             "train-seconds": round(seconds, 3),
+            "floor": {"min-shared-users": config.min_shared_users, "gap": self._floor_gap(history)},
         }
         summary |= self._plan.policy.statement(self._sums.spent, summary.pop("noised-values"))
-        if tally is None and self.federation.simulated and config.split != "none":
-            tally = self._take_census()  # for the test alone: the model is final
-        return summary | self._test(arrays, tally, summary, history)
+        if counted is None and self.federation.simulated and config.split != "none":
+            counted = self._take_census(met)  # for the test alone: the model is final
+        return summary | self._test(arrays, counted, summary, history)
 
     def traffic(self) -> dict[str, Any]:
         """The summary's entries on exchanges and bytes."""
@@ -88,53 +97,89 @@ class Training:
             self._checkpoints.save(name, result := compute())
         return result
 
-    def _convene(self) -> bool:
+    @property
+    def _config(self) -> RunConfig:
+        return self.federation.setting.config
+
+    def _convene(self) -> dict[str, Any]:
+        """Who the clients are, and which columns their data has."""
         federation = self.federation
         self._progress.step("hello")
         if met := self._checkpoints.load("clients"):
             federation.identities, federation.names = met["identities"], met["names"]
         greetings = federation.convene()
-        if not met:
-            met = {
-                "identities": federation.identities,
-                "names": federation.names,
-                "timed": all(greeting.timed for greeting in greetings),
-                "rated": any(greeting.rated for greeting in greetings),
-            }
-            self._checkpoints.save("clients", met)
-        self._set(config=settle_split(federation.setting.config, met["timed"]))
-        return bool(met["rated"])
-
-    def _take_census(self) -> dict[str, Any]:
-        config, items = self._model.config, len(self._plan.public.catalogue)
-        question = Question("census", {"totals": Expected((4,), 4 * LIMITS["rows"])})
-        totals = self._sums.ask_everyone(Task.CENSUS, question)["totals"]
-        users, rows, test_rows, everyone = (round(total) for total in totals.tolist())
-        validates = self._plan.policy.budget is None and self._model.validates
-        self._set(validation_rate=validation_rate(users) if validates else 0.0)
-        expected = Expected(
-            (items,), max(everyone, 1) * (config.clients if self._plan.robust else 1)
+        columns = {
+            "timed": all(greeting.timed for greeting in greetings),
+            "dated": all(greeting.dated for greeting in greetings),
+            "rated": any(greeting.rated for greeting in greetings),
+            "events": any(greeting.events for greeting in greetings),
+        }
+        met = (
+            columns | {"identities": federation.identities, "names": federation.names} | (met or {})
         )
-        question = Question("counts", {"fit": expected, "whole": expected})
-        counts = self._sums.ask_everyone(Task.COUNTS, question)
+        self._checkpoints.save("clients", met)
+        return dict(met)
+
+    def _decide(self, met: dict[str, Any], days: Days | None) -> None:
+        self._set(config=decide_split(self._config, _times(met), days))
+
+    def _take_census(self, met: dict[str, Any]) -> dict[str, Any]:
+        """Count, and decide the split if the counts are needed for that."""
+        given, days = self._config, None
+        ask = partial(self._sums.open, task=Task.COUNTS)
+        if undecided := needs_days(given, _times(met)):
+            self._set(config=given.changed(split="none"))
+        self._decide(met, None)
+        users, rows = self._sums.count_users()
+        # A robust strategy's totals are estimates, which a client's own may exceed.
+        slack = given.clients if self._plan.robust else 1
+        limits = [slack * max(users, 1), slack * max(rows, 1)]
+        if undecided or "calendar" in (self._config.split, self._config.goal):
+            days = census.ask_days(ask, *limits)
+        if undecided:
+            self._set(config=given)
+            self._decide(met, days)
+        config, validation = self._config, Validation()
+        if "calendar" not in (config.split, config.goal):
+            days = None
+        if not config.budget and build_model(config, self._plan.public).validates:
+            validation = census.plan_validation(config, users, days)
+        self._set(validation=validation)
+        items = len(self._plan.public.catalogue)
+        counted, validation = census.ask_counts(ask, config, validation, days, (*limits, items))
         return {
-            "census": asdict(Census(users, max(rows, 1), counts["fit"], counts["whole"])),
-            "validation-rate": self.federation.setting.validation_rate,
-            "bounds": [everyone, test_rows],
+            "census": vars(replace(counted, events=met["events"])),
+            "validation": vars(validation),
+            "limits": limits,
+            "settings": _decided(config),
         }
 
-    def _fit(self, census: Census | None) -> dict[str, Any]:
+    def _floor_gap(self, history: list[dict[str, Any]]) -> str | None:
+        """Why the run opens something below the floor, if it does."""
+        config = self._config
+        partial_rounds = any(
+            entry.get("clients", config.clients) < config.clients for entry in history
+        )
+        gaps = {
+            "min-shared-users=1 switches it off": config.min_shared_users == 1,
+            "the server sees each client's own entries": config.clients > 1 and not config.masked,
+            "fedrec 0.1.0 began this run": self._plan.earlier.get("began-without-floor"),
+            self._model.floor_gap: self._model.floor_gap,
+            "some FedAvg rounds lacked clients, so a row may have had few users": partial_rounds,
+        }
+        return next((gap for gap, found in gaps.items() if found), None)
+
+    def _fit(self, counted: Census | None) -> dict[str, Any]:
         model, rounds = self._model, self._model.config.rounds
-        if not rounds:
-            arrays = fixed = model.prepare(self._sums, census)
-            result: dict[str, Any] = {
-                "history": [],
-                "rounds": 0,
-                "best-round": 0,
-                "noised-values": 0,
-            }
-        else:
-            fixed = self._stage("prepared", lambda: model.prepare(self._sums, census))
+        prepare = partial(model.prepare, self._sums, counted)
+        arrays = self._stage("prepared", prepare) if rounds else prepare()
+        result: dict[str, Any] = {"history": [], "rounds": 0, "best-round": 0, "noised-values": 0}
+        if rounds and not model.trains(arrays):
+            self._progress.say(
+                f"Too few items have min-item-users={model.config.min_item_users} users, so FedAvg "
+                "has nothing to train."
+            )
+        elif rounds:
             fedavg = Rounds(
                 model,
                 self._plan.strategy,
@@ -142,12 +187,12 @@ class Training:
                 self._sums,
                 self._checkpoints,
                 self._progress,
-                census,
-                fixed,
+                counted,
+                shared_part(arrays),
                 self._plan.robust,
             )
             state = fedavg.run()
-            arrays = fixed | state.best_weights | model.choices(fixed)[state.best_choice]
+            arrays = arrays | state.best_weights | model.choices(arrays)[state.best_choice]
             values = sum(array.size for array in state.weights.values())
             result = {
                 "history": state.history,
@@ -155,42 +200,52 @@ class Training:
                 "best-round": state.best_round,
                 "noised-values": fedavg.sent.count * values,
             }
-        arrays = self._finished(census, arrays)
+        arrays = shared_part(self._finished(counted, arrays))
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FedrecError("Training gave a model with NaN or infinite values.")
         return result | {"arrays": arrays}
 
-    def _finished(self, census: Census | None, arrays: Arrays) -> Arrays:
+    def _finished(self, counted: Census | None, arrays: Arrays) -> Arrays:
         """The model's last sums need every client. They gain too little to fail a run for."""
         try:
             with self._sums.without_waiting():
-                return self._model.finish(self._sums, census, arrays)
+                return self._model.finish(self._sums, counted, arrays)
         except ClientsLost as error:
             self.federation.require(self.federation.quorum)
-            self._progress.say(f"The validation rows stay out of the model. {error}")
+            self._progress.say(f"The model goes without its last sums. {error}")
             return arrays
 
     def _test(
         self,
         arrays: Arrays,
-        tally: dict[str, Any] | None,
+        counted: dict[str, Any] | None,
         summary: dict[str, Any],
         history: list[dict[str, Any]],
     ) -> dict[str, Any]:
-        """Each client keeps its final state. Without a tally, its metrics stay with it too."""
+        """Each client keeps its final state. Without a census, its metrics stay with it too."""
         config = self._model.config
         self._progress.step("test" if config.split != "none" else "finish")
-        popular = {"popularity": tally["census"]["whole_counts"]} if tally else {}
-        test = FinalTest(self._model, arrays, popular.get("popularity"))
-        expects = {}
-        if tally and config.split != "none":
-            slack = config.clients if self._plan.robust else 1  # its tally is an estimate
-            expects = test.layout(*(slack * bound for bound in tally["bounds"]))
+        tested = counted is not None and config.split != "none"
+        lists = baseline_lists(Census(**counted["census"])) if counted and tested else {}
+        test = FinalTest(self._model, arrays, lists)
+        expects = test.expects(*counted["limits"]) if counted and tested else {}
         # One site's loss is no other site's business, and a strategy's metrics may hold it.
         withheld = ("client-losses", "strategy-metrics")
         rounds = [{k: v for k, v in entry.items() if k not in withheld} for entry in history]
-        for_sites = summary | self.traffic() | {"history": rounds}
+        for_sites = summary | self.traffic() | {"history": rounds, "config": None}
         params = {"after-round": summary["best-round"], "summary": for_sites}
-        question = Question("test", expects, prefixed("weights", arrays) | popular, params)
+        question = Question(
+            "test", expects, prefixed("weights", arrays) | prefixed("lists", lists), params
+        )
         totals, clients = self._sums.test(question)
-        return (test.results(totals) if expects else {"metrics": {}}) | {"tested-clients": clients}
+        return (test.results(totals) if expects else {"metrics": {}, "baselines": {}}) | {
+            "tested-clients": clients
+        }
+
+
+def _times(met: dict[str, Any]) -> Times:
+    return "dates" if met["dated"] else "order" if met["timed"] else "none"
+
+
+def _decided(config: RunConfig) -> dict[str, Any]:
+    return config.model_dump(include={"split", "split_date", "test_fraction", "goal", "use_time"})

@@ -57,12 +57,12 @@ def block():
 
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
-    """A generated data folder: 150 users, 120 items, 4,000 timed ratings, with attributes."""
+    """A generated data folder: 150 users, 120 items, 6,000 timed ratings, with attributes."""
     from fedrec_flwr.data.reading.writing import write_dataset
     from fedrec_flwr.data.sources.demo import generate
 
     folder = tmp_path_factory.mktemp("small") / "data"
-    write_dataset(generate(150, 120, 4000, seed=1), folder)
+    write_dataset(generate(150, 120, 6000, seed=1), folder)
     return folder
 
 

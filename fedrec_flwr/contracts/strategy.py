@@ -17,6 +17,7 @@ from client_app.app import app
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.sources.demo import generate
+from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.runs.folder import RunFolder
@@ -47,11 +48,32 @@ class Garbage:
             self._spoiled(upload, request, client) if client in bad else upload
             for client, upload in zip(request.clients, reply.uploads, strict=False)
         ]
-        return Message(replace(reply, uploads=uploads).pack(), reply_to=message)
+        entries = [
+            self._spoiled_entries(part, request, client) if client in bad else part
+            for client, part in zip(request.clients, reply.entries, strict=False)
+        ]
+        return Message(replace(reply, uploads=uploads, entries=entries).pack(), reply_to=message)
+
+    def _spoiled_entries(
+        self, part: dict[str, Entries], request: Request, client: int
+    ) -> dict[str, Entries]:
+        generator, spoiled = np.random.default_rng(client), {}
+        for name, (keys, users, values) in part.items():
+            bounds = np.array(request.question.tables[name].bounds)[:, None]
+            noise = generator.integers(0, bounds + 1, values.shape)
+            wrong = {
+                "noise": noise,
+                "reversed": np.minimum(10 * values, bounds),
+                "nan": -1 - values,
+            }
+            spoiled[name] = Entries(keys, 10 * users, wrong[self.kind])
+        return spoiled
 
     def _spoiled(self, upload: np.ndarray, request: Request, client: int) -> np.ndarray:
         form = request.upload_format
         generator = np.random.default_rng([client, request.question.params.get("after-round", 0)])
+        if form.dtype.kind == "u":  # exact totals, which the server bounds in later questions
+            return upload
         arrays = form.unflatten(upload)
         for name, expected in form.arrays.items():
             signed, bound = name.startswith("update/"), expected.bound

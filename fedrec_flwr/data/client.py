@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.splits import HeldOut, split_validation
+from fedrec_flwr.data.splits import HeldOut, Validation, split_validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,23 +19,42 @@ class ClientData:
 
     real: Histories  # every training row, and nothing made up
     seed: int
-    validation_rate: float = 0.0
+    hiding: Validation = field(default_factory=Validation)
     disguise: Callable[[Histories, Histories], Histories] | None = None
+    # For results that are costly to compute again. It may be empty at any message.
+    cache: dict[Any, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def pooled(parts: Sequence[ClientData]) -> ClientData:
+        """Several clients as one, for a sum over users that one process computes for them all."""
+        if len(parts) == 1:
+            return parts[0]
+        data = ClientData(Histories.joined([p.real for p in parts]), parts[0].seed, parts[0].hiding)
+        for name in ("fit", "whole"):
+            vars(data)[name] = Histories.joined([getattr(part, name) for part in parts])
+        return data
 
     @cached_property
     def validation(self) -> HeldOut:
         """The real training rows, split once more."""
-        return split_validation(self.real, self.validation_rate, self.seed)
+        return split_validation(self.real, self.hiding, self.seed)
 
     @cached_property
     def fit(self) -> Histories:
         """The rows to learn from while validating, with any pseudo-interactions."""
-        return self._disguised(self.validation.known if self.validation_rate else self.real)
+        return self._disguised(self.validation.known if self.hiding.rate else self.real)
 
     @cached_property
     def whole(self) -> Histories:
         """`fit` and the validation rows: to be used once every choice is made."""
-        return self._disguised(self.real) if self.validation_rate else self.fit
+        return self._disguised(self.real) if self.hiding.rate else self.fit
+
+    @cached_property
+    def added(self) -> Histories:
+        """The liked pairs that `whole` has and `fit` lacks."""
+        whole, fit = self.whole.liked, self.fit.liked
+        changed = (self.whole.sizes != self.fit.sizes) | (whole.sizes != fit.sizes)
+        return whole.keep(changed[whole.user]).without(fit.keep(changed[fit.user]))
 
     def _disguised(self, rows: Histories) -> Histories:
         return self.disguise(rows, self.real) if self.disguise else rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,12 @@ class Dataset:
     interactions: Interactions
     report: Report
     min_rating: float | None = None  # the lowest rating that is a like, judged from the scale
+
+    def matches(self, fingerprint: str) -> bool:
+        """Whether this is the data that a run recorded, which format 1 did with repeats merged."""
+        if fingerprint == self.fingerprint:
+            return True
+        return fingerprint == replace(self, interactions=self.interactions.merged()).fingerprint
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.data.hashing import keys_of, salted, scramble
+from fedrec_flwr.data.interactions import Interactions
 
 if TYPE_CHECKING:
     from fedrec_flwr.data.dataset import Dataset
+
+_OF_A_ROW = ("item", "rating", "time", "strength", "owned", "count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +30,26 @@ class Histories:
     rating: np.ndarray | None  # float32, one a row, in the data's own scale; NaN where absent
     items: int  # how many items there are to choose from
     min_rating: float | None = None
+    time: np.ndarray | None = None  # epoch seconds, one a row, where there are real dates
+    strength: np.ndarray | None = None  # one a row; at most 0 where a purchase was returned
+    owned: np.ndarray | None = None  # one a row; false where the item was only viewed
+    count: np.ndarray | None = None  # how often the user had each row's item, if ever twice
+    repeats: bool = False  # whether a list may hold what the user has had
+    events: Histories | None = None  # the rows before repeated pairs were merged, if any were
     _narrowed: dict[bytes, Histories] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, dataset: Dataset, seed: int, by_time: bool, min_rating: float | None) -> Histories:
+    def of(
+        cls,
+        dataset: Dataset,
+        seed: int,
+        by_time: bool,
+        min_rating: float | None,
+        repeats: bool = False,
+    ) -> Histories:
         """Every user of a data set. Ties in time fall at random: id order would leak popularity."""
-        rows, catalogue = dataset.interactions.merged(), dataset.public.catalogue
+        rows, catalogue = dataset.interactions, dataset.public.catalogue
+        distinct = not rows.repeats
         keys = keys_of(dataset.user_ids)
         luck = scramble(salted(keys, seed, "order")[rows.user] + keys_of(catalogue.ids)[rows.item])
         group = rows.user.astype(np.int64)
@@ -39,16 +57,53 @@ class Histories:
             moments, moment = np.unique(rows.time, return_inverse=True)
             group = np.unique(group * len(moments) + moment, return_inverse=True)[1]
         # One packed key sorts several times faster than lexsort; the row limit is below 2**28.
-        order = np.argsort(group.astype(np.uint64) << np.uint64(36) | luck >> np.uint64(28))
-        return cls(
+        packed = group.astype(np.uint64) << np.uint64(36) | luck >> np.uint64(28)
+        dated = by_time and rows.dated
+        rows = rows.take(np.argsort(packed, kind=None if distinct else "stable"))
+        users = cls(
             keys,
             dataset.user_features,
             starts_of(np.bincount(rows.user, minlength=len(keys))),
-            rows.item[order],
-            None if rows.rating is None else rows.rating[order],
+            rows.item,
+            rows.rating,
             len(catalogue),
             min_rating,
+            rows.time if dated else None,
+            rows.strength,
+            rows.owned,
+            repeats=repeats,
         )
+        return users if distinct else users.merged()
+
+    @classmethod
+    def joined(cls, parts: Sequence[Histories]) -> Histories:
+        """The users of all parts, one part after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("keys", "features", *_OF_A_ROW)
+            if all(getattr(part, name) is not None for part in parts)
+        }
+        starts = starts_of(np.concatenate([part.sizes for part in parts]))
+        if any(part.events for part in parts):
+            columns["events"] = cls.joined([part.events or part for part in parts])
+        columns = dict.fromkeys(_OF_A_ROW) | columns
+        return replace(parts[0], starts=starts, **columns)
+
+    def merged(self) -> Histories:
+        """One row a pair, at the place of its latest."""
+        order = np.argsort(self.pairs, kind="stable")
+        rows = Interactions(self.user, self.item, self.rating, self.time, self.strength, self.owned)
+        rows = rows.take(order)
+        last = np.flatnonzero(np.diff(self.pairs[order], append=-1))
+        had = np.ones(len(rows), bool) if rows.strength is None else rows.strength > 0
+        count = np.diff(np.cumsum(had)[last], prepend=0).astype(np.float32)
+        by_place = np.argsort(order[last])
+        rows = rows.merged().take(by_place)
+        columns = {name: value for name, value in vars(rows).items() if name != "user"}
+        starts = starts_of(np.bincount(rows.user, minlength=len(self)))
+        return replace(self, starts=starts, count=count[by_place], events=self, **columns)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -69,21 +124,47 @@ class Histories:
         ends = np.repeat(self.starts[1:], self.sizes)
         return (ends - np.arange(1, len(ends) + 1)).astype(np.float32)
 
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """Each row's user and item as one number."""
+        return self.user.astype(np.int64) * self.items + self.item
+
+    @cached_property
+    def disliked(self) -> np.ndarray:
+        """A mask of the rows that are rated below `min-rating`, or were returned."""
+        disliked = np.zeros(len(self.item), bool)
+        if self.min_rating is not None and self.rating is not None:
+            disliked |= self.rating < np.float32(self.min_rating)
+        return disliked if self.strength is None else disliked | (self.strength <= 0)
+
     @property
     def liked(self) -> Histories:
-        """Without the rows rated below `min-rating`."""
-        return self if self.min_rating is None or self.rating is None else self._liked
+        """Without the disliked rows."""
+        return self._liked if self.disliked.any() else self
 
     @cached_property
     def _liked(self) -> Histories:
-        assert self.rating is not None and self.min_rating is not None
-        return replace(self.keep(~(self.rating < np.float32(self.min_rating))), min_rating=None)
+        return replace(self.keep(~self.disliked), min_rating=None)
+
+    @property
+    def barred(self) -> Histories:
+        """The rows whose items stay out of their user's list."""
+        if self.repeats:
+            return self.keep(self.disliked)
+        return self if self.owned is None else self.keep(self.owned | self.disliked)
 
     def keep(self, rows: np.ndarray) -> Histories:
         """The same users with the rows that a mask selects."""
-        starts = starts_of(rows)[self.starts]
-        rating = None if self.rating is None else self.rating[rows]
-        return replace(self, starts=starts, item=self.item[rows], rating=rating)
+        return self.with_rows(np.flatnonzero(rows), starts_of(rows)[self.starts])
+
+    def without(self, other: Histories) -> Histories:
+        """Without the pairs that the same users have in `other`."""
+        return self.keep(~np.isin(self.pairs, other.pairs, assume_unique=True, kind="sort"))
+
+    def with_rows(self, rows: np.ndarray, starts: np.ndarray) -> Histories:
+        """The rows at these positions, shared out among the users by `starts`."""
+        columns = {n: part[rows] for n in _OF_A_ROW if (part := getattr(self, n)) is not None}
+        return replace(self, starts=starts, events=None, **columns)
 
     def of_users(self, users: np.ndarray) -> Histories:
         """The users at these positions, in this order."""
@@ -91,12 +172,10 @@ class Histories:
         starts = starts_of(sizes)
         rows = np.repeat(self.starts[users] - starts[:-1], sizes) + np.arange(starts[-1])
         return replace(
-            self,
+            self.with_rows(rows, starts),
             keys=self.keys[users],
             features=self.features[users],
-            starts=starts,
-            item=self.item[rows],
-            rating=None if self.rating is None else self.rating[rows],
+            events=None if self.events is None else self.events.of_users(users),
         )
 
     def on(self, items: np.ndarray) -> Histories:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import Days
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.partitions import assign_clients, partition_column
 from fedrec_flwr.data.reading.loading import load_dataset
-from fedrec_flwr.data.splits import HeldOut, settle_split, split_test
+from fedrec_flwr.data.splits import HeldOut, Times, decide_split, needs_days, split_test
+from fedrec_flwr.errors import FedrecError
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,7 @@ class PartitionedData:
     """Everyone's data, split and partitioned."""
 
     dataset: Dataset
+    config: RunConfig  # with the split and the number of clients decided
     rows: HeldOut
     client_of_user: np.ndarray
     kept: dict[Any, Any] = field(default_factory=dict)  # what clients derived from their rows
@@ -27,13 +30,18 @@ class PartitionedData:
     @classmethod
     def of(cls, dataset: Dataset, config: RunConfig) -> PartitionedData:
         """`config` has its model's defaults."""
+        config = decided(config, dataset)
         rows = split_dataset(dataset, config)
-        return cls(dataset, rows, assign_clients(dataset, rows.known, config))
+        if config.split == "calendar" and not len(rows.known.item):
+            raise FedrecError(f"split-date={config.split_date}: no row is earlier than that.")
+        client_of_user = assign_clients(dataset, lambda: rows.known, config)
+        config = config.changed(clients=int(client_of_user.max()) + 1)
+        return cls(dataset, config, rows, client_of_user)
 
     @property
     def clients(self) -> int:
         """How many clients there are."""
-        return int(self.client_of_user.max()) + 1
+        return self.config.clients
 
     def rows_of(self, client: int) -> HeldOut:
         """One client's training and test rows."""
@@ -41,11 +49,41 @@ class PartitionedData:
         return HeldOut(self.rows.known.of_users(users), self.rows.hidden.of_users(users))
 
 
+def times_of(dataset: Dataset) -> Times:
+    """What the data's times tell."""
+    rows = dataset.interactions
+    return "dates" if rows.dated else "none" if rows.time is None else "order"
+
+
+def lowest_liked(dataset: Dataset, config: RunConfig) -> float | None:
+    """The `min-rating` in force; `None` if every rating is a like."""
+    given = config.min_rating
+    return dataset.min_rating if given is None else None if given == "none" else given
+
+
+def histories_of(dataset: Dataset, config: RunConfig) -> Histories:
+    """Every row of every user, under a decided configuration."""
+    lowest = lowest_liked(dataset, config)
+    return Histories.of(dataset, config.seed, bool(config.use_time), lowest, config.repeats)
+
+
+def decided(config: RunConfig, dataset: Dataset) -> RunConfig:
+    """`decide_split` where one party holds all the data. It decides as a federation would."""
+    times, days = times_of(dataset), None
+    if needs_days(config, times):
+        days = Days.of(dataset.interactions).floored(config.min_shared_users)
+    return decide_split(config, times, days)
+
+
 def split_dataset(dataset: Dataset, config: RunConfig) -> HeldOut:
     """The training and test rows of all users."""
-    config = settle_split(config, dataset.interactions.time is not None)
-    users = Histories.of(dataset, config.seed, bool(config.use_time), config.min_rating)
-    return split_test(users, config, dataset.public.catalogue)
+    config = decided(config, dataset)
+    return split_test(histories_of(dataset, config), config, dataset.public.catalogue)
+
+
+def deal_users(dataset: Dataset, config: RunConfig) -> np.ndarray:
+    """Each user's client, as in `PartitionedData`."""
+    return assign_clients(dataset, lambda: split_dataset(dataset, config).known, config)
 
 
 def read_data(config: RunConfig, interactions: Any = None, **tables: Any) -> Dataset:

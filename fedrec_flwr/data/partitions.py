@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedrec_flwr.config import MOST_CLIENTS, RunConfig
-from fedrec_flwr.data.hashing import chance
+from fedrec_flwr.data.hashing import chance, keys_of
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.text import quoted
 from fedrec_flwr.errors import FedrecError
@@ -21,7 +22,9 @@ def partition_column(config: RunConfig) -> str | None:
     return config.partition.partition(":")[2] or None
 
 
-def assign_clients(dataset: Dataset, training: Histories, config: RunConfig) -> np.ndarray:
+def assign_clients(
+    dataset: Dataset, training: Callable[[], Histories], config: RunConfig
+) -> np.ndarray:
     """Each user's client. `per-user` and `column:NAME` decide the number of clients themselves."""
     if column := partition_column(config):
         values = dataset.user_table[column].to_numpy(object)
@@ -30,9 +33,9 @@ def assign_clients(dataset: Dataset, training: Histories, config: RunConfig) -> 
             raise FedrecError(f"partition={config.partition}: user {user} has no value there.")
         client = np.unique(values, return_inverse=True)[1]
     elif config.partition == "per-user":
-        client = np.arange(len(training))
+        client = np.arange(len(dataset.user_ids))
     else:
-        client = _deal(training, config)
+        client = _deal(keys_of(dataset.user_ids), training, config)
     if client.max() >= MOST_CLIENTS:
         raise FedrecError(
             f"partition={config.partition} gives more than the limit of {MOST_CLIENTS:,} clients."
@@ -40,15 +43,15 @@ def assign_clients(dataset: Dataset, training: Histories, config: RunConfig) -> 
     return client
 
 
-def _deal(users: Histories, config: RunConfig) -> np.ndarray:
+def _deal(users: np.ndarray, training: Callable[[], Histories], config: RunConfig) -> np.ndarray:
     if config.clients > len(users):
         raise FedrecError(
             f"clients={config.clients} is more than the {len(users):,} users in the data."
         )
-    place = chance(users.keys, config.seed, "partition")
+    place = chance(users, config.seed, "partition")
     shares = np.ones(config.clients)
     if config.partition == "skewed":
-        place = (_taste(users, config.seed) + 0.15 * place) % 1
+        place = (_taste(training(), config.seed) + 0.15 * place) % 1
         shares = np.random.default_rng(config.seed).permutation(np.geomspace(1, 10, len(shares)))
     spare = len(users) - config.clients  # after one user for each client
     ends = np.rint(np.cumsum(shares) / shares.sum() * spare).astype(int)

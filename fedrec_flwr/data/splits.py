@@ -1,19 +1,26 @@
-"""Test and validation rows. A user's split depends on the seed, their id and their rows alone."""
+"""Test and validation rows. A user's split depends on the settings, their id and their rows."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import DAY, Days, date_of, seconds_of
 from fedrec_flwr.data.hashing import chance, keys_of
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.errors import FedrecError
 
-_VALIDATION_FRACTION = 0.2
-_VALIDATION_USERS = 1500
+Times = Literal["none", "order", "dates"]  # what the data's times tell
+LATEST_FRACTION = 0.1  # of all rows, which a cut at a date holds out
+_TEST_FRACTION = _VALIDATION_FRACTION = 0.2  # of each user's rows
+_FEWEST_TESTED = 200  # known users, for `auto` to cut at a date
+VALIDATION_USERS = 1500
+_IN_ORDER = ("calendar", "temporal", "leave-one-out")
 
 
 @dataclass(frozen=True)
@@ -24,19 +31,72 @@ class HeldOut:
     hidden: Histories
 
 
-def settle_split(config: RunConfig, timed: bool) -> RunConfig:
-    """Decide `split=auto` and `use-time`, given whether all the data has times."""
-    if not timed and (config.split == "temporal" or config.use_time):
-        asked = "split=temporal" if config.split == "temporal" else "use-time=true"
-        raise FedrecError(f"{asked} needs timestamps, and the data has none.")
-    timed = timed and config.use_time is not False
-    split = config.split
+@dataclass(frozen=True)
+class Validation:
+    """Which training rows are hidden until every choice is made. It imitates the goal."""
+
+    rate: float = 0.0  # the part of the users who are scored
+    date: float | None = None  # if set, everyone hides their rows from then on
+    last_only: bool = False  # a user hides one row, and not a fifth
+
+    @classmethod
+    def among(cls, users: int, goal: str, date: float | None = None) -> Validation:
+        """Enough of so many users to choose settings, and few enough to be quick."""
+        rate = min(0.5 if date is None else 1.0, VALIDATION_USERS / max(users, 1))
+        return cls(rate, date, goal == "leave-one-out")
+
+
+def needs_days(config: RunConfig, times: Times) -> bool:
+    """Whether the split depends on how the rows spread over the days."""
+    dated = times == "dates" and config.use_time is not False and not config.budget
+    return dated and config.split in ("auto", "calendar") and config.split_date is None
+
+
+def decide_split(config: RunConfig, times: Times, days: Days | None = None) -> RunConfig:
+    """Decide `split`, `split-date`, `test-fraction`, `goal` and `use-time`.
+
+    `days` is given where `needs_days` says so. Deciding again changes nothing.
+    """
+    _check_times(config, times)
+    times = "none" if config.use_time is False else times
+    split, date = config.split, config.split_date
+    if split in ("auto", "calendar") and date is None and days is not None:
+        cut = days.cut(config.test_fraction or LATEST_FRACTION)
+        if cut and (split == "calendar" or days.returning[int(cut // DAY)] >= _FEWEST_TESTED):
+            date = date_of(cut)
+    if split == "calendar" and date is None:
+        why = "epsilon forbids finding it" if config.budget else "too few days have enough users"
+        raise FedrecError(f"split=calendar needs a split-date here: {why}.")
     if split == "auto":
-        split = "temporal" if timed else "random"
-    in_order = split in ("temporal", "leave-one-out", "none")
-    if config.use_time and not in_order:
-        raise FedrecError(f"use-time=true cannot go with split={split}, which ignores time.")
-    return config.changed(split=split, use_time=timed and in_order)
+        split = "calendar" if date else "random" if times == "none" else "temporal"
+    in_order = split in (*_IN_ORDER, "none")
+    for key, value in (("use-time", config.use_time), ("goal", config.goal in _IN_ORDER[:2])):
+        if value and not in_order:
+            asked = "use-time=true" if key == "use-time" else f"goal={config.goal}"
+            raise FedrecError(f"{asked} cannot go with split={split}, which ignores time.")
+    goal = config.goal
+    if goal == "auto" and split == "none":
+        goal = "calendar" if times == "dates" else "temporal" if times == "order" else "random"
+    elif goal == "auto":
+        goal = split if in_order else "random"  # type: ignore[assignment]
+    use_time = times != "none" and in_order and (goal != "random" or split != "none")
+    fraction = config.test_fraction or (LATEST_FRACTION if date else _TEST_FRACTION)
+    return config.changed(
+        split=split, split_date=date, test_fraction=fraction, goal=goal, use_time=use_time
+    )
+
+
+def _check_times(config: RunConfig, times: Times) -> None:
+    asked = {f"{key}={getattr(config, key)}": getattr(config, key) for key in ("split", "goal")}
+    asked |= {"split-date": "calendar"} if config.split_date else {}
+    asked |= {"use-time=true": "temporal"} if config.use_time else {}
+    for setting, kind in asked.items():
+        if kind in ("calendar", "temporal") and times == "none":
+            raise FedrecError(f"{setting} needs timestamps, and the data has none.")
+        if kind == "calendar" and times == "order":
+            raise FedrecError(
+                f"{setting} needs real dates, and the data's times are only an order."
+            )
 
 
 def cold_items(config: RunConfig, catalogue: Catalogue) -> np.ndarray:
@@ -46,28 +106,54 @@ def cold_items(config: RunConfig, catalogue: Catalogue) -> np.ndarray:
 
 
 def split_test(users: Histories, config: RunConfig, catalogue: Catalogue) -> HeldOut:
-    """Training rows and test rows, under a settled configuration."""
-    assert config.test_fraction is not None
+    """Training rows and test rows, under a decided configuration."""
+    fraction = config.test_fraction
+    assert fraction is not None
     if config.split == "none":
-        held = np.zeros(len(users.item), bool)
-    elif config.split == "leave-one-out":
-        held = (users.age == 0) & (users.sizes > 1)[users.user]
-    elif config.split == "cold-users":
-        held = (chance(users.keys, config.seed, "cold") < config.test_fraction)[users.user]
-    elif config.split == "cold-items":
-        held = cold_items(config, catalogue)[users.item]
-    else:
-        held = users.tail(config.test_fraction)
-    return HeldOut(users.keep(~held), users.keep(held))
+        return HeldOut(users, users.keep(np.zeros(len(users.item), bool)))
+    if config.split == "calendar":
+        assert config.split_date is not None
+        return _cut_at(users, seconds_of(config.split_date))
+    if config.split == "cold-users":
+        cold = chance(users.keys, config.seed, "cold") < fraction
+        return _hold_out(users, lambda rows: cold[rows.user], users.repeats)
+    if config.split == "cold-items":
+        return _hold_out(
+            users, lambda rows: cold_items(config, catalogue)[rows.item], users.repeats
+        )
+    last_only = config.split == "leave-one-out"
+    return _hold_out(users, lambda rows: _last(rows, fraction, last_only), users.repeats)
 
 
-def validation_rate(users: int) -> float:
-    """The part of the users who hide rows: enough to choose settings, few enough to be quick."""
-    return min(0.5, _VALIDATION_USERS / max(users, 1))
+def split_validation(training: Histories, validation: Validation, seed: int) -> HeldOut:
+    """The rows to learn from, and the hidden rows of the users who are scored."""
+    chosen = chance(training.keys, seed, "validation") < validation.rate
+    if validation.date is not None:
+        rows = _cut_at(training, validation.date)
+        return HeldOut(rows.known, rows.hidden.keep(chosen[rows.hidden.user]))
+
+    def held(rows: Histories) -> np.ndarray:
+        return _last(rows, _VALIDATION_FRACTION, validation.last_only) & chosen[rows.user]
+
+    return _hold_out(training, held, training.repeats)
 
 
-def split_validation(training: Histories, rate: float, seed: int) -> HeldOut:
-    """Hide the last training rows of a part of the users."""
-    chosen = chance(training.keys, seed, "validation") < rate
-    held = training.tail(_VALIDATION_FRACTION) & chosen[training.user]
-    return HeldOut(training.keep(~held), training.keep(held))
+def _last(rows: Histories, fraction: float, last_only: bool) -> np.ndarray:
+    return (rows.age == 0) & (rows.sizes > 1)[rows.user] if last_only else rows.tail(fraction)
+
+
+def _cut_at(users: Histories, moment: float) -> HeldOut:
+    """Only users who are known by then have rows to find."""
+    rows = _hold_out(users, lambda rows: np.asarray(rows.time) >= moment, by_event=True)
+    return HeldOut(rows.known, rows.hidden.keep((rows.known.sizes > 0)[rows.hidden.user]))
+
+
+def _hold_out(users: Histories, held: Callable[[Histories], np.ndarray], by_event: bool) -> HeldOut:
+    """`by_event` splits before repeats are merged, so that a later row hides no earlier one."""
+    rows = users.events if by_event and users.events is not None else users
+    mask = held(rows)
+    known, hidden = rows.keep(~mask), rows.keep(mask)
+    if rows is users:
+        return HeldOut(known, hidden)
+    known = known.merged()
+    return HeldOut(known, hidden.merged().without(known.barred))

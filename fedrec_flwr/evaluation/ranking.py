@@ -21,12 +21,13 @@ def user_blocks(users: np.ndarray, items: int) -> list[np.ndarray]:
     return [users[start : start + size] for start in range(0, len(users), size)]
 
 
-def rule_out(scores: np.ndarray, seen: Histories, allowed: np.ndarray | None = None) -> np.ndarray:
+def rule_out(scores: np.ndarray, users: Histories, allowed: np.ndarray | None = None) -> np.ndarray:
     """Put NaN last and minus infinity on what cannot be recommended, in place where possible."""
     scores = np.require(scores, np.float32, ["C", "W"])
     if not scores.min(initial=0) > -np.inf:
         np.nan_to_num(scores, copy=False, nan=float(_LOWEST))
-    scores[seen.user, seen.item] = -np.inf
+    barred = users.barred
+    scores[barred.user, barred.item] = -np.inf
     if allowed is not None:
         np.copyto(scores, -np.inf, where=~allowed)
     return scores
@@ -39,7 +40,7 @@ def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     constant scorer beat chance.
     """
     luck = _luck(scores.shape[1])
-    items = _shortlist(scores, k + 1)
+    items = shortlist(scores, k + 1)
     values = np.take_along_axis(scores, items, 1)
     order = np.argsort(-values, axis=1)[:, : k + 1]
     items, values = np.take_along_axis(items, order, 1), np.take_along_axis(values, order, 1)
@@ -55,7 +56,7 @@ def _luck(items: int) -> np.ndarray:
     return np.random.default_rng(items).permutation(items)
 
 
-def _shortlist(scores: np.ndarray, k: int) -> np.ndarray:
+def shortlist(scores: np.ndarray, k: int) -> np.ndarray:
     """The best k, unsorted. They lie in the k groups with the highest maxima, a quick pass."""
     users, items = scores.shape
     depth = math.isqrt(items // k)

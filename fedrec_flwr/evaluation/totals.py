@@ -10,15 +10,16 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.evaluation import metrics
 from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
-from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.privacy.floor.tags import tag_space
 from fedrec_flwr.storage import Arrays
 
 Score = Callable[[Histories], np.ndarray]
 ScoreSeveral = Callable[[Histories], Iterable[np.ndarray]]
 
 
-def _blocks(rows: HeldOut) -> Iterator[tuple[Histories, Histories]]:
+def blocks_of(rows: HeldOut) -> Iterator[tuple[Histories, Histories]]:
+    """The known and the relevant rows of the users who have one to find, a few at a time."""
     relevant = rows.hidden.liked
     for users in user_blocks(np.flatnonzero(relevant.sizes), relevant.items):
         yield rows.known.of_users(users), relevant.of_users(users)
@@ -32,7 +33,7 @@ def validation_layout(candidates: int) -> Expected:
 def validation_totals(score: ScoreSeveral, candidates: int, rows: HeldOut) -> np.ndarray:
     """Each candidate's sum of NDCG@20, then the number of users."""
     totals = np.zeros(candidates + 1)
-    for known, relevant in _blocks(rows):
+    for known, relevant in blocks_of(rows):
         totals[-1] += len(known)
         for candidate, scores in enumerate(score(known)):
             hits = metrics.find_hits(*top_k(rule_out(scores, known), metrics.LONGEST), relevant)
@@ -46,11 +47,11 @@ def validation_means(totals: np.ndarray) -> np.ndarray:
 
 
 def ranking_layout(users: int, items: int) -> dict[str, Expected]:
-    """The form of `ranking_totals`."""
+    """The form of `ranking_totals`. `listed` has room for a secret order of the items."""
     bound = max(users, 1)
     return {
         "sums": Expected((len(metrics.LIST_KEYS) + 2,), bound),
-        "listed": Expected((items,), bound),
+        "listed": Expected((tag_space(items),), bound),
     }
 
 
@@ -62,8 +63,8 @@ def ranking_totals(
     generator: np.random.Generator | None = None,
 ) -> Arrays:
     """Rank every allowed item, or only the relevant ones and some sampled `negatives`."""
-    sums, listed = np.zeros(len(metrics.LIST_KEYS) + 2), np.zeros(rows.known.items)
-    for known, relevant in _blocks(rows):
+    sums, listed = np.zeros(len(metrics.LIST_KEYS) + 2), np.zeros(tag_space(rows.known.items))
+    for known, relevant in blocks_of(rows):
         scores = rule_out(score(known), known, allowed)
         if negatives:
             assert generator is not None
@@ -78,7 +79,8 @@ def ranking_totals(
 def _keep_sample(
     scores: np.ndarray, relevant: Histories, count: int, generator: np.random.Generator
 ) -> None:
-    luck = rule_out(generator.random(scores.shape, np.float32), relevant, scores > -np.inf)
+    luck = np.where(scores > -np.inf, generator.random(scores.shape, np.float32), -np.inf)
+    luck[relevant.user, relevant.item] = -np.inf
     kept = np.zeros(scores.shape, bool)
     np.put_along_axis(kept, top_k(luck, count)[0], True, 1)
     kept[relevant.user, relevant.item] = True
@@ -95,7 +97,7 @@ def ranking_metrics(totals: Arrays, rankable: int) -> dict[str, float]:
     return means | {f"coverage@{metrics.LONGEST}": coverage, "users": round(users)}
 
 
-def rating_totals(scorer: Scorer, private: Arrays, rows: HeldOut, span: float) -> np.ndarray:
+def rating_totals(predict: Callable[..., np.ndarray], rows: HeldOut, span: float) -> np.ndarray:
     """Sums of squared and of absolute errors in units of the rating range, then their number."""
     totals, hidden = np.zeros(3), rows.hidden
     if hidden.rating is None:
@@ -103,7 +105,7 @@ def rating_totals(scorer: Scorer, private: Arrays, rows: HeldOut, span: float) -
     hidden = hidden.keep(~np.isnan(hidden.rating))
     for users in user_blocks(np.flatnonzero(hidden.sizes), hidden.items):
         asked = hidden.of_users(users)
-        predicted = scorer.ratings(rows.known.of_users(users), private, asked)
+        predicted = predict(rows.known.of_users(users), asked=asked)
         errors = np.abs(predicted - asked.rating) / span
         errors = np.fmin(errors, 1, dtype=float)  # NaN counts as the worst error
         totals += (errors**2).sum(), errors.sum(), len(errors)

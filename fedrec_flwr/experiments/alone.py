@@ -10,7 +10,7 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.partitioned import PartitionedData
-from fedrec_flwr.data.splits import split_validation
+from fedrec_flwr.data.splits import Validation, split_validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import LIST_KEYS
 from fedrec_flwr.experiments.trials import RunRecord, Within, centralised, popularity, train_once
@@ -33,8 +33,8 @@ def of_users(dataset: Dataset, users: np.ndarray) -> Dataset:
 def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> RunRecord:
     """Metrics over all test users. A client that `folder` notes as done is not trained again."""
     partitioned = PartitionedData.of(dataset, config)
-    # The floor keeps one user's row out of an upload, and there is none.
-    own = centralised(config).changed(min_item_users=1)
+    # The floor keeps what is rare out of an upload, and there is none.
+    own = centralised(config).changed(min_item_users=1, min_shared_users=1)
     parts = []
     for client in range(partitioned.clients):
         if not (note := folder / f"client-{client}.json").is_file():
@@ -57,7 +57,7 @@ def _one_client(
     rows = partitioned.rows_of(client)
     if not len(rows.hidden.item):
         return {"metrics": {}, "train-seconds": 0.0, "ratings": 0}
-    if not len(split_validation(rows.known, 1.0, config.seed).known.liked.item):
+    if not len(split_validation(rows.known, Validation(1.0), config.seed).known.liked.item):
         config = popularity(config)  # too few liked rows to both learn and validate
     dataset = of_users(partitioned.dataset, np.flatnonzero(partitioned.client_of_user == client))
     outcome = train_once(config, dataset, folder, progress)

@@ -14,8 +14,10 @@ from client_app.app import app
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.models import census
 from fedrec_flwr.models.base import Model, Round, Scorer
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.privacy.floor.entries import Entries, floored
 from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.storage import unprefixed
 
@@ -74,6 +76,8 @@ class ServerAttack:
 
     def _study(self, request: Request, reply: Reply) -> None:
         config = request.setting.config
+        if request.question.tables:
+            return self._study_counts(request, reply) if request.question.name == "counts" else None
         if not (found := _linear_part(request, build_model(config, self._public))):
             return
         names, full = found
@@ -91,6 +95,26 @@ class ServerAttack:
             arrays = layout.unflatten(layout.from_words(upload) if config.masked else upload)
             seen = np.concatenate([arrays[name].ravel() for name in names])[chosen]
             self._weigh(request, clients, seen, contribution)
+
+    def _study_counts(self, request: Request, reply: Reply) -> None:
+        question, setting = request.question, request.setting
+        masked, size = setting.config.masked, question.tables["fit"].keys
+        groups = [request.clients] if masked else [[client] for client in request.clients]
+
+        def spread(entries: dict[str, Entries]) -> np.ndarray:
+            return np.concatenate(
+                [floored(entries[n], 1).spread(size)[0] for n in ("fit", "later")]
+            )
+
+        for clients, entries in zip(groups, reply.entries, strict=True):
+            seen = spread(entries)
+            known = seen > 0 if masked else seen >= 0
+
+            def contribution(users: Histories, known: np.ndarray = known) -> np.ndarray:
+                data = ClientData(users, setting.config.seed, setting.validation)
+                return spread(census.entries(question, data))[known].astype(float)
+
+            self._weigh(request, clients, seen[known], contribution)
 
     def _weigh(
         self, request: Request, clients: list[int], seen: np.ndarray, contribution: Contribution
@@ -143,12 +167,8 @@ def _linear_part(request: Request, model: Model) -> tuple[list[str], Contributio
     """The arrays of an upload that are sums over users, and how to compute some users' part."""
     question, budget = request.question, model.config.budget
     names = list(question.expects)
-    if request.task == Task.COUNTS:
-        return ["whole"], lambda users: users.liked.per_item()
     if request.task == Task.QUESTION and budget:
         answer = partial(model.bounded_answer, question)
-    elif request.task == Task.QUESTION and question.params.get("whole") and "gram" in names:
-        names, answer = ["spread"], partial(model.answer, question)
     elif request.task == Task.TRAIN and budget and model.bounds_users:
         fixed, weights = (
             unprefixed("fixed", question.arrays),

@@ -29,7 +29,7 @@ _FEWEST_USERS = 80
 
 def audit(config: RunConfig, epsilons: Sequence[float], progress: Progress) -> pd.DataFrame:
     """One row for each protection, observer and kind of suspect."""
-    config = config.changed(split="none", out=None, resume=None)
+    config = config.changed(split="none", split_date=None, out=None, resume=None)
     protections = _protections(config, epsilons)
     dataset = read_data(list(protections.values())[-1])  # the last has a budget, if any has
     suspects, present = _draw(split_dataset(dataset, with_defaults(config)).known, config.seed)
@@ -83,7 +83,9 @@ def _attack(
     model = _familiarity(config, trained, suspects, server)
     # The attacker's own model, of users who are no suspects, tells how easy each suspect is anyway.
     sample = _only(dataset, np.isin(np.arange(len(inside)), suspects.reference))
-    alone = config.changed(clients=1, partition="random", min_clients=None, min_item_users=2)
+    alone = config.changed(
+        clients=1, partition="random", min_clients=None, min_item_users=2, min_shared_users=1
+    )
     shadow = _familiarity(alone, sample, suspects, None)
     attacks = {name: server.scores(name) for name in (SERVER, INFORMED)}
     attacks["holder of the saved model"] = [model - shadow]

@@ -20,7 +20,7 @@ from fedrec_flwr.reports.content import Fact, Page, Section
 from fedrec_flwr.reports.wording import setting_text
 
 PAPERS: dict[str, type[Paper]] = {"peng": Peng, "ganesan": Ganesan}
-_DEFAULTS = {"data": "ml-100k", "split": "random"}
+_DEFAULTS = {"data": "ml-100k", "split": "random", "min-rating": "none"}
 _NO_DEPARTURE = ("data", "seed", "device", "out")
 
 

@@ -16,9 +16,9 @@ from typing import Any, TypeAlias
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.splits import settle_split
+from fedrec_flwr.data.partitioned import decided, lowest_liked
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.registry import model_class, with_defaults
+from fedrec_flwr.models.registry import model_class
 from fedrec_flwr.progress import Progress, round_text
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.simulation.launch import launch
@@ -27,7 +27,17 @@ from server_app.plan import Plan, make_plan
 
 RunRecord: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
 # They decide the test rows and how they are ranked, so all runs on one seed share them.
-PROTOCOL = ("split", "use_time", "test_fraction", "min_rating", "sampled_negatives", "seed")
+PROTOCOL = (
+    "split",
+    "split_date",
+    "goal",
+    "repeats",
+    "use_time",
+    "test_fraction",
+    "min_rating",
+    "sampled_negatives",
+    "seed",
+)
 _OF_A_FEDERATION = (
     "strategy", "strategy_options", "partition", "client_fraction", "min_clients", "secure_sum",
     "epsilon", "delta", "trust", "mechanism", "coordinate_epsilon",
@@ -55,9 +65,8 @@ def experiment_config(settings: Mapping[str, Any]) -> RunConfig:
 
 def pinned(config: RunConfig, dataset: Dataset) -> RunConfig:
     """With the split decided here, so that no model's defaults give it other test rows."""
-    fraction = with_defaults(parse({"model": "popularity"})).test_fraction
-    timed = dataset.interactions.time is not None
-    return settle_split(config.filled(test_fraction=fraction), timed)
+    lowest = lowest_liked(dataset, config)
+    return decided(config.changed(min_rating="none" if lowest is None else lowest), dataset)
 
 
 def reset(config: RunConfig, names: Iterable[str], **changes: Any) -> RunConfig:

@@ -8,8 +8,9 @@ state on the object, since the clients of a simulation share one and run at the 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -20,19 +21,22 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.evaluation.totals import validation_totals
 from fedrec_flwr.privacy.fixed_point import Expected
+from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
 from fedrec_flwr.storage import Arrays
 
 
 @dataclass(frozen=True)
 class Question:
-    """A request for a sum over all clients."""
+    """A request for a sum over all clients: a dense one, or a floored one if it has `tables`."""
 
     name: str
     expects: Mapping[str, Expected]
     arrays: Arrays = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)  # JSON values
     share: float = 0.0  # of the privacy budget; under one, every question needs a share
+    tables: Mapping[str, Table] = field(default_factory=dict)
 
 
 class Sums(Protocol):
@@ -41,18 +45,26 @@ class Sums(Protocol):
     def ask(self, question: Question) -> Arrays:
         """The sum of all clients' answers."""
 
+    def open(self, question: Question) -> dict[str, Opened]:
+        """Of each table, the sums of the keys that `min-shared-users` users have."""
+
     def deviation(self, share: float) -> float:
         """The standard deviation of the noise that a question with this share would get."""
 
 
 @dataclass(frozen=True)
 class Census:
-    """Exact totals over the training rows. A run under a budget has none."""
+    """Floored totals over the training rows. A run under a budget has none."""
 
     users: int  # who have a row
     rows: int
-    counts: np.ndarray  # how many users like each item, in `ClientData.fit`
+    counts: np.ndarray  # how many users like each item, in `ClientData.fit`; 0 below the floor
     whole_counts: np.ndarray  # the same in `ClientData.whole`
+    pairs: Sequence[int] = (0, 0)  # of liked rows within a history: in `fit`, and added by `whole`
+    trend: np.ndarray | None = None  # 3 x items: `counts` in the last 7, 30 and 120 days
+    whole_trend: np.ndarray | None = None
+    ends: Sequence[float | None] = (None, None)  # when the windows of those two end
+    events: bool = False  # whether rows tell views from purchases
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,16 @@ class Scorer(ABC):
         """The scores under each of the model's `choices`."""
         yield self.scores(users, private)
 
+    def validation(self, data: ClientData, private: Arrays, choices: int) -> np.ndarray:
+        """Each choice's sum of NDCG@20 on a client's validation rows, then the number of users."""
+        return validation_totals(
+            partial(self.alternatives, private=private), choices, data.validation
+        )
+
+    def own_arrays(self, users: Histories) -> Arrays:
+        """What a client derives from its users' rows and adds to `private`. It is never stored."""
+        return {}
+
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         """A rating in the data's scale for each row of `asked`, which has the same users."""
         raise FedrecError("This model ranks items but predicts no ratings; train model=dnn.")
@@ -103,8 +125,8 @@ class Options(BaseModel):
     )
 
 
-class Model(ABC):
-    """Only `scorer` is required; a model that FedAvg trains adds `initial_weights` and `train`."""
+class ModelBase:
+    """What all three roles know: the settings and the catalogue."""
 
     Options: ClassVar[type[Options]] = Options
     predicts_ratings: ClassVar[bool] = False
@@ -141,27 +163,41 @@ class Model(ABC):
         """Whether some users must hide rows, for choosing the round or a setting."""
         return bool(self.config.rounds)
 
+    @property
+    def floor_gap(self) -> str | None:
+        """Why the model opens more than the floor allows; `None` declares that it does not."""
+        return "this model does not declare it"
+
     def width(self, items: int) -> int:
         """About how many values the model has for each of so many learned items."""
         return self.config.dimensions or 64
 
-    # On the server
+
+class ServerRole(ModelBase):
+    """What the server calls. It sees sums, and never a user's rows."""
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
-        """Arrays that stay fixed during FedAvg. `items` lists those that may get a learned row."""
+        """Arrays that stay fixed during FedAvg. `items` lists those that may get a learned row.
+
+        Those whose names start with `server/` reach `finish`, but no client and no saved model.
+        """
         if census is None:
             return {"items": np.arange(len(self.public.catalogue))}
         return {"items": self.common_items(census.counts)}
 
     def common_items(self, counts: np.ndarray) -> np.ndarray:
         """The items with enough users that a learned row is not one user's embedding."""
-        items = np.flatnonzero(counts >= self.config.min_item_users)
+        items = np.flatnonzero(counts >= (self.config.min_item_users or 1))
         if not len(items):
             raise FedrecError(
                 f"No item has min-item-users={self.config.min_item_users} users in the training "
                 "rows, so nothing can be learned. Bring more data, or lower min-item-users."
             )
         return items
+
+    def trains(self, fixed: Arrays) -> bool:
+        """Whether `prepare` has left FedAvg anything to do."""
+        return True
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
         """The float32 arrays that FedAvg trains, drawn from `config.seed`."""
@@ -183,11 +219,17 @@ class Model(ABC):
         """The final model without what FedAvg added, if that is a model; `arrays` if the same."""
         return None
 
-    # On a client
+
+class ClientRole(ModelBase):
+    """What a client calls, on its own users."""
 
     def answer(self, question: Question, data: ClientData) -> Arrays:
         """This client's part of a sum."""
         raise Refusal("the model has no answer to this question")
+
+    def entries(self, question: Question, data: ClientData) -> dict[str, Entries]:
+        """These users' part of each table. One process may pool its clients, so it must add up."""
+        raise Refusal("the model has no entries for this question")
 
     def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
         """Used in place of `answer` under a budget: one user moves it by at most 1 in its norm."""
@@ -205,8 +247,19 @@ class Model(ABC):
         """What the scorer needs of this client, given the shared arrays and all its users."""
         return private
 
-    # Anywhere
+
+class ScorerRole(ModelBase, ABC):
+    """What is called wherever users are scored."""
 
     @abstractmethod
     def scorer(self, arrays: Arrays) -> Scorer:
         """The catalogue may have grown at its end since training."""
+
+
+class Model(ServerRole, ClientRole, ScorerRole):
+    """Only `scorer` is required; a model that FedAvg trains adds `initial_weights` and `train`."""
+
+
+def shared_part(arrays: Arrays) -> Arrays:
+    """Without the arrays that stay on the server."""
+    return {name: array for name, array in arrays.items() if not name.startswith("server/")}

@@ -27,7 +27,7 @@ _DEFAULTS = {
     "rounds": 20,
     "propagation_rounds": 0,
     "pseudo_ratio": 0.0,
-    "test_fraction": 0.2,
+    "min_item_users": 5,
     "clip": 1.0,
     "patience": 5,
     "server_momentum": 0.0,

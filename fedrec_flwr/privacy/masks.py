@@ -28,6 +28,13 @@ def public_key(private_key: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(private_key).public_key().public_bytes_raw()
 
 
+def shared_key(private_key: bytes, other: bytes, nonce: bytes, purpose: bytes) -> bytes:
+    """32 bytes that only this client and the one with the public key `other` can derive."""
+    own = X25519PrivateKey.from_private_bytes(private_key)
+    shared = own.exchange(X25519PublicKey.from_public_bytes(other))
+    return HKDF(SHA256(), 32, salt=nonce, info=purpose).derive(shared)
+
+
 def partners(position: int, count: int) -> set[int]:
     """Neighbours on a ring: everyone in a small roster, logarithmically many in a large one."""
     reach = min(count // 2, max(5, math.ceil(math.log2(count))))
@@ -41,12 +48,11 @@ def add_masks(words: np.ndarray, private_key: bytes, roster: Sequence[bytes], no
         raise Refusal("this client's key is not on the roster")
     if len(ring) < FEWEST_CLIENTS:
         raise Refusal(f"a secure sum needs at least {FEWEST_CLIENTS} clients")
-    secret, position = X25519PrivateKey.from_private_bytes(private_key), ring.index(own)
+    position = ring.index(own)
     purpose = b"fedrec mask" + hashlib.sha256(b"".join(ring)).digest()
     streams = []
     for partner in partners(position, len(ring)):
-        shared = secret.exchange(X25519PublicKey.from_public_bytes(ring[partner]))
-        key = HKDF(SHA256(), 32, salt=nonce, info=purpose).derive(shared)
+        key = shared_key(private_key, ring[partner], nonce, purpose)
         stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
         streams.append((stream, np.add if position < partner else np.subtract))
     zeros, buffer = memoryview(bytes(_BLOCK_BYTES)), bytearray(_BLOCK_BYTES + 16)

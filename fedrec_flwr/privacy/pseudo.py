@@ -14,10 +14,10 @@ def add_pseudo_rows(rows: Histories, real: Histories, ratio: float, secret: byte
     """Give each user `ratio` made-up rows for each of their `real` ones, mixed into `rows`.
 
     The items follow from the client's secret and the user's id. They are the same in every round,
-    so intersecting rounds reveals nothing, and the server cannot derive them. A made-up rating
-    repeats one of the user's ratings in `rows`.
+    so intersecting rounds reveals nothing, and the server cannot derive them. A made-up row
+    repeats the rating and the time of one of the user's `rows`.
     """
-    items, ratings = [], []
+    items, sources = [], []
     for user, key in enumerate(rows.keys):
         own = slice(*rows.starts[user : user + 2])
         taken, size = real.item[slice(*real.starts[user : user + 2])], int(rows.sizes[user])
@@ -26,15 +26,10 @@ def add_pseudo_rows(rows: Histories, real: Histories, ratio: float, secret: byte
         made_up = _first_new(generator, rows.items, taken, wanted)
         order = np.argsort(np.append(np.arange(size), generator.random(wanted) * size - 0.5))
         items.append(np.append(rows.item[own], made_up)[order])
-        if rows.rating is not None:
-            copied = generator.choice(rows.rating[own], wanted)
-            ratings.append(np.append(rows.rating[own], copied)[order])
-    return replace(
-        rows,
-        starts=starts_of(np.array([len(part) for part in items])),
-        item=np.concatenate(items).astype(np.int32),
-        rating=None if rows.rating is None else np.concatenate(ratings),
-    )
+        places = np.arange(own.start, own.stop)
+        sources.append(np.append(places, generator.choice(places, wanted))[order])
+    mixed = rows.with_rows(np.concatenate(sources), starts_of(np.array([*map(len, items)])))
+    return replace(mixed, item=np.concatenate(items).astype(np.int32))
 
 
 def _first_new(

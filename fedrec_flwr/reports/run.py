@@ -17,7 +17,7 @@ from fedrec_flwr.reports.wording import (
     size_text,
 )
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.text import RANKINGS, describe_privacy, describe_test
+from fedrec_flwr.runs.text import RANKINGS, best_baseline, describe_privacy, describe_test
 from fedrec_flwr.storage import read_json
 
 _HEADLINE = "ndcg@20"
@@ -77,18 +77,13 @@ class _Report:
             ],
         )
 
-    def _best_baseline(self) -> str | None:
-        """A baseline that is trained as the model is no rival to itself."""
-        rivals = [name for name in self._baselines if name != self._config["model"]]
-        return max(rivals, key=lambda name: self._baselines[name][_HEADLINE], default=None)
-
     def _verdict(self) -> str:
         if "metrics" not in self._rankings:
             return describe_test(self._summary)
         own = self._rankings["metrics"][_HEADLINE]
         text = f"{metric_name(_HEADLINE)} is {own:.4f}"
         text += " for this site's own users" if self._site else ""
-        if not (best := self._best_baseline()):
+        if not (best := best_baseline(self._summary)):
             return f"{text}."
         rival = self._baselines[best][_HEADLINE]
         gain = f" ({gain_text(own, rival)})" if rival else ""
@@ -97,7 +92,7 @@ class _Report:
         return f"{text}, against {rival:.4f} for {baseline_text(best)}{which}{gain}.{warning}"
 
     def _facts(self) -> list[Fact]:
-        summary, best, facts = self._summary, self._best_baseline(), []
+        summary, best, facts = self._summary, best_baseline(self._summary), []
         rival = self._baselines[best] if best else {}
         for key in (_HEADLINE, "rmse" if "rmse" in summary["metrics"] else "recall@20"):
             if key in summary["metrics"]:

@@ -14,9 +14,17 @@ from typing import Any
 
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.storage import Arrays, read_json, write_arrays, write_bytes, write_json
+from fedrec_flwr.runs.format_1 import converted_arrays, converted_summary
+from fedrec_flwr.storage import (
+    Arrays,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_bytes,
+    write_json,
+)
 
-FORMAT = 1
+FORMAT = 2
 PRIVATE = "private.safetensors"  # in a client's folder: its final private state
 _RESERVE_BYTES = 2**15
 
@@ -92,9 +100,14 @@ class RunFolder:
         """What one client keeps. It is private, and a deployment's server never has it."""
         return self.path / "clients" / str(client)
 
-    def private_files(self) -> list[Path]:
+    def read_private(self) -> list[Arrays]:
         """The final private state of each client that has one."""
-        return sorted(self.path.glob(f"clients/*/{PRIVATE}"))
+        paths = sorted(self.path.glob(f"clients/*/{PRIVATE}"))
+        return [converted_arrays(read_arrays(path)[0]) for path in paths]
+
+    def read_model(self) -> Arrays:
+        """The shared arrays."""
+        return converted_arrays(read_arrays(self.model_file)[0])
 
     def write_model(self, arrays: Arrays, public: bytes) -> None:
         """Store all that a recommender needs besides users' rows."""
@@ -118,10 +131,12 @@ class RunFolder:
         summary = read_json(self.summary_file)
         if not isinstance(summary, dict) or not {"format", "status", "config"} <= summary.keys():
             raise FedrecError(f"{self.summary_file} is not the summary of a fedrec run.")
+        if summary["format"] == 1:
+            return converted_summary(summary, self.checkpoints) | {"format": FORMAT}
         if summary["format"] != FORMAT:
             raise FedrecError(
                 f"{self.path} has format {summary['format']!r}, and this version of fedrec reads "
-                f"format {FORMAT}. Upgrade fedrec."
+                f"formats up to {FORMAT}. Upgrade fedrec."
             )
         return summary
 

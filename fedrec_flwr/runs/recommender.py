@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,9 @@ from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
-from fedrec_flwr.storage import Arrays, read_arrays, read_json
+from fedrec_flwr.storage import Arrays, read_json
 
+_CLIENTS_AT_HAND = 256
 Ids = str | int | Iterable[str | int]
 
 
@@ -46,7 +47,7 @@ class Recommender:
         self.summary = self._folder.read_finished()
         settled = {key: self.summary[key] for key in ("split", "use-time")}
         self.config = parse(self.summary["config"], settled)
-        self._arrays = read_arrays(self._folder.model_file)[0]
+        self._arrays = self._folder.read_model()
         self._public = self._folder.read_public()
         self._data, self._users = data, users
 
@@ -63,7 +64,7 @@ class Recommender:
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
         self._public = with_items(self._public, read_items(items))
-        for name in ("shared", "_known_users", "_item_columns"):
+        for name in ("shared", "_personal", "_own_arrays", "_known_users", "_item_columns"):
             self.__dict__.pop(name, None)
 
     def recommend(
@@ -79,7 +80,7 @@ class Recommender:
         """The columns `user`, `rank`, `item`, `score` and, if known, `title`.
 
         For the given users, for a new user described by `liked` (oldest first) or `attributes`, or
-        by default for everyone. Nothing that a user has a row for is recommended to them.
+        by default for everyone. What a user has had is left out, unless the run has `repeats`.
         """
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise FedrecError(f"k={k!r}: give a whole number of at least 1.")
@@ -101,12 +102,15 @@ class Recommender:
             )
         catalogue = self._public.catalogue
         allowed = None if candidates is None else self._allowed(candidates)
-        scorer = self.shared if shared_only else PersonalScorer(self.shared, catalogue.features)
+        scorer = self.shared if shared_only else self._personal
         k = min(int(k), len(catalogue))
         items, scores = np.zeros((len(chosen), k), int), np.zeros((len(chosen), k), np.float32)
 
-        def rank(piece: tuple[np.ndarray, Arrays]) -> None:
-            places, private = piece
+        def rank(piece: tuple[np.ndarray, int]) -> None:
+            places, client = piece
+            private = known_users.private[client]
+            if client and not shared_only:
+                private = self._own_arrays(client)
             rows = known_users.rows.of_users(chosen[places])
             ranked = rule_out(scorer.scores(rows, private), rows, allowed)
             items[places], scores[places] = top_k(ranked, k)
@@ -123,7 +127,10 @@ class Recommender:
     def predict(self, pairs: Input) -> pd.DataFrame:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""
         if not self.summary["rated"]:
-            raise FedrecError("This run's data had no ratings, so it cannot predict any.")
+            raise FedrecError(
+                "This run's data had no ratings, so it cannot predict any. A quantity or a count "
+                "is no rating, unless rating-column names it."
+            )
         frame, known_users = read_pairs(pairs), self._known_users
         item = self._item_rows(frame["item"].tolist(), "pairs")
         chosen, owner = np.unique(known_users.find(frame["user"].tolist()), return_inverse=True)
@@ -132,16 +139,34 @@ class Recommender:
         # The pairs' places travel as their ratings, to find the way back from each block.
         asked = replace(known, starts=starts_of(np.bincount(owner)), item=item[order], rating=order)
         ratings = np.zeros(len(frame), np.float32)
-        for places, private in self._pieces(known_users, chosen):
+        for places, client in self._pieces(known_users, chosen):
             block = asked.of_users(places)
             blank = replace(block, rating=None)
-            ratings[block.rating] = self.shared.ratings(known.of_users(places), private, blank)
+            ratings[block.rating] = self.shared.ratings(
+                known.of_users(places), known_users.private[client], blank
+            )
         return frame.assign(rating=ratings)
 
     @cached_property
     def shared(self) -> Scorer:
         """The shared model, without anything that a client fitted on its own."""
         return build_model(self.config, self._public).scorer(self._arrays)
+
+    @cached_property
+    def _personal(self) -> Scorer:
+        return PersonalScorer(self.shared, self._public.catalogue)
+
+    @cached_property
+    def _own_arrays(self) -> Callable[[int], Arrays]:
+        """A client's private state, with what it derives from its users' rows."""
+        known, scorer = self._known_users, self.shared
+
+        @lru_cache(_CLIENTS_AT_HAND)
+        def of_client(client: int) -> Arrays:
+            users = known.rows.of_users(np.flatnonzero(known.client == client))
+            return known.private[client] | scorer.own_arrays(users)
+
+        return of_client
 
     @cached_property
     def _known_users(self) -> KnownUsers:
@@ -155,14 +180,12 @@ class Recommender:
         columns = {"item": catalogue.ids, "title": catalogue.titles}
         return {name: pd.array(text, "str") for name, text in columns.items() if text is not None}
 
-    def _pieces(
-        self, known_users: KnownUsers, chosen: np.ndarray
-    ) -> list[tuple[np.ndarray, Arrays]]:
+    def _pieces(self, known_users: KnownUsers, chosen: np.ndarray) -> list[tuple[np.ndarray, int]]:
         """Places in `chosen`, in blocks that each belong to one client."""
         client = known_users.client[chosen]
         order = np.argsort(client, kind="stable")
         return [
-            (block, known_users.private[client[block[0]]])
+            (block, int(client[block[0]]))
             for group in np.split(order, np.flatnonzero(np.diff(client[order])) + 1)
             for block in user_blocks(group, len(self._public.catalogue))
         ]
@@ -174,6 +197,7 @@ class Recommender:
         starts = np.array([0, len(items)], np.int32)
         # No user's id is empty, so this key finds nobody's private state.
         rows = Histories(keys_of([""]), features, starts, items, None, len(self._public.catalogue))
+        rows = replace(rows, repeats=self.config.repeats)
         return KnownUsers(np.array(["new"], object), rows, np.zeros(1, int), [{}])
 
     def _allowed(self, candidates: Ids | Path | pd.DataFrame) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from fedrec_flwr.data.splits import HeldOut, cold_items
 from fedrec_flwr.evaluation import totals as sums
 from fedrec_flwr.models.base import Model, Scorer
-from fedrec_flwr.models.baselines.popularity import PopularityScorer
+from fedrec_flwr.models.baselines.lists import baseline_scorers
 from fedrec_flwr.models.private.personal import PersonalScorer
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
@@ -19,7 +19,7 @@ from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 class FinalTest:
     """Each ranking has the name under which its metrics appear in the summary."""
 
-    def __init__(self, model: Model, arrays: Arrays, popularity: np.ndarray | None) -> None:
+    def __init__(self, model: Model, arrays: Arrays, lists: Arrays) -> None:
         config, catalogue = model.config, model.public.catalogue
         self._model, self._items = model, len(catalogue)
         self._allowed = cold_items(config, catalogue) if config.split == "cold-items" else None
@@ -27,29 +27,33 @@ class FinalTest:
         self._rankings: dict[str, Scorer] = {"metrics": self.scorer}
         if config.budget:
             self._rankings = {
-                "metrics": PersonalScorer(self.scorer, catalogue.features),
+                "metrics": PersonalScorer(self.scorer, catalogue),
                 "metrics-shared-only": self.scorer,
             }
         before = model.before_fedavg(arrays)
         self._unchanged = before is arrays
         if before is not None and not self._unchanged and config.split != "none":
             self._rankings["metrics-before-fedavg"] = model.scorer(before)
-        if popularity is not None:
-            self._rankings["popularity"] = PopularityScorer(popularity, self._items)
+        self._rankings |= prefixed(
+            "baselines", baseline_scorers(lists, self._items, config.repeats)
+        )
 
-    def layout(self, users: int, test_rows: int) -> dict[str, Expected]:
+    def expects(self, users: int, test_rows: int) -> dict[str, Expected]:
         """The form of `totals`."""
-        layout = {"rating": Expected((3,), max(test_rows, 1))}
+        expects = {"rating": Expected((3,), max(test_rows, 1))}
         for name in self._rankings:
-            layout |= prefixed(name, sums.ranking_layout(users, self._items))
-        return layout
+            expects |= prefixed(name, sums.ranking_layout(users, self._items))
+        return expects
 
     def totals(self, rows: HeldOut, private: Arrays, generator: np.random.Generator) -> Arrays:
         """One client's part."""
         model, seed = self._model, generator.integers(2**63)
+        if len(rows.hidden.item):
+            private = private | self.scorer.own_arrays(rows.known)
         totals = {"rating": np.zeros(3)}
         if model.predicts_ratings:
-            totals["rating"] = sums.rating_totals(self.scorer, private, rows, model.rating_span)
+            predict = partial(self.scorer.ratings, private=private)
+            totals["rating"] = sums.rating_totals(predict, rows, model.rating_span)
         for name, scorer in self._rankings.items():
             score = partial(scorer.scores, private=private)
             sample = model.config.sampled_negatives, np.random.default_rng(seed)
@@ -59,10 +63,12 @@ class FinalTest:
     def results(self, totals: Arrays) -> dict[str, Any]:
         """The summary's entries, from one client's totals or their sum."""
         rankable = self._items if self._allowed is None else max(int(self._allowed.sum()), 1)
-        results = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._rankings}
+        ranked = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._rankings}
+        results: dict[str, Any] = {name: ranked[name] for name in ranked if "/" not in name}
         if self._unchanged:
             results["metrics-before-fedavg"] = dict(
-                results.get("metrics-shared-only", results["metrics"])
+                ranked.get("metrics-shared-only", ranked["metrics"])
             )
         results["metrics"] |= sums.rating_metrics(totals["rating"], self._model.rating_span)
-        return results
+        results["baselines"] = baselines = unprefixed("baselines", ranked)
+        return results | ({"popularity": baselines["popularity"]} if baselines else {})

@@ -1,4 +1,4 @@
-"""A run's result as plain text: its metrics beside popularity's, and what to type next."""
+"""A run's result as plain text: its metrics beside the baselines', and what to type next."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ RANKINGS = {
     "metrics": "",
     "metrics-shared-only": "shared only",
     "metrics-before-fedavg": "before FedAvg",
-    "popularity": "popularity",
 }
+_HEADLINE = "ndcg@20"
 
 
 def describe_run(summary: dict[str, Any], folder: Path) -> str:
@@ -33,6 +33,7 @@ def describe_run(summary: dict[str, Any], folder: Path) -> str:
         "",
         describe_test(summary),
         *_table(summary),
+        *_warning(summary),
         "",
         f"The run is in {folder}; see report.html there. Next:",
     ]
@@ -57,14 +58,40 @@ def describe_privacy(summary: dict[str, Any]) -> str:
             f"epsilon {noise['coordinate-epsilon']:g} per coordinate and round, which totals "
             f"{noise['total-epsilon']:.3g} and covers {noise['covers']}"
         )
-    else:
-        parts.append("no epsilon, so the model is an aggregate but not anonymous")
+    if not privacy:
+        parts.append(_floor_text(summary["floor"]))
     return f"Privacy: {'; '.join(parts)}"
+
+
+def _floor_text(floor: dict[str, Any]) -> str:
+    if floor["gap"]:
+        return f"the floor does not hold, as {floor['gap']}, so a user's history may be exposed"
+    return (
+        f"no item, pair of items or attribute value is opened unless {floor['min-shared-users']} "
+        "users have it, which is not differential privacy"
+    )
+
+
+def best_baseline(summary: dict[str, Any]) -> str | None:
+    """By NDCG@20. A baseline that is trained as the model is no rival to itself."""
+    scores = {name: m[_HEADLINE] for name, m in summary["baselines"].items() if _HEADLINE in m}
+    scores.pop(summary["config"]["model"], None)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _warning(summary: dict[str, Any]) -> list[str]:
+    best, own = best_baseline(summary), summary["metrics"].get(_HEADLINE)
+    if best is None or own is None or own >= (theirs := summary["baselines"][best][_HEADLINE]):
+        return []
+    figures = f"NDCG@20 {own:.4f} against {theirs:.4f}"
+    return [f"On this test the model is worse than the {best} baseline: {figures}."]
 
 
 def describe_test(summary: dict[str, Any]) -> str:
     """One line on how the metrics were measured, or why there are none."""
     split, users = f"Split {summary['split']}", summary["metrics"].get("users")
+    if date := summary["config"].get("split-date"):
+        split += f" from {date}"
     if not users and summary["privacy"] and summary["held-by"] == "server":
         return f"{split}: under a budget, the metrics stay in each site's own run folder."
     if not users:
@@ -99,6 +126,9 @@ def _table(summary: dict[str, Any]) -> list[str]:
         label or summary["config"]["model"]: summary[key]
         for key, label in RANKINGS.items()
         if key in summary and (key != "metrics-before-fedavg" or summary["rounds"])
+    }
+    columns |= {
+        name: metrics for name, metrics in summary["baselines"].items() if name not in columns
     }
     keys_of = {name: [f"{name}@{k}" for k in CUTOFFS] for name in LIST_METRICS}
     keys_of |= {key: [key] for key in summary["metrics"] if key not in (*LIST_KEYS, "users")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,21 +14,22 @@ import pandas as pd
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.partitioned import read_data
+from fedrec_flwr.data.partitioned import deal_users, histories_of, read_data
+from fedrec_flwr.data.partitions import partition_column
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.catalogue import extend_catalogue
 from fedrec_flwr.data.reading.loading import NAMES, Input, load_dataset
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.storage import Arrays, read_arrays
+from fedrec_flwr.storage import Arrays
 
 IN_MEMORY = "DataFrame"  # the name of data that had no path
 
 
 @dataclass(frozen=True, eq=False)
 class KnownUsers:
-    """`private[client[u]]` is what user `u`'s client kept; the first is empty."""
+    """`private[client[u]]` is what user `u`'s client kept; the first is for users of no client."""
 
     ids: np.ndarray
     rows: Histories
@@ -75,14 +77,26 @@ def read_known_users(
         dataset = load_dataset(config.data, config, public=public)
     else:
         dataset = _as_trained(summary, config)
-    rows = Histories.of(dataset, config.seed, bool(config.use_time), config.min_rating)
-    rows = replace(rows, items=len(public.catalogue))
-    private = [{}, *(read_arrays(path)[0] for path in folder.private_files())]
+    rows = replace(histories_of(dataset, config), items=len(public.catalogue), events=None)
+    if not (stored := folder.read_private()):
+        client = _client_of_user(dataset, config) if summary["held-by"] == "simulation" else None
+        client = np.ones(len(rows), int) if client is None else client + 1
+        return KnownUsers(dataset.user_ids, rows, client, [{} for _ in range(client.max() + 1)])
+    private = [{}, *stored]
     client, order = np.zeros(len(rows), int), np.argsort(rows.keys)
     for number, arrays in enumerate(private[1:], 1):
         places = order[np.searchsorted(rows.keys, arrays["owners"], sorter=order) % len(order)]
         client[places[rows.keys[places] == arrays["owners"]]] = number
     return KnownUsers(dataset.user_ids, rows, client, private)
+
+
+def _client_of_user(dataset: Dataset, config: RunConfig) -> np.ndarray | None:
+    """As the simulation dealt them; `None` for other data, which then counts as one site's."""
+    column = partition_column(config)
+    if column is None or column in dataset.user_table:
+        with suppress(FedrecError):
+            return deal_users(dataset, config)
+    return None
 
 
 def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
@@ -94,7 +108,7 @@ def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
     if config.data not in NAMES and not os.path.exists(config.data):
         raise FedrecError(f"The run's data has moved from {config.data}. {advice}")
     dataset = read_data(config)
-    if dataset.fingerprint != summary["fingerprint"]:
+    if not dataset.matches(summary["fingerprint"]):
         raise FedrecError(f"The data at {config.data} has changed since training. {advice}")
     return dataset
 

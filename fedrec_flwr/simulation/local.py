@@ -8,12 +8,17 @@ from collections.abc import Callable, Iterable
 from flwr.app import Context, Message, RecordDict
 
 from client_app.app import app
-from fedrec_flwr.protocol import IN_PROCESS
+from fedrec_flwr.protocol import IN_PROCESS, WITH_MASKS
 from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import allow_messages, set_message_id
 
 _NODE = 2
 Handler = Callable[[Message, Context], Message]
+
+
+def with_masks(message: Message, context: Context) -> Message:
+    """The ClientApp as on other machines: it masks, and the server runs the whole floored sum."""
+    return app(message, Context(1, context.node_id, {IN_PROCESS: WITH_MASKS}, RecordDict(), {}))
 
 
 class LocalGrid(SimpleGrid):

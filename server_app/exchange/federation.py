@@ -18,6 +18,7 @@ from flwr.serverapp import Grid
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
+from fedrec_flwr.privacy.group_key import Envelopes
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Greeting, Reply, Request, Roster, Setting, Task
@@ -70,6 +71,7 @@ class Federation:
         self.traffic = Traffic(**checkpoints.load("traffic") or {})
         self.identities: list[str] = []
         self.names: list[str] = []
+        self.envelopes: Envelopes | None = None
         self._greetings: dict[int, Greeting] = {}  # of those who are present
         self._node_of: dict[int, int] = {}
         self._failures: Counter[int] = Counter()
@@ -87,6 +89,11 @@ class Federation:
     def present(self) -> list[int]:
         """The clients that have said hello and not failed since."""
         return sorted(self._greetings)
+
+    @property
+    def keys(self) -> list[str]:
+        """The present clients' public keys; none where nothing is really masked."""
+        return [key for client in self.present if (key := self._greetings[client].key)]
 
     @property
     def quorum(self) -> int:
@@ -220,6 +227,11 @@ class Federation:
                 f"needed. {self.explain(absent)}{nodes}"
             )
 
+    def require_all(self, called: Sequence[int]) -> None:
+        """Fail if any of these clients has been lost."""
+        if lost := sorted(set(called) - set(self.present)):
+            raise ClientsLost(f"Lost {self.explain(lost)}")
+
     def lose(self, clients: Sequence[int], cause: str) -> None:
         """Count clients as absent until they say hello again."""
         for client in clients:
@@ -259,7 +271,9 @@ class Federation:
 
     def _roster(self, clients: list[int]) -> Roster:
         keys = [key for client in clients if (key := self._greetings[client].key)]
-        return Roster(len(clients), keys, secrets.token_hex(16), time.time() + self._timeout)
+        return Roster(
+            len(clients), keys, secrets.token_hex(16), time.time() + self._timeout, self.envelopes
+        )
 
     def _routes(self, clients: list[int]) -> list[tuple[int, list[int]]]:
         if not self.simulated:

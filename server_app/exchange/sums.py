@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.budget import SLACK
-from fedrec_flwr.privacy.fixed_point import UploadFormat, holds_words
+from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
+from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import Call, ClientsLost, Federation
-from server_app.exchange.retries import Retries
+from server_app.exchange.floored import FlooredSums
+from server_app.exchange.retries import Result, Retries
 from server_app.exchange.robust import plausible, typical_sum
 
 
@@ -30,6 +33,7 @@ class FederatedSums:
         self._federation, self._checkpoints, self._progress = federation, checkpoints, progress
         self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
+        self._floored = FlooredSums(federation, self.total)
         self._asked = 0
         self._waits = True
         self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
@@ -58,6 +62,32 @@ class FederatedSums:
             self._checkpoints.save(name, answer := self.ask_everyone(Task.QUESTION, question))
         return answer
 
+    def open(self, question: Question, task: Task = Task.QUESTION) -> dict[str, Opened]:
+        """A floored sum: one of the model's, or the server's own counts."""
+        if self._policy.budget and task == Task.QUESTION:
+            raise FedrecError(
+                f"model={self._config.model!r} asks for a floored sum ({question.name}), which is "
+                "exact, and which epsilon forbids."
+            )
+        typical = self._typical(task, question)
+        return self._of_everyone(
+            task, question, lambda: self._floored.open(task, question, typical)
+        )
+
+    def count_users(self) -> tuple[int, int]:
+        """All users and all rows. Clients who mask agree their group key in the same exchange."""
+        question = Question("census", {"totals": Expected((2,), 4 * LIMITS["rows"])})
+        if self._floored.keyed:
+            along = {"totals": Expected((2,), dtype=np.uint64)}
+            total = self._of_everyone(Task.CENSUS, question, lambda: self._floored.agree_key(along))
+        elif self._policy.budget or self._robust:
+            total = self.ask_everyone(Task.CENSUS, question)
+        else:
+            exact = replace(question, expects={"totals": Expected((2,), dtype=np.uint64)})
+            total = self.ask_everyone(Task.CENSUS, exact)
+        users, rows = (round(value) for value in total["totals"].tolist())
+        return users, rows
+
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
         """In here, a question fails at once if a client's node is not online."""
@@ -68,14 +98,19 @@ class FederatedSums:
             self._waits = True
 
     def ask_everyone(self, task: Task, question: Question) -> Arrays:
+        """A dense sum."""
+        federation = self._federation
+        return self._of_everyone(
+            task, question, lambda: self.total(task, [(question, federation.present)])
+        )
+
+    def _of_everyone(self, task: Task, question: Question, ask: Callable[[], Result]) -> Result:
         """Sums of one question over two rosters would reveal the difference, so all must answer."""
         federation = self._federation
         self._progress.step(question.name)
         needed = federation.quorum if self._typical(task, question) else self._config.clients
-        return Retries(federation, self._progress, needed, self._waits).until_done(
-            f"The sum for {question.name}",
-            lambda: self.total(task, [(question, federation.present)]),
-        )
+        retries = Retries(federation, self._progress, needed, self._waits)
+        return retries.until_done(f"The sum for {question.name}", ask)
 
     def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
@@ -94,7 +129,7 @@ class FederatedSums:
             self._federation.require(self._federation.quorum)
             return typical_sum(parts, self._config.clients)
         total = plain_sum(uploads)
-        self._require([client for _, clients in calls for client in clients])
+        self._federation.require_all([client for _, clients in calls for client in clients])
         return total
 
     def test(self, question: Question) -> tuple[Arrays, int]:
@@ -104,6 +139,8 @@ class FederatedSums:
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
         federation = self._federation
+        if self._floored.keyed and question.expects:
+            self._floored.agree_key({})
         calls = [(question, called := federation.present)]
         if self._policy.masked:
             return self.total(Task.FINISH, calls), len(called)
@@ -138,14 +175,10 @@ class FederatedSums:
                 total += reply.uploads[0]
             else:
                 self._federation.lose(clients, "it sent a wrong shape")
-        self._require(called)
+        self._federation.require_all(called)
         if (arrays := self._policy.decode(total, form, len(called))) is None:
             raise ClientsLost("The sum is unsound: some client's upload or mask was wrong.")
         return arrays
-
-    def _require(self, called: list[int]) -> None:
-        if lost := sorted(set(called) - set(self._federation.present)):
-            raise ClientsLost(f"Lost {self._federation.explain(lost)}")
 
     def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], UploadFormat]:
         """A release counts once it is asked for, whether or not its sum arrives."""

@@ -26,7 +26,9 @@ def read_csv(text):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return fedrec_flwr.train(out=tmp_path_factory.mktemp("demo") / "run", progress=False)
+    return fedrec_flwr.train(
+        out=tmp_path_factory.mktemp("demo") / "run", split="temporal", progress=False
+    )
 
 
 def test_the_default_run_beats_popularity_in_few_exchanges(run):
@@ -34,7 +36,7 @@ def test_the_default_run_beats_popularity_in_few_exchanges(run):
     assert summary["metrics"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
     assert summary["metrics-before-fedavg"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
     assert (summary["clients"], summary["split"], summary["privacy"]) == (10, "temporal", None)
-    assert summary["exchanges"] <= 30 and "generated" in summary["data"]
+    assert summary["exchanges"] <= 12 + summary["rounds"] and "generated" in summary["data"]
     assert {path.name for path in run.path.iterdir()} == {
         "summary.json", "history.json", "model.safetensors", "public.bin", "report.html",
     }  # fmt: skip
@@ -50,11 +52,12 @@ def test_the_reported_metric_is_that_of_the_lists(run):
     rows = split_dataset(data, run.config)
     ids = data.public.catalogue.ids
     known = pd.DataFrame({"user": data.user_ids[rows.known.user], "item": ids[rows.known.item]})
-    times = known.assign(timestamp=1e9 - rows.known.age.astype(float))
+    times = known.assign(rating=rows.known.rating, timestamp=1e9 - rows.known.age.astype(float))
     people = data.user_table.assign(user=data.user_ids)
     lists = fedrec_flwr.load(run.path, times, people[["user", *data.user_table]]).recommend()
-    test = pd.DataFrame({"user": data.user_ids[rows.hidden.user], "item": ids[rows.hidden.item]})
-    assert len(lists.merge(test)) / len(lists) == pytest.approx(
+    liked = rows.hidden.liked
+    test = pd.DataFrame({"user": data.user_ids[liked.user], "item": ids[liked.item]})
+    assert len(lists.merge(test)) / (20 * test.user.nunique()) == pytest.approx(
         run.metrics["precision@20"], abs=2e-4
     )
 
@@ -84,10 +87,14 @@ def test_new_users_get_lists_from_items_and_attributes(run):
 
     young, old = (items(attributes={"age": age, "gender": "F"}) for age in (18, 64))
     assert len(young) == 20 and len(young & old) < 15
-    taste = sorted(young - old)[:4]
-    both = items(liked=taste, attributes={"age": 64, "gender": "F"})
-    assert not both & set(taste) and len(both & young) > len(old & young) - 4
-    assert len(items(liked=taste) & young) > len(items(liked=taste) & old)
+    catalogue = generate().public.catalogue
+    for genre in (0, 1):
+        of_genre = set(catalogue.ids[catalogue.features[:, genre] > 0])
+        taste = sorted(of_genre)[:4]
+        both = items(liked=taste, attributes={"age": 64, "gender": "F"})
+        assert not both & set(taste) and len(both & of_genre) > len(old & of_genre)
+    one = (run.recommend(liked=taste[:1], attributes={"age": age}).item for age in (18, 64))
+    assert not next(one).equals(next(one))
 
 
 def test_an_item_added_after_training_ranks_by_its_attributes(run):
@@ -213,7 +220,7 @@ def test_a_user_who_has_seen_everything_gets_an_empty_list(fedrec):
 
 def test_data_too_thin_to_learn_from_says_so():
     frame = pd.DataFrame({"user": range(20), "item": range(20)})
-    with pytest.raises(FedrecError, match="min-item-users=5"):
+    with pytest.raises(FedrecError, match="min-shared-users=3"):
         fedrec_flwr.train(frame, **QUICK)
 
 

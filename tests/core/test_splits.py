@@ -12,7 +12,7 @@ from fedrec_flwr.data.partitioned import PartitionedData, read_data, split_datas
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.data.reading.writing import interactions_frame
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.data.splits import split_validation
+from fedrec_flwr.data.splits import Validation, split_validation
 from fedrec_flwr.models.registry import with_defaults
 
 DATA = generate(200, 150, 5000, seed=2)
@@ -33,7 +33,7 @@ def pairs(dataset, rows):
 @pytest.mark.parametrize("split", SPLITS)
 def test_every_row_is_in_exactly_one_part(split):
     rows = split_dataset(DATA, configured(split=split))
-    validation = split_validation(rows.known, 0.5, 0)
+    validation = split_validation(rows.known, Validation(0.5), 0)
     parts = [pairs(DATA, part) for part in (validation.known, validation.hidden, rows.hidden)]
     assert sum(map(len, parts)) == len(FRAME)
     assert set().union(*parts) == set(zip(FRAME.user, FRAME.item, strict=True))
@@ -41,7 +41,7 @@ def test_every_row_is_in_exactly_one_part(split):
 
 
 @pytest.mark.parametrize(
-    ("split", "held"), [("auto", lambda n: -(-n // 5)), ("leave-one-out", np.sign)]
+    ("split", "held"), [("temporal", lambda n: -(-n // 5)), ("leave-one-out", np.sign)]
 )
 def test_the_latest_rows_are_held_out(split, held):
     test = pairs(DATA, split_dataset(DATA, configured(split=split)).hidden)

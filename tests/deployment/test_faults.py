@@ -78,7 +78,7 @@ def test_a_run_completes_with_a_node_gone_for_good_even_if_its_only_round_is_los
     summary = grid.train(rounds=1)
     assert (summary["status"], summary["tested-clients"]) == ("completed", 3)
     assert [entry.get("clients") for entry in history_of()] == [None, 3]
-    assert "validation rows stay out" in grid.log
+    assert "lacked clients" in summary["floor"]["gap"]
 
 
 def test_without_secure_sum_the_round_itself_goes_on(sites):
@@ -88,7 +88,9 @@ def test_without_secure_sum_the_round_itself_goes_on(sites):
     assert "Going on without site-1" in grid.log
 
 
-@pytest.mark.parametrize("name", ["counts", "propagation", "training", "validation", "test"])
+@pytest.mark.parametrize(
+    "name", ["census", "days", "counts", "pairs", "blend", "training", "validation", "test"]
+)
 def test_a_node_that_is_back_at_once_leaves_the_model_as_it_would_be(sites, unbroken, name):
     grid, done = SiteGrid(sites), []
 
@@ -137,7 +139,7 @@ def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     assert ["discarded" in entry for entry in history_of()] == [False, True, False]
 
 
-@pytest.mark.parametrize("exchange", [3, 5, 8, 10, 11, 12])
+@pytest.mark.parametrize("exchange", [2, 4, 6, 8, 9, 11, 13, 14])
 def test_a_killed_server_resumes_to_the_model_of_an_unbroken_run(sites, unbroken, exchange):
     calls = []
 

@@ -61,13 +61,14 @@ def test_the_server_sees_only_masked_words_and_sends_no_path(sites, tmp_path):
     def listen(site, request, answer):
         reply = answer()
         heads.append(repr(request.setting.config))
-        if request.task == "counts":
+        if request.question.name == "counts" and request.question.params["step"][0] == "tally":
             uploads.extend(Reply.unpack(reply.content).uploads)
         return reply
 
     SiteGrid(sites, fault=listen).train(**QUICK)
-    assert all(0.3 < (words < 0).mean() < 0.7 for words in uploads)
-    assert (np.sum(uploads, axis=0, dtype=np.int32) >= 0).all()
+    # A tally leaves the last bits of each word free, so only a mask sets them.
+    assert all(0.2 < (words >> 63).mean() < 0.8 for words in uploads)
+    assert len(uploads) == 4 and (sum(uploads) >> 63).mean() < 0.2
     assert not any(str(tmp_path) in head for head in heads)
 
 
@@ -198,9 +199,9 @@ def test_a_changed_catalogue_cannot_be_resumed(sites):
         SiteGrid(sites).resume()
 
 
-def test_a_default_run_needs_at_most_30_exchanges(sites):
+def test_a_default_run_needs_at_most_12_exchanges_besides_its_rounds(sites):
     summary = SiteGrid(sites).train(rounds=None, propagation_rounds=None, patience=0)
-    assert summary["exchanges"] <= 30
+    assert summary["exchanges"] <= 12 + summary["rounds"]
 
 
 REPLAY = """

@@ -76,14 +76,16 @@ def test_the_command_gives_what_single_runs_give(fedrec, small_data):
     result = fedrec("compare", *options, "--seeds", 2, "--epsilon", "2,8", "--out", "out")
     assert result.exit_code == 0
     table = pd.read_csv("out/results.csv")
-    for setup, clients, key in (
-        ("federated", 3, "metrics"),
-        ("centralised", 1, "metrics"),
+    for setup, clients, model in (
+        ("federated", 3, "gcn"),
+        ("centralised", 1, "gcn"),
         ("popularity", 3, "popularity"),
     ):
         settings = {"clients": clients, "rounds": 0, "split": "random", "progress": False}
-        runs = [fedrec_flwr.train(small_data, seed=seed, **settings) for seed in (0, 1)]
-        scores = [run.summary[key]["ndcg@20"] for run in runs]
+        runs = [
+            fedrec_flwr.train(small_data, model=model, seed=seed, **settings) for seed in (0, 1)
+        ]
+        scores = [run.metrics["ndcg@20"] for run in runs]
         row = table[(table.setup == setup) & table.epsilon.isna()].iloc[0]
         expected = np.mean(scores), np.std(scores, ddof=1)
         assert (row["ndcg@20"], row["ndcg@20 sd"]) == pytest.approx(expected, abs=1e-5)
@@ -107,7 +109,7 @@ def test_alone_equals_training_on_each_site_of_the_same_partition(fedrec, quick,
     dealing = {"partition": "skewed", "split": "random", "model": "dnn", "rounds": 1}
     findings = compare(quick | dealing, seeds=1, centralised=False)
     fedrec("partition", small_data, "sites", "--clients=3", "--partition=skewed", "--split=random")
-    own = dealing | {"partition": "random", "clients": 1, "min_item_users": 1, "progress": False}
+    own = dealing | {"partition": "random", "clients": 1, "min_shared_users": 1, "progress": False}
     sites = [Path(f"sites/site-{number}") for number in range(3)]
     for site in sites:
         shutil.copytree("sites/public", site, dirs_exist_ok=True)

@@ -36,7 +36,9 @@ def table(findings, name):
 
 
 def single(data, **settings):
-    return fedrec_flwr.train(data, progress=False, **SHORT | {"split": "random"} | settings)
+    return fedrec_flwr.train(
+        data, progress=False, **SHORT | {"split": "random", "min-rating": "none"} | settings
+    )
 
 
 def test_every_table_and_figure_is_written(findings):

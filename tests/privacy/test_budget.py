@@ -25,7 +25,7 @@ from fedrec_flwr.protocol import Reply, Request, Task
 from strategies import WeightedFedAvg
 
 DATA = generate(60, 50, 900, seed=5)
-BASE = {"epsilon": 2, "clients": 3, "split": "none"}
+BASE = {"epsilon": 2, "clients": 3, "split": "none", "min_rating": "none"}
 RUNS = {
     "gcn": {"rounds": 2, "propagation_rounds": 1},
     "dnn": {"model": "dnn", "rounds": 2, "propagation_rounds": 1},
@@ -181,7 +181,7 @@ def test_a_release_without_a_share_is_refused(overheard):
 
 def test_exact_totals_are_asked_for_only_once_the_model_is_final(overheard):
     folder, exchanges = overheard(DATA, "run", epsilon=1, clients=3, rounds=2)
-    requests = [Request.unpack(message.content) for message, _, _ in releases(exchanges)]
+    requests = [Request.unpack(message.content) for message, _, _ in exchanges[1:]]
     assert [r.task for r in requests if not r.question.share] == [
         Task.CENSUS,
         Task.COUNTS,

@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
+from fedrec_flwr.privacy.floor.entries import floored
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
-from fedrec_flwr.protocol import Reply, Request, Task
+from fedrec_flwr.protocol import Reply, Request
 
 DATA = generate(20, 60, 400, seed=8)
 REAL = Histories.of(DATA, 0, True, None)
@@ -38,11 +39,13 @@ def test_made_up_items_stay_when_rows_are_hidden_or_the_ratio_grows():
 def test_uploads_carry_them_and_the_seed_does_not_give_them_away(overheard):
     def uploaded_counts(out):
         settings = {"model": "popularity", "partition": "per-user", "secure_sum": False}
+        settings |= {"min_rating": "none", "use_time": False}
         for message, _, reply in overheard(DATA, out, pseudo_ratio=0.5, split="none", **settings)[
             1
         ]:
-            if Request.unpack(message.content).task == Task.COUNTS:
-                return np.array(Reply.unpack(reply.content).uploads)[:, :60]
+            if Request.unpack(message.content).question.name == "counts":
+                parts = Reply.unpack(reply.content).entries
+                return np.array([floored(part["fit"], 1).spread(60)[0] for part in parts])
 
     first, second = uploaded_counts("a"), uploaded_counts("b")
     assert first.sum() == second.sum() == (REAL.sizes + np.round(REAL.sizes / 2)).sum()

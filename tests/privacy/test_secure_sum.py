@@ -66,8 +66,8 @@ def test_a_roster_padded_with_repeats_is_too_small():
 @pytest.fixture
 def sites(overheard, tmp_path):
     """Three sites that have said hello, a way to ask them, and what a simulation summed."""
-    _, exchanges = overheard(DATA, "run", clients=3, rounds=0, split="none")
-    hello, (message, _, summed) = exchanges[0][0], exchanges[-2]
+    _, exchanges = overheard(DATA, "run", clients=3, rounds=0, split="none", goal="temporal")
+    hello, (message, _, summed) = exchanges[0][0], exchanges[-3]
     config = Request.unpack(message.content).setting.config
     write_sites(DATA, PartitionedData.of(DATA, config).client_of_user, "sites")
 
@@ -116,23 +116,19 @@ def test_fixed_point_does_not_move_the_result():
 
 
 def test_no_user_and_no_rare_item_has_a_row_anywhere(overheard):
-    data = generate(97, 300, 1500, seed=7)
+    data = generate(613, 1000, 20_000, seed=7)
     data = replace(data, user_ids=np.array([f"person-{user}" for user in data.user_ids], object))
-    folder, exchanges = overheard(
-        data, "run", model="dnn", rounds=2, clients=3, secure_sum=False, split="none"
-    )
-    counts = np.bincount(data.interactions.item, minlength=300)
-    rare = np.flatnonzero(counts < 5)
-    assert np.count_nonzero(counts == 1) > 10
+    folder, exchanges = overheard(data, "run", model="dnn", rounds=2, clients=3, split="none")
+    counts = np.bincount(data.interactions.item, minlength=1000)
+    assert np.count_nonzero(counts < 3) > 5 and folder.read_summary()["rounds"] == 2
     for message, _, reply in exchanges:
         question = Request.unpack(message.content).question
         sent = b"".join(array.data for array in reply.content["uploads"].values())
         assert b"person-" not in sent + str(reply.content["reply"]).encode()
-        lists = [array for name, array in question.arrays.items() if name.endswith("items")]
-        assert not any(np.isin(items, rare).any() for items in lists)
-        for expected in question.expects.values() if question.name != "counts" else ():
-            assert not {97, 32, 33, 300} & set(expected.shape)
+        for expected in question.expects.values():
+            assert not {613, 204, 205, 1000} & set(expected.shape)
     model = load_file(folder.model_file)
-    assert not np.isin(model["items"], rare).any() and not np.isin(model["graph/items"], rare).any()
-    assert not any({97, 300} & set(array.shape) for array in model.values())
+    assert counts[model["items"]].min() >= 50 and counts[model["graph/items"]].min() >= 3
+    assert not model["graph/counts"][counts < 3].any()
+    assert not any(613 in array.shape for array in model.values())
     assert not any(b"person-" in path.read_bytes() for path in folder.path.iterdir())

@@ -103,7 +103,7 @@ def test_every_baseline_is_drawn_and_the_best_is_the_rival(summary, page_of, sha
 
 
 def test_without_baselines_the_verdict_compares_nothing(summary, page_of):
-    summary.pop("baselines", None)
+    summary["baselines"] = {}
     verdict = page_of(summary).findtext(".//p[@class='verdict']")
     assert verdict == f"NDCG@20 is {summary['metrics']['ndcg@20']:.4f}."
 

@@ -89,7 +89,7 @@ def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedr
 
 
 def test_a_failure_under_ray_is_a_message_and_exit_code_1(small_data, fedrec_process):
-    settings = ["--data", small_data, "--min-item-users", 1000, "--out", "run"]
+    settings = ["--data", small_data, "--min-item-users", 1000, "--model", "bpr", "--out", "run"]
     ended = fedrec_process("train", "--runtime", "ray", *settings)
     assert ended.returncode == 1 and "Traceback" not in ended.stderr
     assert "min-item-users" in RunFolder(Path("run")).read_summary()["error"]

@@ -10,6 +10,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census, Model, Question, Scorer, Sums
+from fedrec_flwr.models.baselines.lists import ListScorer, shared_list
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
@@ -31,17 +32,6 @@ def bounded_counts(users: Histories, norm: int) -> Arrays:
     }
 
 
-class PopularityScorer(Scorer):
-    """Counts, plus a little that settles ties once rather than for each user."""
-
-    def __init__(self, counts: np.ndarray, items: int) -> None:
-        self._scores = np.random.default_rng(0).random(items, np.float32) / 100
-        self._scores[: len(counts)] += counts
-
-    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
-        return np.tile(self._scores, (len(users), 1))
-
-
 class Popularity(Model):
     """Needs the item counts and nothing else."""
 
@@ -49,9 +39,13 @@ class Popularity(Model):
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
         return {"rounds": 0, "propagation_rounds": 1}
 
+    @property
+    def floor_gap(self) -> str | None:
+        return None
+
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
         if census:
-            return {"counts": census.whole_counts}
+            return {"counts": shared_list(census.whole_counts)}
         assert self.config.budget is not None
         items, norm = len(self.public.catalogue), self.config.budget.norm
         return {"counts": ask_noisy_counts(sums, items, 1.0, norm)[0]}
@@ -61,4 +55,4 @@ class Popularity(Model):
         return bounded_counts(data.whole.liked, self.config.budget.norm)
 
     def scorer(self, arrays: Arrays) -> Scorer:
-        return PopularityScorer(arrays["counts"], len(self.public.catalogue))
+        return ListScorer(arrays["counts"], len(self.public.catalogue))

@@ -1,21 +1,26 @@
-"""An MLP over the propagation's item embeddings. It ranks, and it predicts ratings."""
+"""`gcn` with a deeper MLP. It ranks, and it predicts ratings."""
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.base import Question, Scorer
 from fedrec_flwr.models.cold import for_every_item, with_intercept
 from fedrec_flwr.models.graph import ratings
-from fedrec_flwr.models.graph.gcn import Gcn, GcnScorer
+from fedrec_flwr.models.graph.gcn import Gcn
+from fedrec_flwr.models.graph.opening import Opening
+from fedrec_flwr.models.graph.scorer import GcnScorer
+from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
 from fedrec_flwr.storage import Arrays
 
 if TYPE_CHECKING:
@@ -23,21 +28,35 @@ if TYPE_CHECKING:
 
 _FACTORS = 11
 _SHRINKAGE = 1e-4
+_LEVELS = 16  # steps from the lowest rating to the highest, in a floored sum
+_DOUBT = 6  # an item's mean rating starts from so many average ones
 
 
 class DnnScorer(GcnScorer):
     """The last hidden layer is the prior of the user's vector for ratings."""
 
     def __init__(self, arrays: Arrays, model: Dnn) -> None:
-        features = model.public.catalogue.features
-        super().__init__(arrays, model.layers, features)
-        self._range, self._prior = model.rating_range, arrays.get("rating-prior")
-        if self._prior is not None:
-            rows = np.column_stack([arrays["rating-factors"], arrays["rating-bias"]])
-            self._rows = with_intercept(for_every_item(rows, arrays["items"], features))
+        super().__init__(arrays, model.layers, model.public.catalogue)
+        self._range = model.rating_range
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """Each item's factors, and then its bias."""
+        arrays, hints = self._arrays, self.item_features
+        known = arrays.get("rating-offsets", np.zeros(0, np.float32))
+        offsets = np.pad(known, (0, len(hints) - len(known)))
+        if "rating-bias" not in arrays:  # no item has enough users for a learned row
+            return with_intercept(offsets[:, None])
+        items = arrays["items"]
+        rows = np.column_stack([arrays["rating-factors"], arrays["rating-bias"] - offsets[items]])
+        rows = for_every_item(rows, items, hints)
+        rows[:, -1] += offsets
+        return with_intercept(rows)
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
-        prior = self.head.state(users)[1] @ self._prior
+        prior = np.zeros((len(users), 1), np.float32)
+        if "rating-prior" in self._arrays:
+            prior = self.head.state(users)[1] @ self._arrays["rating-prior"]
         return ratings.predict_rows(self._rows, prior, users, asked, self._range)
 
 
@@ -52,12 +71,32 @@ class Dnn(Gcn):
         if not self.config.rounds:
             raise FedrecError("rounds=0 leaves model=dnn untrained; that is model=gcn, rounds=0.")
 
+    def graph_question(self, plan: Opening) -> Question:
+        question, users = plan.question(), plan.census.users
+        table = Table(len(self.public.catalogue), (users, users * _LEVELS), plan.census.rows)
+        return replace(question, tables={**question.tables, "ratings": table})
+
+    def entries(self, question: Question, data: ClientData) -> dict[str, Entries]:
+        rated = ratings.scaled(data.fit, self.rating_range)
+        levels = np.rint(_LEVELS * ratings.unscaled(np.asarray(rated.rating), (0, 1)))
+        users, sums = (np.bincount(rated.item, part, rated.items) for part in (None, levels))
+        return super().entries(question, data) | {"ratings": Entries.of_counts(users, users, sums)}
+
+    def fixed_arrays(self, plan: Opening, opened: dict[str, Opened], counts: np.ndarray) -> Arrays:
+        """Each item's mean rating is its bias, until FedAvg finds a better one."""
+        users, sums = opened["ratings"].spread(len(counts))
+        mean = sums.sum() / max(users.sum(), 1)
+        offsets = np.rint(2 * (sums - users * mean) / (users + _DOUBT)) / (2 * _LEVELS)
+        arrays = {"rating-offsets": (ratings.GAIN * offsets).astype(np.float32)}
+        return super().fixed_arrays(plan, opened, counts) | arrays
+
     def initial_weights(self, fixed: Arrays) -> Arrays:
         weights = super().initial_weights(fixed)
         factors = weights["embedding"][:, :_FACTORS].copy()
+        offsets = fixed.get("rating-offsets", np.zeros(len(self.public.catalogue), np.float32))
         return weights | {
             "rating-factors": factors,
-            "rating-bias": np.zeros(len(factors), np.float32),
+            "rating-bias": offsets[fixed["items"]],
             "rating-prior": np.zeros((self.hidden[-1], factors.shape[1] + 1), np.float32),
         }
 

@@ -1,8 +1,9 @@
-"""The default model: exact propagation over the whole graph, and layers that FedAvg trains."""
+"""The default model: a blend of parts of the floored item graph, and layers that FedAvg trains."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,63 +12,39 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.attributes.encoding import feature_names
 from fedrec_flwr.data.client import ClientData
-from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums, Trained
-from fedrec_flwr.models.graph import propagation
+from fedrec_flwr.evaluation.totals import validation_layout, validation_means
+from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums, Trained
+from fedrec_flwr.models.graph import blend, low_rank, opening, parts
 from fedrec_flwr.models.graph.hiding import CUTS_AN_EPOCH, hide, user_batches
-from fedrec_flwr.models.graph.layers import Head, Layers
-from fedrec_flwr.models.graph.low_rank import GraphScorer
+from fedrec_flwr.models.graph.layers import Layers
+from fedrec_flwr.models.graph.scorer import GcnScorer
+from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BLENDS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92)
-_LOG_FLOOR = 0.01  # of a user's best graph score
+# The summed update of a row with fewer users resembles those of its users' other items.
+USERS_OF_A_ROW = 50
+_FEWEST_ROWS = 4  # with fewer, FedAvg has nothing to rank
 _SMALL_SHARE = 1 / 8  # of all rows
 
 
-class GcnScorer(Scorer):
-    """The graph's scores and the layers' logits, blended in log space."""
+class GcnOptions(Options):
+    """Each switches some parts of the blend off."""
 
-    def __init__(self, arrays: Arrays, layers: Layers, features: np.ndarray) -> None:
-        graph = unprefixed("graph", arrays)
-        self._graph = GraphScorer(graph, features) if graph else None
-        self._blend = arrays["blend"].item() if "blend" in arrays else 0.0
-        if "embedding" in arrays:
-            self.head = Head(layers, arrays, arrays["items"], features)
-
-    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
-        return next(self._blended(users, (self._blend,)))
-
-    def alternatives(self, users: Histories, private: Arrays) -> Iterator[np.ndarray]:
-        return self._blended(users, _BLENDS)
-
-    def _blended(self, users: Histories, blends: tuple[float, ...]) -> Iterator[np.ndarray]:
-        if self._graph is None:
-            yield self.head.logits(users)
-            return
-        graph = self._graph.scores(users, {})
-        if blends == (0.0,):
-            yield graph
-            return
-        floor = _LOG_FLOOR * np.maximum(graph.max(axis=1, keepdims=True), 1e-20)
-        np.maximum(graph, 0, out=graph)
-        graph += floor
-        np.log(graph, out=graph)
-        logits = self.head.logits(users)
-        # Validation has no user without rows; for those, the attributes' regression is the safer.
-        known = (users.liked.sizes > 0).astype(np.float32)[:, None]
-        for blend in blends:
-            scores = logits * (known * np.float32(blend / (1 - blend)))
-            scores += graph
-            yield scores
+    neighbours: bool = True
+    low_rank: bool = True
+    trend: bool = True
+    content: bool = True
+    own: bool = True
 
 
 class Gcn(Model):
-    """No array holds a user's row, or a row of an item with fewer than `min-item-users` users."""
+    """No array holds a user's row, or anything that fewer than `min-shared-users` users have."""
 
+    Options = GcnOptions
     hidden: tuple[int, ...] = (256,)
 
     @classmethod
@@ -75,8 +52,17 @@ class Gcn(Model):
         shared = {"propagation_rounds": 6, "local_epochs": 2, "server_momentum": 0.5}
         if config.propagation_rounds == 0:
             return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
+        floor = config.min_shared_users
+        shared["min_item_users"] = max(USERS_OF_A_ROW, floor) if floor > 1 else 1
         shared["server_momentum"] = 0.0 if config.clients == 1 else 0.3
-        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 3}
+        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 2}
+
+    @property
+    def floor_gap(self) -> str | None:
+        config = self.config
+        if config.rounds and (config.min_item_users or 0) < USERS_OF_A_ROW:
+            return f"FedAvg trains rows for items with fewer than {USERS_OF_A_ROW} users"
+        return None if config.propagation_rounds else "FedAvg trains a row for each attribute value"
 
     @property
     def layers(self) -> Layers:
@@ -88,83 +74,105 @@ class Gcn(Model):
         return True
 
     def width(self, items: int) -> int:
-        return self.config.dimensions or propagation.default_dimensions(items)
+        return self.config.dimensions or low_rank.default_dimensions(items)
 
     @property
     def _user_features(self) -> int:
         return len(feature_names(self.public.schema.user_attributes))
 
-    @property
-    def _steps(self) -> tuple[int, int]:
-        """Exchanges of propagation without the validation rows, and then with them."""
-        steps = self.config.propagation_rounds or 0
-        return steps - min(2, steps // 2), min(2, steps // 2)
+    # On the server
 
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
         assert census is not None
-        items = self.common_items(census.counts)
-        fixed = {"items": items, "counts": census.counts[items]}
-        if self._steps[0]:
-            basis = propagation.random_basis(len(items), self.width(len(items)), self.config.seed)
-            graph = self._propagate(sums, census, items, basis, whole=False)
-            graph["filter"] = propagation.tune(sums, graph, bool(self.config.use_time))
-            fixed |= prefixed("graph", graph)
-        return fixed
+        if not self.config.propagation_rounds:
+            items = self.common_items(census.counts)
+            return {"items": items, "counts": census.counts[items]}
+        items = opening.graph_items(census, self.config.min_shared_users)
+        plan = opening.Opening(self.config, census, items, self._user_features)
+        opened = sums.open(self.graph_question(plan))
+        graph, final = plan.graphs(opened, self.width(len(items)))
+        fixed = prefixed("graph", graph) | self.fixed_arrays(plan, opened, graph["counts"])
+        fixed["prior"] = prior = blend.prior_of(self._goal, self._parts(census, graph))
+        weights = blend.fitted(sums.ask(Question("blend", blend.EXPECTS, fixed)), prior)
+        trains = bool(self.config.rounds) and self.trains(fixed)
+        fixed["choices"] = choices = blend.choices_of(weights, prior, trains)
+        if not trains:  # otherwise the rounds' validation chooses
+            question = Question("choice", {"ranking": validation_layout(len(choices))}, fixed)
+            fixed |= self.choices(fixed)[validation_means(sums.ask(question)["ranking"]).argmax()]
+        return fixed | prefixed("server/graph", final)
 
-    def _propagate(
-        self, sums: Sums, census: Census, items: np.ndarray, basis: np.ndarray, whole: bool
+    def graph_question(self, plan: opening.Opening) -> Question:
+        """A subclass may add tables."""
+        return plan.question()
+
+    def fixed_arrays(
+        self, plan: opening.Opening, opened: dict[str, Opened], counts: np.ndarray
     ) -> Arrays:
-        return propagation.propagate(
-            sums,
-            items,
-            census.whole_counts if whole else census.counts,
-            basis,
-            self._steps[whole],
-            whole=whole,
-            users=census.users,
-            features=self._user_features,
-        )
+        """The items and the user attribute values that are common enough for a learned row."""
+        fewest = self.config.min_item_users or USERS_OF_A_ROW
+        items = plan.items[plan.census.counts[plan.items] >= fewest]
+        holders = opened["values"].spread(plan.values)[0] if plan.values else np.zeros(0)
+        return {"items": items, "counts": counts[items], "user-values": holders >= fewest}
+
+    @property
+    def _goal(self) -> str:
+        return self.config.goal if self.config.use_time else "random"
+
+    def _parts(self, census: Census, graph: Arrays) -> set[str]:
+        off = {name for group, on in self.options if not on for name in parts.GROUPS[group]}
+        off |= {"layers"} | set(parts.GROUPS["trend"] * ("trend" not in graph))
+        off |= set(parts.ORDERED * ("forward/starts" not in graph))
+        off |= set(parts.OF_A_REPEAT * (not self.config.repeats and not census.events))
+        off |= {"own-pairs"} if self.config.min_shared_users == 1 else set()
+        return set(parts.PARTS) - off
+
+    def trains(self, fixed: Arrays) -> bool:
+        return "graph/basis" not in fixed or len(fixed["items"]) >= _FEWEST_ROWS
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
         generator = np.random.default_rng(self.config.seed)
         width = max(self.config.dimensions // 2, 1) if self.config.dimensions else 64
         if "graph/basis" in fixed:
-            embedding = fixed["graph/basis"][:, :width].astype(np.float64)
+            rows = np.searchsorted(fixed["graph/items"], fixed["items"])
+            embedding = fixed["graph/basis"][rows, :width].astype(np.float64)
             # A rounding error can flip an eigenvector, which would start another run altogether.
             embedding *= np.copysign(1, (embedding**3).sum(axis=0))
             embedding /= (np.linalg.norm(embedding, axis=1, keepdims=True) + 1e-9) ** 0.7
-            embedding *= 0.1 / np.sqrt(np.mean(embedding**2))
+            embedding *= 0.1 / np.sqrt(np.mean(embedding**2) + 1e-30)
         else:
             embedding = generator.normal(0, 0.03, (len(fixed["items"]), width))
         item_features = self.public.catalogue.features.shape[1]
-        return self.layers.initial(
+        weights = self.layers.initial(
             embedding, fixed["counts"], self._user_features, item_features, generator
         )
+        weights["user-attributes"][2:] *= fixed.get("user-values", np.ones(1, bool))[:, None]
+        return weights
 
     def choices(self, fixed: Arrays) -> list[Arrays]:
-        if "graph/basis" not in fixed:
+        if "choices" not in fixed:
             return [{}]
-        return [{"blend": np.array([blend], np.float32)} for blend in _BLENDS]
+        return [{"blend": blend.with_newcomers(row, fixed["prior"])} for row in fixed["choices"]]
 
     def finish(self, sums: Sums, census: Census | None, arrays: Arrays) -> Arrays:
         """Fold the validation rows into the graph, now that nothing is left to choose."""
-        assert census is not None
-        if not self._steps[1]:
-            return arrays
-        old, items = unprefixed("graph", arrays), self.common_items(census.whole_counts)
-        basis = np.zeros((len(items), old["basis"].shape[1]), np.float32)
-        stays = np.isin(old["items"], items)
-        basis[np.searchsorted(items, old["items"][stays])] = old["basis"][stays]
-        return arrays | prefixed("graph", self._propagate(sums, census, items, basis, whole=True))
+        return arrays | unprefixed("server", arrays)
 
     def before_fedavg(self, arrays: Arrays) -> Arrays | None:
-        if "graph/basis" not in arrays:
+        if "choices" not in arrays:
             return None
-        blended = "blend" in arrays and arrays["blend"].item()
-        return prefixed("graph", unprefixed("graph", arrays)) if blended else arrays
+        return arrays | self.choices(arrays)[0] if arrays["blend"][1, -1] else arrays
+
+    # On a client
+
+    def entries(self, question: Question, data: ClientData) -> dict[str, Entries]:
+        return opening.entries(question, data)
 
     def answer(self, question: Question, data: ClientData) -> Arrays:
-        return propagation.ANSWERS[question.name](question, data)
+        arrays = question.arrays
+        scorer = GcnScorer(arrays, self.layers, self.public.catalogue)
+        if question.name == "choice":
+            return {"ranking": scorer.validation(data, {}, len(arrays["choices"]))}
+        return blend.parabola(scorer.examples(data), arrays["prior"])
 
     def train(self, turn: Round) -> Trained:
         from fedrec_flwr.models.descent import descend
@@ -172,7 +180,7 @@ class Gcn(Model):
         of_items, of_layers = 1.0, 0.25
         if "graph/basis" in turn.fixed:
             # Averaging damps a small client's steps. Little damps those of one with most rows.
-            share = len(turn.data.fit.liked.item) / turn.fixed["counts"].sum()
+            share = len(turn.data.fit.liked.item) / turn.fixed["graph/counts"].sum()
             of_items = float(np.clip(share / _SMALL_SHARE, 1, 1 / _SMALL_SHARE) ** -0.5)
             of_layers = 0.6 * of_items
         per_item = ("embedding", "bias", "factors")
@@ -191,8 +199,10 @@ class Gcn(Model):
         size = min(int(np.clip(len(items) // 64, 128, 1024)), max(len(turn.data.fit), 48))
         size = config.batch_size or size
         passes = config.local_epochs * (CUTS_AN_EPOCH if layers.ordered else 1)
-        for users in user_batches(turn.data.fit.on(items), passes, size, generator):
-            rows = hide(users, layers.ordered, generator)
+        everyone = turn.data.fit.on(items)
+        everyone = replace(everyone, features=everyone.features * turn.fixed.get("user-values", 1))
+        for users in user_batches(everyone, passes, size, generator):
+            rows = hide(users, layers.ordered, generator, self._goal == "leave-one-out")
             liked = HeldOut(rows.known.liked, rows.hidden.liked)
             pooled, hidden = training_state(layers, weights, liked.known, config.dropout, generator)
             vectors = layers.users(weights, pooled, hidden)
@@ -203,5 +213,7 @@ class Gcn(Model):
         """What a subclass trains besides the ranking."""
         return 0.0
 
+    # Anywhere
+
     def scorer(self, arrays: Arrays) -> Scorer:
-        return GcnScorer(arrays, self.layers, self.public.catalogue.features)
+        return GcnScorer(arrays, self.layers, self.public.catalogue)

@@ -96,11 +96,17 @@ class Head:
     """Trained layers over the whole catalogue, in numpy."""
 
     def __init__(
-        self, layers: Layers, weights: Arrays, items: np.ndarray, features: np.ndarray
+        self,
+        layers: Layers,
+        weights: Arrays,
+        items: np.ndarray,
+        features: np.ndarray,
+        hints: np.ndarray,
     ) -> None:
+        """`hints` predict the row of an item that has no learned one."""
         self.layers, self.weights, self.items = layers, weights, items
         outputs = item_outputs(weights, weights["embedding"], features[items])
-        self._outputs = for_every_item(np.column_stack([outputs, weights["bias"]]), items, features)
+        self._outputs = for_every_item(np.column_stack([outputs, weights["bias"]]), items, hints)
 
     def state(self, users: Histories) -> tuple[np.ndarray, np.ndarray]:
         """See `Layers.state`."""

@@ -1,57 +1,89 @@
-"""Scoring with a low-pass filter on the item graph's leading eigenvectors."""
+"""The opened graph's leading eigenvectors, found on the server, and low-pass filters on them.
+
+With G the pairs and D the items' users, a step multiplies by (D + s)^-a G (D + s)^-a: the graph
+convolution item -> user -> item over all clients' users, less the pairs below the floor.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
+from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.cold import for_every_item, with_intercept
+from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.storage import Arrays
 
+BANDS = (1 / 16, 1 / 4, 1.0)  # of the eigenvectors: where each filter's gain is one half
+_SMOOTHING = 20  # keeps the rarest items from dominating
 _STEEPNESS = 2.5
 _ATTRIBUTES_WORTH = 3.0  # as many liked items
+_STRIP = 32  # columns of a sparse product at a time
 
 
-class Filter(NamedTuple):
-    """What validation chooses."""
-
-    cutoff: float  # the gain is one half at this eigenvector
-    restore: float = 1.0  # how far the output undoes the scaling down of popular items
-    decay: float = 0.0  # a row weighs 1 / (1 + decay x the number of later rows)
-
-    def gain(self, values: np.ndarray) -> np.ndarray:
-        """For each eigenvalue."""
-        half = max(float(np.interp(self.cutoff, np.arange(len(values)), values)), 1e-3 * values[0])
-        powered = (values / half) ** _STEEPNESS
-        return (powered / (powered + 1)).astype(np.float32)
-
-    def row_weights(self, users: Histories) -> np.ndarray:
-        """For each row."""
-        return 1 / (1 + np.float32(self.decay) * users.age)
+def default_dimensions(items: int) -> int:
+    """A large catalogue has many small neighbourhoods, and each needs a direction."""
+    return 128 if items < 8192 else 256
 
 
-def gather(users: Histories, graph: Arrays, weights: np.ndarray) -> np.ndarray:
-    """Each user as the weighted sum of their items; `users` is narrowed to the graph's items."""
-    return users.matrix(weights * graph["scale"][users.item]) @ graph["basis"]
+def random_basis(items: int, dimensions: int, seed: int) -> np.ndarray:
+    """Columns of unit length, nearly orthogonal."""
+    shape = items, min(dimensions, items)
+    signs = np.random.default_rng(seed).integers(0, 2, shape, np.int8)
+    return (2 * signs - 1).astype(np.float32) * np.float32(items**-0.5)
 
 
-class GraphScorer(Scorer):
+def orthonormalise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Left singular vectors and singular values, through the Gram matrix: far quicker than QR."""
+    exact = vectors.astype(np.float64) if vectors.size < 2**22 else vectors
+    squares, rotation = np.linalg.eigh((exact.T @ exact).astype(np.float64))
+    floor = max(squares[-1] * 10 * np.finfo(exact.dtype).eps, 1e-30)
+    values = np.sqrt(np.maximum(squares[::-1], floor))
+    basis = exact @ (rotation[:, ::-1] / values).astype(exact.dtype)
+    return basis.astype(np.float32, copy=False), values.astype(np.float32)
+
+
+def propagate(
+    pairs: np.ndarray | sparse.csr_array, counts: np.ndarray, basis: np.ndarray, steps: int
+) -> Arrays:
+    """The basis after so many steps, at least one."""
+    # Where directions are few for so many items, popular ones must not take them all.
+    power = float(np.interp(len(counts), (5_000, 20_000), (0.42, 0.5)))
+    scale = ((counts + _SMOOTHING) ** -power).astype(np.float32)
+    for _ in range(steps):
+        basis, values = orthonormalise(_product(pairs, basis * scale[:, None]) * scale[:, None])
+    gains = np.array([gain(values, band * len(values)) for band in BANDS])
+    return {"scale": scale, "basis": basis, "gains": gains}
+
+
+def _product(matrix: np.ndarray | sparse.csr_array, dense: np.ndarray) -> np.ndarray:
+    if isinstance(matrix, np.ndarray):
+        return matrix @ dense
+    starts = range(0, dense.shape[1], _STRIP)
+    return np.hstack(list(in_parallel(lambda at: matrix @ dense[:, at : at + _STRIP], starts)))
+
+
+def gain(values: np.ndarray, cutoff: float) -> np.ndarray:
+    """For each eigenvalue; one half at the place `cutoff`."""
+    half = max(float(np.interp(cutoff, np.arange(len(values)), values)), 1e-3 * values[0])
+    powered = (values / half) ** _STEEPNESS
+    return (powered / (powered + 1)).astype(np.float32)
+
+
+class LowRank:
     """A user is computed from history and attributes; the fewer the rows, the more the latter."""
 
     def __init__(self, graph: Arrays, item_features: np.ndarray) -> None:
-        self._graph, self._filter = graph, Filter(*graph["filter"].tolist())
-        self._gain = self._filter.gain(graph["values"])
-        restored = graph["basis"] * graph["scale"][:, None] ** -self._filter.restore
-        self._outputs = for_every_item(restored, graph["items"], item_features)
+        self._graph = graph
+        self.rows = graph["basis"] * graph["scale"][:, None] ** -graph["restore"]
+        self.outputs = for_every_item(self.rows, graph["items"], item_features)
 
-    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
-        liked = users.liked.on(self._graph["items"])
-        weights = self._filter.row_weights(liked)
-        vectors = gather(liked, self._graph, weights) * self._gain
+    def vectors(self, users: Histories, weights: np.ndarray) -> np.ndarray:
+        """Bands x users x dimensions. `users` is narrowed to the graph's items."""
+        graph = self._graph
+        gathered = users.matrix(weights * graph["scale"][users.item]) @ graph["basis"]
         # The attributes fade faster than a fixed prior would: a long history says it all.
-        worth = _ATTRIBUTES_WORTH / (1 + liked.sizes.astype(np.float32) / 4)
-        vectors += worth[:, None] * (with_intercept(users.features) @ self._graph["newcomers"])
-        return (vectors / (liked.per_user(weights) + worth)[:, None]) @ self._outputs.T
+        worth = _ATTRIBUTES_WORTH / (1 + users.sizes.astype(np.float32) / 4)
+        prior = worth[:, None] * (with_intercept(users.features) @ graph["newcomers"])
+        total = (users.per_user(weights) + worth)[:, None]
+        return (gathered * graph["gains"][:, None] + prior) / total

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
 
-_GAIN = 4.0  # on min-max ratings, so that errors are of the order of 1
+GAIN = 4.0  # on min-max ratings, so that errors are of the order of 1
 _TYPICAL = 0.6  # most ratings lie above the middle of their scale
 _PENALTY = 3.0
 
@@ -32,14 +32,14 @@ def scaled(users: Histories, rating_range: tuple[float, float]) -> Histories:
     """The rated rows alone, min-max scaled and centred."""
     low, high = rating_range
     rating = np.full(len(users.item), np.nan, np.float32) if users.rating is None else users.rating
-    centred = _GAIN * ((rating - low) / (high - low) - _TYPICAL)
+    centred = GAIN * ((rating - low) / (high - low) - _TYPICAL)
     return replace(users, rating=centred, min_rating=None).keep(~np.isnan(centred))
 
 
 def unscaled(values: np.ndarray, rating_range: tuple[float, float]) -> np.ndarray:
     """Undo `scaled`, and stay within the range."""
     low, high = rating_range
-    return (low + (high - low) * (values / _GAIN + _TYPICAL).clip(0, 1)).astype(np.float32)
+    return (low + (high - low) * (values / GAIN + _TYPICAL).clip(0, 1)).astype(np.float32)
 
 
 def predict(

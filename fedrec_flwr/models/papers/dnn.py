@@ -90,6 +90,7 @@ class PaperDnn(PairModel):
             "rounds": 20,
             "local_epochs": 3,
             "patience": 0,
+            "min_rating": "none",
             "pseudo_ratio": 1.0,
             "test_fraction": 0.25,
         }
@@ -137,8 +138,8 @@ class PaperDnn(PairModel):
         return (errors * ~scaled.isnan()).square().mean()
 
     def _liking_loss(self, logits: Tensor, step: Step) -> Tensor:
-        labels, lowest = np.zeros(step.batch.items.shape, np.float32), self.config.min_rating
-        labels[:, 0] = 1 if lowest is None else ~(_ratings(step) < np.float32(lowest))
+        labels = np.zeros(step.batch.items.shape, np.float32)
+        labels[:, 0] = ~step.rows.disliked[step.batch.row]
         return binary_cross_entropy_with_logits(logits, like(labels, logits))
 
     def scorer(self, arrays: Arrays) -> Scorer:

@@ -55,6 +55,7 @@ class PaperGcn(PairModel):
             "rounds": 20,
             "local_epochs": 10,
             "patience": 0,
+            "min_rating": "none",
         }
 
     @property

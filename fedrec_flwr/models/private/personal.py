@@ -7,98 +7,102 @@ so joining does not hurt it. Nothing computed here leaves the client.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import Days
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.public import Catalogue
+from fedrec_flwr.data.splits import VALIDATION_USERS
+from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.evaluation.totals import validation_means, validation_totals
-from fedrec_flwr.models.base import Model, Question, Round, Scorer
-from fedrec_flwr.models.graph import propagation
-from fedrec_flwr.models.graph.gcn import Gcn, GcnScorer
+from fedrec_flwr.models import census
+from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, shared_part
+from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.graph.layers import Layers
+from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.privacy.floor.entries import Entries, Opened, floored
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 _OWN_WEIGHTS = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 _FEWEST_USERS = 10  # with fewer, validation cannot tell the two models apart
-_VALIDATION_USERS = 1500
+_OF_THE_TASK = ("seed", "device", "split", "split_date", "goal", "use_time", "repeats")
 
 
-@dataclass(frozen=True)
 class _Alone:
-    """A federation of one."""
+    """`gcn` in a federation of one, which needs no floor."""
 
-    data: ClientData
+    def __init__(self, model: Model, rows: Histories) -> None:
+        task = {name: getattr(model.config, name) for name in _OF_THE_TASK}
+        # Without times, the layers gain too little for their cost.
+        task |= {"rounds": None if model.config.use_time else 0}
+        config = with_defaults(RunConfig().changed(clients=1, min_shared_users=1, **task))
+        self.model = Gcn(config, model.public)
+        days = Days.of(rows) if config.goal == "calendar" and rows.time is not None else None
+        hiding = census.plan_validation(config, len(rows), days)
+        self.data = ClientData(
+            rows, config.seed, replace(hiding, rate=min(1, VALIDATION_USERS / len(rows)))
+        )
+
+        def count(question: Question) -> dict[str, Opened]:
+            return _all_of(census.entries(question, self.data))
+
+        limits = len(rows), len(rows.item), rows.items
+        counted = census.ask_counts(count, config, self.data.hiding, days, limits)[0]
+        self.census: Census = replace(counted, events=rows.owned is not None)
 
     def ask(self, question: Question) -> Arrays:
-        return propagation.ANSWERS[question.name](question, self.data)
+        return self.model.answer(question, self.data)
+
+    def open(self, question: Question) -> dict[str, Opened]:
+        return _all_of(self.model.entries(question, self.data))
 
     def deviation(self, share: float) -> float:
         return 0.0
 
-    def graph(self, whole: bool, seed: int) -> Arrays:
-        users = (self.data.whole if whole else self.data.fit).liked
-        counts = users.per_item()
-        items = np.flatnonzero(counts)
-        width = min(propagation.default_dimensions(len(items)), 256, len(users))
-        basis = propagation.random_basis(len(items), width, seed)
-        features = users.features.shape[1]
-        return propagation.propagate(
-            self, items, counts, basis, 4, whole=whole, users=len(users), features=features
-        )
-
-    def layers(self, model: Model, graph: Arrays) -> Arrays:
-        """`gcn`'s layers on the client's graph, at the round and blend that validate best."""
-        given = model.config
-        config = with_defaults(
-            RunConfig().changed(clients=1, use_time=True, seed=given.seed, device=given.device)
-        )
-        assert config.rounds and config.patience
-        gcn, counts = Gcn(config, model.public), self.data.fit.liked.per_item()
-        fixed = graph | {"items": graph["graph/items"], "counts": counts[graph["graph/items"]]}
-        weights, choices = gcn.initial_weights(fixed), gcn.choices(fixed)
-        best, best_score, best_round = fixed, -1.0, 0
+    def fitted(self) -> Arrays:
+        """At the round and the blend that validate best, without the validation rows."""
+        model, config = self.model, self.model.config
+        best = fixed = model.prepare(self, self.census)
+        if not config.rounds or not model.trains(fixed):
+            return fixed
+        weights, choices = model.initial_weights(fixed), model.choices(fixed)
+        stopping = EarlyStopping(config.patience or 0)
         for number in range(1, config.rounds + 1):
-            weights = gcn.train(Round(number, fixed, weights, {}, self.data, {})).weights
-            scores = partial(gcn.scorer(fixed | weights).alternatives, private={})
-            means = validation_means(validation_totals(scores, len(choices), self.data.validation))
-            if means.max() > best_score:
+            weights = model.train(Round(number, fixed, weights, {}, self.data, {})).weights
+            means = validation_means(
+                model.scorer(fixed | weights).validation(self.data, {}, len(choices))
+            )
+            if stopping.keeps(float(means.max())):
                 best = fixed | weights | choices[means.argmax()]
-                best_score, best_round = means.max(), number
-            elif number - best_round >= config.patience:
+            if stopping.should_stop:
                 break
         return best
 
 
-def _own_scorer(arrays: Arrays, item_features: np.ndarray) -> Scorer:
-    return GcnScorer(arrays, Layers(True, Gcn.hidden), item_features)
+def _all_of(entries: dict[str, Entries]) -> dict[str, Opened]:
+    return {name: floored(part, 1) for name, part in entries.items()}
 
 
 def fit_personal(
     model: Model, arrays: Arrays, shared: Scorer, data: ClientData, private: Arrays
 ) -> Arrays:
     """The client's own model and its weight, to be kept with its private state."""
-    config, users = model.config, np.count_nonzero(data.real.liked.sizes > 1)
-    if users < _FEWEST_USERS or "items" not in arrays:
+    if np.count_nonzero(data.real.liked.sizes > 1) < _FEWEST_USERS or "items" not in arrays:
         return {}
-    alone = _Alone(ClientData(data.real, config.seed, min(1.0, _VALIDATION_USERS / int(users))))
-    items, graph = arrays["items"], alone.graph(False, config.seed)
-    graph["filter"] = propagation.tune(alone, graph, bool(config.use_time))
-    fitted = prefixed("graph", graph)
-    if config.use_time:  # without times, the layers gain too little for their cost
-        fitted = alone.layers(model, fitted)
-    own = _own_scorer(fitted, model.public.catalogue.features)
+    alone, items = _Alone(model, data.real), arrays["items"]
+    own = alone.model.scorer(fitted := alone.fitted())
 
     def scores(rows: Histories) -> Iterator[np.ndarray]:
         return _mixed(shared.scores(rows, private), own.scores(rows, {}), items, _OWN_WEIGHTS)
 
     totals = validation_totals(scores, len(_OWN_WEIGHTS), alone.data.validation)
     weight = np.array([_OWN_WEIGHTS[validation_means(totals).argmax()]], np.float32)
-    fitted |= prefixed("graph", alone.graph(True, config.seed))
+    fitted = shared_part(alone.model.finish(alone, alone.census, fitted))
     return prefixed("own", fitted | {"weight": weight, "shared": items})
 
 
@@ -120,15 +124,20 @@ def _mixed(
 class PersonalScorer(Scorer):
     """The shared scorer, mixed with a client's own where it has one."""
 
-    def __init__(self, shared: Scorer, item_features: np.ndarray) -> None:
-        self._shared, self._features = shared, item_features
+    def __init__(self, shared: Scorer, catalogue: Catalogue) -> None:
+        self._shared, self._catalogue = shared, catalogue
+        self._last: tuple[Arrays | None, Scorer] = None, shared  # one client's blocks come together
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
         scores = self._shared.scores(users, private)
         if not (fitted := unprefixed("own", private)):
             return scores
-        own = _own_scorer(fitted, self._features).scores(users, {})
-        return next(_mixed(scores, own, fitted["shared"], (fitted["weight"].item(),)))
+        built_for, own = self._last
+        if built_for is not private:
+            own = GcnScorer(fitted, Layers(True, Gcn.hidden), self._catalogue)
+            self._last = private, own
+        weights = (fitted["weight"].item(),)
+        return next(_mixed(scores, own.scores(users, {}), fitted["shared"], weights))
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         return self._shared.ratings(users, private, asked)

@@ -1,0 +1,48 @@
+"""A client's side of a floored sum, and its other uses of the group key."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Callable
+
+import numpy as np
+
+from client_app.store import ClientStore
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.privacy.floor.entries import Entries
+from fedrec_flwr.privacy.floor.masked import MaskedFloor
+from fedrec_flwr.privacy.floor.tags import Tags
+from fedrec_flwr.privacy.masks import public_key
+from fedrec_flwr.protocol import Request, step_of
+from fedrec_flwr.storage import Arrays
+
+
+def answer_step(
+    request: Request,
+    store: ClientStore,
+    data: ClientData,
+    entries_of: Callable[[ClientData], dict[str, Entries]],
+) -> Arrays:
+    """The words for one exchange. The floor is the run's, whatever the question says."""
+    step, release = step_of(request.question)
+    kept_for, entries = data.cache.pop("entries", (None, None))
+    entries = entries if kept_for == release else entries_of(data)
+    if step.name != "open":
+        data.cache["entries"] = release, entries
+    floor, roster = request.setting.config.min_shared_users, request.roster
+    protocol = MaskedFloor(request.question.tables, floor, roster.size)
+    names_keys = public_key(store.mask_key).hex() == min(roster.keys)
+    return protocol.answer(step, entries, release_key(request, store, release), names_keys)
+
+
+def release_key(request: Request, store: ClientStore, release: str) -> bytes:
+    """Fresh for each release, so that the server cannot match the tags of two."""
+    if request.roster.envelopes is None:
+        raise Refusal("the clients have agreed no group key")
+    return hmac.digest(request.roster.envelopes.open(store.mask_key), release.encode(), "sha256")
+
+
+def shuffled(values: np.ndarray, key: bytes, name: str) -> np.ndarray:
+    """In an order that all clients share, and the server cannot undo. Its length is a square."""
+    return values[Tags(key, name, len(values)).of(np.arange(len(values)))]

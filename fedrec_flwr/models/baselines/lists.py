@@ -1,0 +1,65 @@
+"""The simple lists that every result is set beside: popularity, trending and own repeats."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models.base import Census, Scorer
+from fedrec_flwr.models.census import TREND_DAYS
+from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.storage import Arrays
+
+_EXACT_PLACES = 200
+
+
+class ListScorer(Scorer):
+    """One list for everyone, plus a little that settles ties once rather than for each user."""
+
+    def __init__(self, counts: np.ndarray, items: int) -> None:
+        self._scores = np.random.default_rng(0).random(items, np.float32) / 100
+        self._scores[: len(counts)] += counts
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        return np.tile(self._scores, (len(users), 1))
+
+
+class RepeatsScorer(ListScorer):
+    """What the user has had, the most often first and then the latest; after that, the list."""
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        scores, had = super().scores(users, private), users.liked
+        scores /= self._scores.max()
+        count = 1 if had.count is None else had.count
+        scores[had.user, had.item] = 1 + count + 1 / (2 + had.age)
+        return scores
+
+
+def trending(trend: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Users a month, at the rates of the last week and the last month; older sales break ties."""
+    week, month, season = trend * (30 / np.array(TREND_DAYS, np.float32))[:, None]
+    return week + month + season / (1 + season) / 2 + counts / (1 + counts) / 8
+
+
+def shared_list(counts: np.ndarray) -> np.ndarray:
+    """Coarse counts, which keep the exact order of the leading items."""
+    scores, leading = coarse(counts), np.argsort(-counts, kind="stable")[:_EXACT_PLACES]
+    places = np.searchsorted(counts[leading][::-1], counts[leading])
+    scores[leading] *= 1 + places.astype(np.float32) / (20 * _EXACT_PLACES)
+    return scores
+
+
+def baseline_lists(census: Census) -> Arrays:
+    """The scores of the lists that are the same for everyone, by name."""
+    lists = {"popularity": shared_list(census.whole_counts)}
+    if census.whole_trend is not None:
+        lists["trending"] = shared_list(trending(census.whole_trend, census.whole_counts))
+    return lists
+
+
+def baseline_scorers(lists: Arrays, items: int, repeats: bool) -> dict[str, Scorer]:
+    """By name, from `baseline_lists`."""
+    scorers: dict[str, Scorer] = {name: ListScorer(lists[name], items) for name in sorted(lists)}
+    if lists and repeats:
+        scorers["repeats"] = RepeatsScorer(lists.get("trending", lists["popularity"]), items)
+    return scorers

@@ -1,0 +1,93 @@
+"""Likeness of items' attributes and words: a ridge regression of a history on their TF-IDF."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from fedrec_flwr.data.histories import starts_of
+from fedrec_flwr.data.public import Catalogue
+from fedrec_flwr.models.graph.low_rank import orthonormalise, random_basis
+
+_WORD = re.compile(r"\w\w+")
+_MOST_WORDS = 60  # of one item
+_MOST_TERMS = 20_000
+_TEXT_BESIDE_ATTRIBUTES = 0.5
+_PENALTY = 1.0
+_DIRECTIONS, _STEPS = 96, 3
+
+
+def tf_idf(texts: list[str]) -> sparse.csr_array:
+    """Texts x the words and word pairs that several hold, in rows of unit length."""
+    split = (_WORD.findall(text.casefold())[:_MOST_WORDS] for text in texts)
+    terms = [dict.fromkeys([*words, *pairwise(words)]) for words in split]
+    holders = Counter(term for own in terms for term in own)
+    kept = [term for term, count in holders.most_common(_MOST_TERMS) if count > 1]
+    place = {term: column for column, term in enumerate(kept)}
+    rows = [[place[term] for term in own if term in place] for own in terms]
+    columns = np.array([column for row in rows for column in row], np.int32)
+    parts = np.ones(len(columns), np.float32), columns, starts_of(np.array([*map(len, rows)]))
+    return _weighted(sparse.csr_array(parts, shape=(len(texts), len(kept))))
+
+
+def _weighted(held: sparse.csr_array) -> sparse.csr_array:
+    rarity = 1 + np.log((1 + held.shape[0]) / (1 + held.sum(axis=0)))
+    return _unit_rows(held @ sparse.diags_array(rarity.astype(np.float32)))
+
+
+def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    lengths = np.sqrt(matrix.power(2).sum(axis=1))
+    return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, np.float32(1e-9))) @ matrix)
+
+
+def item_terms(catalogue: Catalogue) -> sparse.csr_array:
+    """Items x attribute values and terms."""
+    blocks = [_weighted(sparse.csr_array(catalogue.features))]
+    if columns := [text for text in (catalogue.titles, catalogue.descriptions) if text is not None]:
+        texts = [" ".join(cells) for cells in zip(*columns, strict=True)]
+        blocks.append(tf_idf(texts) * np.float32(_TEXT_BESIDE_ATTRIBUTES))
+    return _unit_rows(sparse.hstack(blocks, "csr"))
+
+
+class Content:
+    """The inverse of the Gram matrix is exact in its leading directions, and flat in the rest."""
+
+    def __init__(self, terms: sparse.csr_array, items: np.ndarray) -> None:
+        intercept = sparse.csr_array(np.ones((terms.shape[0], 1), np.float32))
+        self._terms = sparse.hstack([intercept, terms], "csr")
+        self._known = known = self._terms[items]
+        basis = random_basis(known.shape[1], _DIRECTIONS, 0)
+        for _ in range(_STEPS):
+            basis, values = orthonormalise(known.T @ (known @ basis))
+        self._basis, self._rest = basis, _PENALTY + values[-1]
+        self._damping = 1 - self._rest / (_PENALTY + values)
+
+    def likeness(self, history: sparse.csr_array) -> np.ndarray:
+        """Users x catalogue, from users x catalogue."""
+        profiles = (history @ self._terms).T.toarray(order="C")
+        return np.ascontiguousarray((self._terms @ self._solve(profiles)).T)
+
+    def predicted(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The rows that these items would have, given those of the graph's items."""
+        return self._terms[items] @ self._solve(self._known.T @ rows)
+
+    def _solve(self, moments: np.ndarray) -> np.ndarray:
+        moments -= self._basis @ (self._damping[:, None] * (self._basis.T @ moments))
+        moments /= self._rest
+        return moments
+
+
+def content_of(catalogue: Catalogue, items: np.ndarray) -> Content | None:
+    """Fitted on the graph's items; `None` where the catalogue says nothing about them."""
+    return _content_of(catalogue, items.astype(np.int64).tobytes())
+
+
+@lru_cache(2)
+def _content_of(catalogue: Catalogue, items: bytes) -> Content | None:
+    terms = item_terms(catalogue)
+    return Content(terms, np.frombuffer(items, np.int64)) if terms.nnz else None

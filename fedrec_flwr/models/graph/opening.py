@@ -1,0 +1,128 @@
+"""From floored sums to the graph's arrays: once without the validation rows, and once with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.base import Census, Question
+from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
+from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.privacy.floor.entries import Entries, Opened
+from fedrec_flwr.storage import Arrays, prefixed
+
+# With far more items than users, the pairs' sums would span those users' rows.
+_ITEMS_A_USER = 1.5
+_SOFTNESS = 0.1
+# By goal: a row weighs (1 + decay x the number of later rows)^-power.
+_FADING = {"random": (0, 0), "leave-one-out": (1, 1), "temporal": (1, 0.6), "calendar": (1, 0.3)}
+_HOP_BUDGET = 12_000  # neighbours, over all rows of a typical history
+_STEP_NEIGHBOURS = 256
+
+
+def graph_items(census: Census, floor: int) -> np.ndarray:
+    """The items that reach the floor; where users are few, only the most popular."""
+    counts = census.whole_counts
+    items = np.flatnonzero(counts)
+    if not len(items):
+        raise FedrecError(
+            f"No item has min-shared-users={floor} users in the training rows, so nothing can be "
+            "learned. Bring more data, or lower min-shared-users."
+        )
+    most = int(_ITEMS_A_USER * census.users) if floor > 1 else len(items)
+    return np.sort(items[np.argsort(-counts[items], kind="stable")[: max(most, 1)]])
+
+
+def entries(question: Question, data: ClientData) -> dict[str, Entries]:
+    """Some users' part of `Opening.question`."""
+    items, events = question.arrays["items"], question.params["events"]
+    fit = data.fit.liked.on(items)
+    answer = {"pairs": pairs.pair_entries(fit, events)}
+    answer["added-pairs"] = pairs.pair_entries(data.added.on(items), events, fit)
+    if "steps" in question.tables:
+        answer["steps"] = pairs.step_entries(fit)
+    return answer | (newcomers.entries(fit, data.seed) if "values" in question.tables else {})
+
+
+@dataclass(frozen=True)
+class Opening:
+    """`values` is the number of user attribute values."""
+
+    config: RunConfig
+    census: Census
+    items: np.ndarray
+    values: int
+
+    def question(self) -> Question:
+        """All tables share their exchanges. The validation rows' pairs are floored alone."""
+        census, size = self.census, len(self.items)
+        # The periods in which an item stayed below the floor are missing from its count.
+        most = min(int(census.whole_counts.max()) + 8 * self.config.min_shared_users, census.users)
+        tables = {
+            name: pairs.pairs_table(size, most, count, census.events)
+            for name, count in zip(("pairs", "added-pairs"), census.pairs, strict=True)
+        }
+        if self.config.use_time:
+            steps = min(census.pairs[0], pairs.WINDOW * census.rows)
+            tables["steps"] = pairs.steps_table(size, most, steps)
+        if self.values:
+            tables |= newcomers.tables(self.values, size, census.users, census.rows)
+        params = {"events": census.events}
+        return Question("pairs", {}, {"items": self.items}, params, tables=tables)
+
+    def graphs(self, opened: dict[str, Opened], dimensions: int) -> tuple[Arrays, Arrays]:
+        """The graph to validate with, and what replaces parts of it once every choice is made."""
+        config, census, size = self.config, self.census, len(self.items)
+        steps = config.propagation_rounds or 1
+        counts = self._coarse(census.counts)
+        tastes = newcomers.tastes(opened, self.values, counts[self.items])
+        start = low_rank.random_basis(size, dimensions, config.seed)
+        graph = self._graph([opened["pairs"]], counts, tastes, start, steps) | {
+            "items": self.items,
+            "restore": np.ones(1, np.float32),
+            "softness": np.array([_SOFTNESS], np.float32),
+            "fading": np.array(_FADING[config.goal if config.use_time else "random"], np.float32),
+            "uses-content": np.ones(1, bool),
+        }
+        if "steps" in opened:
+            forward = self._coarse_matrix(pairs.step_matrix(opened["steps"], size))
+            for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
+                kept = neighbours.strongest(matrix, counts[self.items], _STEP_NEIGHBOURS)
+                graph |= prefixed(name, kept)
+        both, counts = [opened["pairs"], opened["added-pairs"]], self._coarse(census.whole_counts)
+        final = self._graph(both, counts, tastes, graph["basis"], max(steps // 3, 1))
+        if census.trend is not None and census.whole_trend is not None:
+            trends = (graph, census.trend), (final, census.whole_trend)
+            for (arrays, trend), end in zip(trends, census.ends, strict=True):
+                arrays |= {"trend": self._coarse(trend), "end": np.array([end])}
+        return graph, final
+
+    def _graph(
+        self,
+        opened: list[Opened],
+        counts: np.ndarray,
+        tastes: np.ndarray,
+        start: np.ndarray,
+        steps: int,
+    ) -> Arrays:
+        matrix = self._coarse_matrix(pairs.pair_matrix(opened, len(self.items)))
+        graph = low_rank.propagate(matrix, counts[self.items], start, steps)
+        most = int(np.clip(_HOP_BUDGET * self.census.users / self.census.rows, 64, 512))
+        graph |= prefixed("neighbours", neighbours.strongest(matrix, counts[self.items], most))
+        return graph | {"counts": counts, "newcomers": tastes * graph["scale"] @ graph["basis"]}
+
+    def _coarse(self, values: np.ndarray) -> np.ndarray:
+        return coarse(values) if self.config.min_shared_users > 1 else values
+
+    def _coarse_matrix(
+        self, matrix: np.ndarray | sparse.csr_array
+    ) -> np.ndarray | sparse.csr_array:
+        if isinstance(matrix, np.ndarray):
+            return self._coarse(matrix)
+        matrix.data = self._coarse(matrix.data)
+        return matrix

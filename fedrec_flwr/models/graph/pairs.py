@@ -1,0 +1,170 @@
+"""A client's entries for the tables of item pairs, and the matrices that the opened ones give.
+
+`pairs` holds any two items of one history, weighted down by its length. `steps` holds those that
+lie close in an ordered history, weighted by their distance, with one value for each direction.
+Every weight is a power of two.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.privacy.coarse import power_of_two
+from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table, added
+
+WINDOW = 32  # rows
+_LONGEST = 4096  # rows of one history, the latest; its pairs grow with the square
+_HEAVIEST_PAIR, _HEAVIEST_STEP, _HEAVIEST_EVENT = 512, 64, 4
+_COUNT_BITS = 26  # of a product's entry count the users; the rest sum the weights
+_BLOCKS = 8
+_STEP_ROWS = 2**20  # at a time
+_DENSE_FILL = 1 / 16
+
+
+def key_count(items: int) -> int:
+    """How many pairs there are, with each item's pair with itself."""
+    return items * (items + 1) // 2
+
+
+def pairs_table(items: int, most_users: int, entries: int, events: bool) -> Table:
+    """For so many items, of which none has more than `most_users`."""
+    heaviest = _HEAVIEST_PAIR * (_HEAVIEST_EVENT**2 if events else 1)
+    return Table(key_count(items), (most_users * heaviest,), entries)
+
+
+def steps_table(items: int, most_users: int, entries: int) -> Table:
+    """Its values are from the lower item to the higher, and back."""
+    return Table(key_count(items), (most_users * _HEAVIEST_STEP,) * 2, entries)
+
+
+def length_weights(sizes: np.ndarray) -> np.ndarray:
+    """Of each user's pairs."""
+    return power_of_two(2 * _HEAVIEST_PAIR * np.maximum(sizes, 1) ** -0.84, _HEAVIEST_PAIR)
+
+
+def pair_entries(users: Histories, events: bool, earlier: Histories | None = None) -> Entries:
+    """The pairs among these rows, and between them and the same users' `earlier` rows."""
+    rows = _latest(users)
+    left = right = _matrix(rows, events)
+    weights = length_weights(rows.sizes)
+    if earlier is not None:
+        involved = np.flatnonzero(rows.sizes)
+        new, old = left[involved], _matrix(_latest(earlier.of_users(involved)), events)
+        weights = np.tile(length_weights(np.diff(new.indptr) + np.diff(old.indptr)), 2)
+        left, right = sparse.vstack([new, old], "csr"), sparse.vstack([new + old, new], "csr")
+    return _lower_product(left, right, weights, events)
+
+
+def _latest(users: Histories) -> Histories:
+    return users.keep(users.age < _LONGEST) if users.sizes.max(initial=0) > _LONGEST else users
+
+
+def _matrix(users: Histories, events: bool) -> sparse.csr_array:
+    levels = np.ones(len(users.item), np.int64)
+    if events and users.strength is not None:
+        levels = power_of_two(np.sqrt(users.strength), _HEAVIEST_EVENT)
+    return sparse.csr_array((levels, users.item, users.starts), (len(users), users.items))
+
+
+def _lower_product(
+    left: sparse.csr_array, right: sparse.csr_array, weights: np.ndarray, events: bool
+) -> Entries:
+    """left' x weights x right on and below the diagonal, and how many users each entry has."""
+
+    def like(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
+
+    by_item, size = left.T.tocsr(), left.shape[1]
+    weighted = right.data * np.repeat(weights, np.diff(right.indptr))
+    packed = like(right, weighted << _COUNT_BITS | 1)
+
+    def block(ends: tuple[int, int]) -> Entries:
+        rows, columns = by_item[slice(*ends)], packed[:, : ends[1]]
+        product = rows @ columns
+        counts = product.data
+        if events:  # their levels have multiplied the counts too
+            product = rows @ like(columns, columns.data >> _COUNT_BITS << _COUNT_BITS)
+            counts = (like(rows, np.ones_like(rows.data)) @ columns).data
+        high = np.arange(*ends)
+        keys = np.repeat(high * (high + 1) // 2, np.diff(product.indptr))
+        kept = np.flatnonzero(product.indices <= np.repeat(high, np.diff(product.indptr)))
+        keys += product.indices
+        users = (counts[kept] & (1 << _COUNT_BITS) - 1).astype(np.int32)
+        return Entries(keys[kept], users, product.data[None, kept] >> _COUNT_BITS)
+
+    edges = np.unique(np.rint(size * np.sqrt(np.linspace(0, 1, _BLOCKS + 1))).astype(int))
+    parts = in_parallel(block, list(pairwise(edges.tolist())))
+    return Entries(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+
+
+def step_entries(users: Histories) -> Entries:
+    """The pairs within `WINDOW` rows of each other."""
+    groups = np.array_split(np.arange(len(users)), max(2, -(-len(users.item) // _STEP_ROWS)))
+    return added(list(in_parallel(lambda group: _steps(users.of_users(group)), groups)))
+
+
+def _steps(users: Histories) -> Entries:
+    """One sort of key, direction and weight together is the quickest way to group them."""
+    item, rows = users.item.astype(np.int64), np.arange(len(users.item))
+    reach = _HEAVIEST_STEP * np.maximum(users.sizes, 2) ** -0.2 * 2**0.2
+    parts = [np.zeros(0, np.int64)]
+    for distance in range(1, WINDOW + 1):
+        rows = rows[users.age[rows] >= distance]
+        first, then = item[rows], item[rows + distance]
+        high, low = np.maximum(first, then), np.minimum(first, then)
+        weights = power_of_two(reach * distance**-0.7, _HEAVIEST_STEP)[users.user[rows]]
+        parts.append((high * (high + 1) // 2 + low) << 8 | (first > then) << 7 | weights)
+    packed = np.sort(np.concatenate(parts))
+    starts = np.flatnonzero(np.diff(packed >> 8, prepend=-1))
+    low_bits = packed.astype(np.uint8)
+    weights = low_bits & 127
+    both, down = (
+        np.add.reduceat(w, starts, 0, np.int64) for w in (weights, weights * (low_bits >> 7))
+    )
+    counts = np.diff(starts, append=len(packed))
+    return Entries(packed[starts] >> 8, counts, np.array([both - down, down]))
+
+
+def pair_matrix(opened: list[Opened], size: int) -> np.ndarray | sparse.csr_array:
+    """The symmetric sum of some tables of pairs; dense if it is well filled."""
+    if len(opened[0].keys) < _DENSE_FILL * key_count(size):
+        keys, values = (np.concatenate(part, axis=-1) for part in zip(*opened, strict=True))
+        high, low = _items_of(keys)
+        return _directed(high, low, values[0], values[0] * (high != low), size)
+    packed = np.zeros(key_count(size), np.float32)
+    for part in opened:
+        packed[part.keys] += part.values[0].astype(np.float32)
+    matrix, lower = np.empty((size, size), np.float32), np.tri(size, dtype=bool)
+    matrix[lower] = packed
+    for start in range(0, size, 256):  # in strips that stay in the processor's cache
+        strip = slice(start, start + 256)
+        matrix[:start, strip] = matrix[strip, :start].T
+        matrix[strip, strip] = np.where(
+            lower[strip, strip], matrix[strip, strip], matrix[strip, strip].T
+        )
+    return matrix
+
+
+def step_matrix(opened: Opened, size: int) -> sparse.csr_array:
+    """From each item to those that follow it."""
+    high, low = _items_of(opened.keys)
+    return _directed(high, low, opened.values[0], opened.values[1], size)
+
+
+def _items_of(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    high = ((np.sqrt(8.0 * keys + 1) - 1) / 2).astype(np.int64)
+    return high.astype(np.int32), (keys - high * (high + 1) // 2).astype(np.int32)
+
+
+def _directed(
+    high: np.ndarray, low: np.ndarray, up: np.ndarray, down: np.ndarray, size: int
+) -> sparse.csr_array:
+    places = np.concatenate([low, high]), np.concatenate([high, low])
+    matrix = sparse.csr_array((np.concatenate([up, down]).astype(np.float32), places), (size, size))
+    matrix.eliminate_zeros()
+    return matrix

@@ -1,0 +1,164 @@
+"""The parts of the blend. Each scores users x catalogue in log space, from 0 upward."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fedrec_flwr.data.calendar import DAY
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.public import Catalogue
+from fedrec_flwr.models.baselines.lists import trending
+from fedrec_flwr.models.graph import neighbours
+from fedrec_flwr.models.graph.content import Content, content_of
+from fedrec_flwr.models.graph.low_rank import LowRank
+from fedrec_flwr.models.graph.pairs import WINDOW
+from fedrec_flwr.storage import Arrays, unprefixed
+
+BANDS = ("broad", "middle", "fine")
+OF_AN_ITEM = ("popularity", "week", "month", "season", "trending")
+OF_A_REPEAT = ("had", "had-often", "had-lately", "had-most")
+# The hops over ordered pairs: their table, the power by which rows fade, and how many rows count.
+_STEPS = {
+    "forward": ("forward", 1, WINDOW),
+    "backward": ("backward", 1, WINDOW),
+    "latest": ("forward", 3, 3),
+}
+ORDERED = tuple(_STEPS)
+PARTS = (*BANDS, "neighbours", *_STEPS, "own-pairs", "content", *OF_AN_ITEM, *OF_A_REPEAT, "layers")
+# What `model-options` can switch off.
+GROUPS = {
+    "neighbours": ("neighbours", *_STEPS),
+    "low_rank": BANDS,
+    "trend": OF_AN_ITEM[1:],
+    "content": ("content",),
+    "own": ("own-pairs", *OF_A_REPEAT),
+}
+Part: TypeAlias = np.ndarray | sparse.csr_array  # users x catalogue, or one row for everyone
+
+
+def row_strengths(users: Histories) -> np.ndarray:
+    """How much each liked row counts. Quantities differ far more than likings do."""
+    if users.strength is None:
+        return np.ones(len(users.item), np.float32)
+    if users.owned is not None:
+        return np.sqrt(users.strength.clip(max=64))
+    return 1 + np.log2(users.strength.clip(1, 256)) / 8
+
+
+class Parts:
+    """The graph's arrays, made ready. A part is built when it is first wanted."""
+
+    def __init__(self, graph: Arrays, catalogue: Catalogue) -> None:
+        self._graph, self._catalogue, self._hops = graph, catalogue, dict[str, sparse.csr_array]()
+        self.items, self._softness = graph["items"], graph["softness"].item()
+        self.counts = self._padded(graph["counts"])
+
+    @cached_property
+    def low_rank(self) -> LowRank:
+        """The filters on the eigenvectors."""
+        return LowRank(self._graph, self._catalogue.features)
+
+    @cached_property
+    def content(self) -> Content | None:
+        """The regression on attributes and words, if there are any."""
+        return content_of(self._catalogue, self.items)
+
+    @cached_property
+    def of_items(self) -> Arrays:
+        """The parts that are the same for everyone."""
+        rates = [self.counts]
+        if "trend" in self._graph:
+            trend = self._padded(self._graph["trend"])
+            rates += [*trend, trending(trend, self.counts)]
+        return dict(zip(OF_AN_ITEM, np.log1p(rates), strict=False))
+
+    def weights_of(self, rows: Histories) -> np.ndarray:
+        """Older rows fade as the goal needs."""
+        decay, power = self._graph["fading"]
+        return row_strengths(rows) * (1 + decay * rows.age) ** -power
+
+    def each(
+        self, users: Histories, own: Arrays, wanted: Collection[str]
+    ) -> Iterator[tuple[str, Part]]:
+        """Those of the wanted parts that this model and these users have, as new arrays."""
+        liked = users.liked
+        known = liked.on(self.items)
+        weights = self.weights_of(known)
+        if bands := [band for band, name in enumerate(BANDS) if name in wanted]:
+            vectors = self.low_rank.vectors(known, weights)
+            for band in bands:
+                yield BANDS[band], self.softened(vectors[band] @ self.low_rank.outputs.T)
+        if "neighbours" in wanted and "neighbours/starts" in self._graph:
+            hop = known.matrix(weights) @ self._hop("neighbours")
+            yield "neighbours", self._softened_hop(hop, best := _row_maxima(hop))
+            if "own-pairs" in wanted and own:
+                hop = neighbours.own_hop(liked.matrix(self.weights_of(liked)), own)
+                yield "own-pairs", self._softened_hop(hop, np.maximum(best, _row_maxima(hop)))
+        for name, (table, power, rows) in _STEPS.items():
+            if name in wanted and f"{table}/starts" in self._graph:
+                recent = known.keep(known.age < rows)
+                fading = row_strengths(recent) * (1 + recent.age) ** -power
+                hop = recent.matrix(fading) @ self._hop(table)
+                yield name, self._softened_hop(hop, _row_maxima(hop))
+        if "content" in wanted and self.content:
+            yield (
+                "content",
+                self.softened(self.content.likeness(liked.matrix(self.weights_of(liked)))),
+            )
+        yield from ((name, part) for name, part in self.of_items.items() if name in wanted)
+        if users.repeats or users.owned is not None:
+            for name, values in zip(OF_A_REPEAT, self._repeats(liked), strict=True):
+                if name in wanted:
+                    yield name, liked.matrix(values)
+
+    def softened(self, scores: np.ndarray) -> np.ndarray:
+        """log(1 + score / (softness x the user's best)), in place. Without softness, the score."""
+        if not self._softness:
+            return scores
+        scores *= 1 / (self._softness * np.maximum(scores.max(axis=1, keepdims=True), 1e-20))
+        scores += 1
+        return np.log(np.maximum(scores, 1, out=scores), out=scores)
+
+    def _softened_hop(self, hop: sparse.csr_array, best: np.ndarray) -> sparse.csr_array:
+        hop.data *= np.repeat(1 / (self._softness * best), np.diff(hop.indptr))
+        np.log(hop.data + 1, out=hop.data)
+        return hop
+
+    def _hop(self, name: str) -> sparse.csr_array:
+        if name not in self._hops:
+            table = unprefixed(name, self._graph)
+            self._hops[name] = neighbours.hop(table, self.items, len(self._catalogue))
+        return self._hops[name]
+
+    def _repeats(self, had: Histories) -> list[np.ndarray]:
+        count = np.ones(len(had.item), np.float32) if had.count is None else had.count.clip(min=1)
+        age = had.age / 10
+        if had.time is not None and "end" in self._graph:
+            age = (self._graph["end"] - had.time).clip(min=0) / (30 * DAY)
+        most = _row_maxima(had.matrix(count))[had.user]
+        return [np.ones_like(count), np.log(count), 1 / (1 + age), count / (most + 1)]
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        """The catalogue may have grown since training."""
+        more = len(self._catalogue) - values.shape[-1]
+        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)])
+
+
+def _row_maxima(matrix: sparse.csr_array) -> np.ndarray:
+    maxima, filled = np.full(matrix.shape[0], 1e-20, np.float32), np.diff(matrix.indptr) > 0
+    maxima[filled] = np.maximum.reduceat(matrix.data, matrix.indptr[:-1][filled])
+    return maxima.clip(min=1e-20)
+
+
+def add_to(scores: np.ndarray, part: Part, weights: np.ndarray) -> None:
+    """Add a part to users x catalogue, with one weight a user."""
+    if isinstance(part, np.ndarray):
+        scores += part * weights[:, None]
+        return
+    user = np.repeat(np.arange(len(scores)), np.diff(part.indptr))
+    np.add.at(scores.ravel(), user * scores.shape[1] + part.indices, part.data * weights[user])

@@ -1,0 +1,1 @@
+"""The floored sum: a sum over sparse keys that opens only the keys which enough users have."""

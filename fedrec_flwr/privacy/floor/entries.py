@@ -1,0 +1,80 @@
+"""What goes into a floored sum, and what comes out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Table(NamedTuple):
+    """The public form of one floored sum. Keys and values are whole numbers from 0."""
+
+    keys: int  # how many keys there could be
+    bounds: tuple[int, ...]  # one for each value of a key: no sum over all clients is larger
+    entries: int | None = None  # about how many keys are in use, if far fewer; it sizes uploads
+
+
+class Entries(NamedTuple):
+    """Some users' part of a table. No key occurs twice; their order does not matter."""
+
+    keys: np.ndarray
+    users: np.ndarray  # how many of the users have each key
+    values: np.ndarray  # values x keys
+
+    @classmethod
+    def of_counts(cls, users: np.ndarray, *values: np.ndarray) -> Entries:
+        """From arrays with a place for every key. Without values, the users are the value."""
+        keys = np.flatnonzero(users)
+        columns = [np.rint(column.ravel()[keys]) for column in values or (users,)]
+        return cls(keys, users.ravel()[keys].astype(np.int64), np.array(columns, np.int64))
+
+    def reaching(self, floor: int) -> Entries:
+        """Those with at least so many users."""
+        if self.users.min(initial=floor) >= floor:
+            return self
+        kept = np.flatnonzero(self.users >= floor)
+        return Entries(*(part.take(kept, axis=-1) for part in self))
+
+    def fits(self, table: Table) -> bool:
+        """Whether shapes, types and ranges are those of the table."""
+        count = self.keys.size
+        shapes = [(count,), (count,), (len(table.bounds), count)]
+        if [part.shape for part in self] != shapes or any(p.dtype.kind != "i" for p in self):
+            return False
+        limits = zip([self.keys, *self.values], [table.keys - 1, *table.bounds], strict=True)
+        return self.users.min(initial=0) >= 0 and all(
+            part.min(initial=0) >= 0 and part.max(initial=0) <= most for part, most in limits
+        )
+
+
+class Opened(NamedTuple):
+    """The keys that reach the floor, in any order, and the sums of their values."""
+
+    keys: np.ndarray
+    values: np.ndarray  # values x keys
+
+    def spread(self, *shape: int) -> np.ndarray:
+        """Values x `shape`, with a place for every key; 0 where it is closed."""
+        dense = np.zeros((len(self.values), int(np.prod(shape))), np.int64)
+        dense[:, self.keys] = self.values
+        return dense.reshape(len(self.values), *shape)
+
+
+def added(parts: Sequence[Entries]) -> Entries:
+    """The entries of all these users together."""
+    if len(parts) == 1:
+        return parts[0]
+    keys, users, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    order = np.argsort(keys)
+    keys = keys[order]
+    first = np.flatnonzero(np.diff(keys, prepend=-1))
+    sums = (np.add.reduceat(part[..., order], first, -1, np.int64) for part in (users, values))
+    return Entries(keys[first], *sums)
+
+
+def floored(entries: Entries, floor: int) -> Opened:
+    """The floored sum, where one party may see all entries."""
+    keys, _, values = entries.reaching(floor)
+    return Opened(keys, values)

@@ -1,0 +1,179 @@
+"""The parts of the default model, against direct computations."""
+
+import itertools
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, sparse, special
+
+from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.data.sources.demo import generate
+from fedrec_flwr.models.graph import blend, low_rank, neighbours, pairs
+from fedrec_flwr.models.graph.content import Content, tf_idf
+from fedrec_flwr.models.graph.examples import Examples
+from fedrec_flwr.models.graph.parts import PARTS
+from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.privacy.floor.entries import floored
+
+DATA = generate(150, 120, 3000, seed=3)
+SETTINGS = {"split": "none", "rounds": 0, "dimensions": 24}
+ITEMS = 45
+HISTORIES = st.lists(st.lists(st.integers(0, ITEMS - 1), unique=True), min_size=1, max_size=6)
+
+
+def users_of(lists, strength=None):
+    item = np.array([one for own in lists for one in own], np.int32)
+    starts = starts_of(np.array([len(own) for own in lists]))
+    keys, features = np.arange(len(lists), dtype=np.uint64), np.zeros((len(lists), 0))
+    strength = None if strength is None else strength[item]
+    return Histories(keys, features, starts, item, None, ITEMS, strength=strength)
+
+
+def as_dict(entries):
+    values = zip(entries.users.tolist(), *entries.values.tolist(), strict=True)
+    return dict(zip(entries.keys.tolist(), values, strict=True))
+
+
+def key(one, other):
+    return max(one, other) * (max(one, other) + 1) // 2 + min(one, other)
+
+
+def nearest_power(value, most):
+    return int(min(max(2 ** round(np.log2(value)), 1), most))
+
+
+@given(HISTORIES, st.booleans(), st.integers(0, 4))
+def test_pairs_are_counted_and_weighted_as_by_hand(lists, events, earlier):
+    strength = np.array([1, 3, 9], np.float32)[np.arange(ITEMS) % 3]
+    level = [1, 2, 4] * ITEMS if events else [1] * ITEMS
+    users, weights = Counter(), Counter()
+    for own in lists:
+        for one, other in itertools.combinations_with_replacement(own, 2):
+            if not {one, other} <= set(own[:earlier]):
+                weight = nearest_power(1024 * len(own) ** -0.84, 512)
+                users[key(one, other)] += 1
+                weights[key(one, other)] += weight * level[one] * level[other]
+    new, old = (
+        users_of([own[part] for own in lists], strength)
+        for part in (slice(earlier, None), slice(earlier))
+    )
+    found = pairs.pair_entries(new, events, old if earlier else None)
+    assert as_dict(found) == {name: (users[name], weights[name]) for name in users}
+
+
+@given(HISTORIES)
+def test_steps_keep_their_direction(lists):
+    expected = np.zeros((ITEMS, ITEMS))
+    for own in lists:
+        for (at, first), (later, then) in itertools.combinations(enumerate(own), 2):
+            if later - at <= pairs.WINDOW:
+                expected[first, then] += nearest_power(
+                    64 * (len(own) / 2) ** -0.2 * (later - at) ** -0.7, 64
+                )
+    opened = floored(pairs.step_entries(users_of(lists)), 1)
+    assert (pairs.step_matrix(opened, ITEMS).toarray() == expected).all()
+
+
+@given(HISTORIES)
+def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
+    users = users_of(lists)
+    rows = users.matrix().toarray()
+    expected = rows.T @ (rows * pairs.length_weights(users.sizes)[:, None])
+    matrix = pairs.pair_matrix([floored(pairs.pair_entries(users, False), 1)], ITEMS)
+    assert ((matrix.toarray() if sparse.issparse(matrix) else matrix) == expected).all()
+    counts, dense = users.per_item(), expected.astype(np.float32)
+    one, other = (neighbours.strongest(m, counts, 5) for m in (dense, sparse.csr_array(dense)))
+    assert all(np.array_equal(one[name], other[name]) for name in one)
+
+
+@pytest.mark.parametrize(
+    "partition",
+    [{"clients": 3}, {"partition": "skewed"}, {"partition": "per-user"}, {"secure_sum": False}],
+)
+def test_any_partition_gives_the_centralised_graph(overheard, partition):
+    central = overheard(DATA, "central", clients=1, **SETTINGS)[0].read_model()
+    federated = overheard(DATA, "federated", **SETTINGS | partition)[0].read_model()
+    names = [name for name in central if name.startswith("graph/")]
+    assert len(names) > 15 and all(np.array_equal(central[n], federated[n]) for n in names)
+
+
+def test_propagation_is_pyg_s_graph_convolution_and_finds_its_eigenvectors():
+    from torch_geometric.nn import LGConv
+
+    rows = Histories.of(DATA, 0, False, None).matrix().toarray()
+    counts, start = rows.sum(axis=0), low_rank.random_basis(120, 24, 0)
+    scaled = rows * (counts + 20) ** -0.42
+    user, item = np.nonzero(rows)
+    edges = torch.tensor(np.array([[*user, *item + 150], [*item + 150, *user]]))
+    weights, layer = torch.tensor(np.tile(scaled[user, item], 2)), LGConv(normalize=False)
+    nodes = torch.tensor(np.vstack([np.zeros((150, 24), np.float32), start]))
+    spread = layer(layer(nodes, edges, weights), edges, weights)[150:].numpy()
+    basis = low_rank.propagate(rows.T @ rows, counts, start, 1)["basis"]
+    assert np.abs(basis @ (basis.T @ spread) - spread).max() < 1e-4
+    basis = low_rank.propagate(sparse.csr_array(rows.T @ rows), counts, start, 8)["basis"]
+    assert np.abs(np.diag(np.linalg.svd(scaled)[2][:5] @ basis[:, :5])).min() > 0.99
+
+
+@given(st.lists(st.integers(0, 10**9), min_size=1))
+def test_coarse_values_are_close_few_and_in_order(values):
+    values = np.sort(values)
+    rounded = coarse(values)
+    assert rounded == pytest.approx(values, rel=1 / 16) and (np.diff(rounded) >= 0).all()
+    assert len(np.unique(coarse(np.arange(1024, 2048)))) == 9
+
+
+def test_tf_idf_is_scikit_learn_s():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    generator = np.random.default_rng(0)
+    words = ["Red", "red", "shoe", "mug,", "Tea", "a", "große", "set", "42", "<b>"]
+    texts = [" ".join(generator.choice(words, generator.integers(0, 6))) for _ in range(60)]
+    theirs = TfidfVectorizer(min_df=2, ngram_range=(1, 2), binary=True).fit_transform(texts)
+    ours = tf_idf(texts)
+    assert (ours @ ours.T).toarray() == pytest.approx((theirs @ theirs.T).toarray(), abs=1e-5)
+
+
+def test_content_is_a_ridge_regression():
+    terms = sparse.random_array((200, 30), density=0.15, dtype="f", rng=0).tocsr()
+    known, liked = (
+        np.arange(150),
+        sparse.random_array((4, 150), density=0.1, dtype="f", rng=1).tocsr(),
+    )
+    design = np.column_stack([np.ones(200), terms.toarray()])
+    gram = design[known].T @ design[known] + np.eye(31)
+    expected = design @ np.linalg.solve(gram, design[known].T @ liked.T.toarray())
+    liked.resize((4, 200))
+    assert Content(terms, known).likeness(liked) == pytest.approx(expected.T, abs=0.02)
+
+
+def test_the_clients_parabolas_give_the_pooled_softmax_fit():
+    generator, prior = np.random.default_rng(0), blend.prior_of("temporal", PARTS[:5])
+    features = generator.normal(size=(1200, 30, len(PARTS))).astype(np.float32)
+    chosen = (features[:, :, :3].sum(axis=2) / 2 + generator.gumbel(size=(1200, 30))).argmax(axis=1)
+    targets = np.eye(30, dtype=np.float32)[chosen]
+    everyone = Examples([], {}, chosen, features, 0 * targets, targets, np.ones(1200))
+    parts = [
+        blend.parabola(
+            replace(
+                everyone,
+                **{
+                    n: getattr(everyone, n)[c::4]
+                    for n in ("features", "offsets", "targets", "relevant")
+                },
+            ),
+            prior,
+        )
+        for c in range(4)
+    ]
+    ours = blend.fitted({name: sum(part[name] for part in parts) for name in parts[0]}, prior)
+
+    def loss(weights):
+        return -(targets * special.log_softmax(features[:, :, :5] @ weights, axis=1)).sum()
+
+    assert ours[:5] == pytest.approx(optimize.minimize(loss, np.zeros(5)).x, abs=0.03)
+    assert not ours[5:].any()
