@@ -87,12 +87,14 @@ def test_new_users_get_lists_from_items_and_attributes(run):
 
     young, old = (items(attributes={"age": age, "gender": "F"}) for age in (18, 64))
     assert len(young) == 20 and len(young & old) < 15
-    catalogue = generate().public.catalogue
-    for genre in (0, 1):
-        of_genre = set(catalogue.ids[catalogue.features[:, genre] > 0])
-        taste = sorted(of_genre)[:4]
+    data, gain = generate(), 0
+    for user in range(20):
+        own = data.public.catalogue.ids[data.interactions.item[data.interactions.user == user]]
+        taste, rest = list(own[:4]), set(own[4:])
         both = items(liked=taste, attributes={"age": 64, "gender": "F"})
-        assert not both & set(taste) and len(both & of_genre) > len(old & of_genre)
+        assert not both & set(taste)
+        gain += len(both & rest) - len(old & rest)
+    assert gain > 40
     one = (run.recommend(liked=taste[:1], attributes={"age": age}).item for age in (18, 64))
     assert not next(one).equals(next(one))
 
