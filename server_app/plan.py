@@ -15,7 +15,7 @@ from fedrec_flwr.data.partitioned import PartitionedData, read_data
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.loading import is_public_folder, load_public, resolve_source
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.registry import build_model, with_defaults
+from fedrec_flwr.models.registry import build_model, refuse_unused, with_defaults
 from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
@@ -73,10 +73,15 @@ def make_plan(
         folder = RunFolder(Path(config.resume).expanduser().absolute())
         config, earlier = _resumed(config, folder)
     given = _given(config, strategy is not None, resumed=bool(earlier))
+    asked = config
     kind = type(strategy) if strategy else strategy_class(config.strategy)
     if config.rounds != 0:  # otherwise no strategy is called
         config = config.filled(**strategy_defaults(kind))
     config = _agreed_with(strategy, kind, config, given)
+    if not earlier:
+        # A value that the strategy brought is not the user's, but its budget and rounds count.
+        brought = {"server_momentum": asked.server_momentum, "clip": asked.clip}
+        refuse_unused(config.changed(**brought))
     config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
     if config.partition in ("random", "skewed"):
         _check_clients(config, kind)  # before a slow read

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from fedrec_flwr.catalogue.grouping import Group
 from fedrec_flwr.catalogue.members import Listing, Member
 from fedrec_flwr.data.public import Schema
 from fedrec_flwr.data.reading.folders import find_sources
-from fedrec_flwr.data.text import escape_formula, printable, quoted
+from fedrec_flwr.data.text import escape_id, printable, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.storage import read_json, write_bytes, write_json
 
 FORMAT = 1
 _PREFIX = "item-"  # so that no member's own code is taken for a shared id
-_HARMLESS_CODE = re.compile(r"[\w.@+\-']*")  # such as -5, which must come back as typed
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ class CatalogueFolder:
 
 
 def _cell(listing: Listing) -> str:
-    return listing.code if _HARMLESS_CODE.fullmatch(listing.code) else escape_formula(listing.code)
+    return escape_id(listing.code)
 
 
 def _first_title(item: Group) -> str:

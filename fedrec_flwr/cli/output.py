@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from fedrec_flwr.data.text import escape_formula, printable
+from fedrec_flwr.data.text import escape_formula, escape_id, printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# An id such as -5, +4479 or @ada must come back as typed, and cannot call anything.
-_HARMLESS_ID = re.compile(r"[+\-@'][\w.@+\-]*")
 _IDS = ("user", "item")
 
 
@@ -34,7 +31,7 @@ def print_frame(frame: pd.DataFrame, form: Format) -> None:
     texts = frame.select_dtypes(exclude="number").columns
     if form == Format.CSV:
         frame = frame.assign(
-            **{n: _each(frame[n], _id_cell if n in _IDS else escape_formula) for n in texts}
+            **{n: _each(frame[n], escape_id if n in _IDS else escape_formula) for n in texts}
         )
     if form == Format.TABLE or sys.stdout.isatty():
         frame = frame.assign(**{name: _each(frame[name], printable) for name in texts})
@@ -50,10 +47,6 @@ def print_frame(frame: pd.DataFrame, form: Format) -> None:
         width = max(map(len, cells))
         columns.append([c.ljust(width) if name in texts else c.rjust(width) for c in cells])
     sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
-
-
-def _id_cell(text: str) -> str:
-    return text if _HARMLESS_ID.fullmatch(text) else escape_formula(text)
 
 
 def _each(column: pd.Series, change: Callable[[str], str]) -> pd.Series:

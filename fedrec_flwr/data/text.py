@@ -12,6 +12,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-", 
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_HARMLESS_ID = re.compile(r"[\w.@+\-']*")
 
 
 @lru_cache(maxsize=4096)  # the search for a header tries each cell for each role
@@ -45,6 +46,11 @@ def listed(values: Iterable[str], most: int = 30) -> str:
 def escape_formula(text: str) -> str:
     """Keep a CSV cell such as `=1+1` from running in a spreadsheet."""
     return "'" + text if _FORMULA.match(text) else text
+
+
+def escape_id(text: str) -> str:
+    """Likewise, but an id such as -5, +4479 or @ada can call nothing, and stays as typed."""
+    return text if _HARMLESS_ID.fullmatch(text) else escape_formula(text)
 
 
 def unescape_formula(text: str) -> str:

@@ -14,6 +14,7 @@ from fedrec_flwr.data.splits import Validation, split_validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import LIST_KEYS
 from fedrec_flwr.experiments.trials import RunRecord, Within, centralised, popularity, train_once
+from fedrec_flwr.models.registry import without_unused
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.storage import read_json, write_json
 
@@ -34,7 +35,7 @@ def train_alone(config: RunConfig, dataset: Dataset, folder: Path, progress: Pro
     """Metrics over all test users. A client that `folder` notes as done is not trained again."""
     partitioned = PartitionedData.of(dataset, config)
     # The floor keeps what is rare out of an upload, and there is none.
-    own = centralised(config).changed(min_item_users=1, min_shared_users=1)
+    own = without_unused(centralised(config).changed(min_item_users=1, min_shared_users=1))
     parts = []
     for client in range(partitioned.clients):
         if not (note := folder / f"client-{client}.json").is_file():

@@ -18,7 +18,7 @@ from fedrec_flwr.data.partitioned import PartitionedData, read_data, split_datas
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.attacks import INFORMED, SERVER, ServerAttack, Suspects, familiarity
 from fedrec_flwr.experiments.audit_bounds import auc, epsilon_at_least
-from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.models.registry import refuse_unused, with_defaults, without_unused
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.recommender import Recommender
 from fedrec_flwr.simulation.launch import launch
@@ -31,6 +31,7 @@ def audit(config: RunConfig, epsilons: Sequence[float], progress: Progress) -> p
     """One row for each protection, observer and kind of suspect."""
     config = config.changed(split="none", split_date=None, out=None, resume=None)
     protections = _protections(config, epsilons)
+    refuse_unused(*protections.values())
     dataset = read_data(list(protections.values())[-1])  # the last has a budget, if any has
     suspects, present = _draw(split_dataset(dataset, with_defaults(config)).known, config.seed)
     rows = [
@@ -116,6 +117,6 @@ def _familiarity(
     config: RunConfig, dataset: Dataset, suspects: Suspects, observer: ServerAttack | None
 ) -> np.ndarray:
     with tempfile.TemporaryDirectory(prefix="fedrec-audit-") as folder:
-        config = config.changed(out=Path(folder, "run"))
+        config = without_unused(config).changed(out=Path(folder, "run"))
         run, _ = launch(config, tables={"interactions": dataset}, client_app=observer)
         return familiarity(Recommender(run.path).shared, suspects)

@@ -16,6 +16,7 @@ from fedrec_flwr.experiments.compare_page import ComparisonPage
 from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import Findings, publish
 from fedrec_flwr.experiments.study import conduct, seeds_from
+from fedrec_flwr.models.registry import refuse_unused
 from fedrec_flwr.progress import Progress
 
 
@@ -46,9 +47,11 @@ def compare(
     if not len(partitioned.rows.hidden.liked.item):
         raise FedrecError(f"split={base.split} leaves no test rows, so nothing can be compared.")
     skipped = {Setup.ALONE: not alone, Setup.CENTRALISED: not centralised}
+    entries = dict(_entries(base, chosen, budgets))
+    refuse_unused(*(config for entry, config in entries.items() if entry.setup == Setup.FEDERATED))
     planned = {
         entry: trials.Trial(entry.label, config, entry.setup == Setup.ALONE)
-        for entry, config in _entries(base, chosen, budgets)
+        for entry, config in entries.items()
         if not skipped.get(entry.setup)
     }
     out, progress = parse(fixed).out, progress or Progress()

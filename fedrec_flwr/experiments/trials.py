@@ -18,7 +18,7 @@ from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.partitioned import decided, lowest_liked
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.registry import model_class
+from fedrec_flwr.models.registry import model_class, without_unused
 from fedrec_flwr.progress import Progress, round_text
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.simulation.launch import launch
@@ -53,6 +53,9 @@ class Trial:
     label: str
     config: RunConfig
     alone: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", without_unused(self.config))
 
 
 def experiment_config(settings: Mapping[str, Any]) -> RunConfig:

@@ -133,6 +133,9 @@ class ModelBase:
     trains_with_torch: ClassVar[bool] = True
     # Whether `bounded_update` and `private_step` exist. If not, whole updates are clipped.
     bounds_users: ClassVar[bool] = False
+    # A run under a budget has no census and no exact sum; a run without one has no noise.
+    runs_under_budget: ClassVar[bool] = True
+    runs_without_budget: ClassVar[bool] = True
 
     def __init__(self, config: RunConfig, public: Public) -> None:
         self.config = config
@@ -145,6 +148,11 @@ class ModelBase:
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
         """Values for the settings that the user left unset, by their underscored names."""
+        return {}
+
+    @classmethod
+    def unused_settings(cls, config: RunConfig) -> dict[str, str]:
+        """Why it would ignore each of these settings. A run that gives one is refused."""
         return {}
 
     @property

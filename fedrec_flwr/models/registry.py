@@ -7,6 +7,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model
+from fedrec_flwr.models.unused import unused_by_built_in
 from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
@@ -23,6 +24,11 @@ MODELS = {
 }
 # These take a smaller form under a budget, in which each user's contribution is bounded.
 _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
+# What the package holds besides the files that users add.
+_OWN_FILES = {
+    "base", "census", "cold", "descent", "registry", "unused",
+    "baselines", "graph", "papers", "private",
+}  # fmt: skip
 _DEFAULTS = {
     "rounds": 20,
     "propagation_rounds": 0,
@@ -41,12 +47,22 @@ def model_class(config: RunConfig) -> type[Model]:
         found = load_object(config.model, "model")
     elif config.model in known:
         found = load_object(f"{models.__name__}.{known[config.model]}", "model")
-    elif source := dropped_in(models).get(config.model.replace("_", "-")):
+    elif config.model not in _OWN_FILES and (
+        source := dropped_in(models).get(config.model.replace("_", "-"))
+    ):
         found = only_subclass(source, Model, "model")
     else:
         raise FedrecError(f"model={config.model!r}: choose {', '.join(MODELS)} or module:Class.")
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise FedrecError(f"model={config.model!r} is not a subclass of fedrec_flwr.Model.")
+    if config.budget and not found.runs_under_budget:
+        raise FedrecError(
+            f"model={config.model!r} needs exact sums, which a run under epsilon does not have. "
+            "There gcn and dnn take another form: subclass PrivateGcn or PrivateDnn, of "
+            "fedrec_flwr.models.private."
+        )
+    if not (config.budget or found.runs_without_budget):
+        raise FedrecError(f"model={config.model!r} is made for a privacy budget; give epsilon.")
     return found
 
 
@@ -58,3 +74,28 @@ def with_defaults(config: RunConfig) -> RunConfig:
 def build_model(config: RunConfig, public: Public) -> Model:
     """The model of a configuration that has its defaults."""
     return model_class(config)(config, public)
+
+
+def unused_settings(config: RunConfig) -> dict[str, str]:
+    """Those that are set and that the model would ignore, with the reason. A 0 agrees with that."""
+    filled = with_defaults(config)
+    built_in = config.model in MODELS
+    unused = unused_by_built_in(filled) if built_in else model_class(filled).unused_settings(filled)
+    return {name: reason for name, reason in unused.items() if getattr(config, name)}
+
+
+def refuse_unused(config: RunConfig, *alternatives: RunConfig) -> None:
+    """Refuse a setting that has no effect in this run, nor in any of its alternatives."""
+    lines = [
+        f"{name.replace('_', '-')}={getattr(config, name)} would have no effect on "
+        f"model={config.model}: {reason}."
+        for name, reason in unused_settings(config).items()
+        if all(name in unused_settings(other) for other in alternatives)
+    ]
+    if lines:
+        raise FedrecError("\n".join(lines))
+
+
+def without_unused(config: RunConfig) -> RunConfig:
+    """For a run that an experiment derives from settings that were meant for another."""
+    return config.changed(**dict.fromkeys(unused_settings(config)))

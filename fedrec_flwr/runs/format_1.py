@@ -21,6 +21,9 @@ def converted_summary(summary: dict[str, Any], checkpoints: Path) -> dict[str, A
         return summary
     config = summary["config"] | format_1_reading(summary["config"])
     config["min-rating"] = "none" if config["min-rating"] is None else config["min-rating"]
+    if config["epsilon"] is not None and config["model"] in ("gcn", "dnn"):
+        step = {"server-step": config["learning-rate"], "server-decay": config["weight-decay"]}
+        config["model-options"] = config["model-options"] | step
     met = read_tree(checkpoints / "clients.safetensors")
     if config["split"] == "auto" and (met or "split" in summary):
         timed = met and met["timed"] and config["use-time"] is not False

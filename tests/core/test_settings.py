@@ -1,13 +1,18 @@
+import json
+import pkgutil
 import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import KEYS, RunConfig, parse
+from fedrec_flwr.models.registry import build_model, model_class
+from server_app.plan import make_plan
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -96,3 +101,69 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "recommend" in result.stdout
+
+
+UNUSED_UNDER_A_BUDGET = {
+    "learning-rate": 0.008, "weight-decay": 0.1, "clip": 1.0, "local-epochs": 2, "dropout": 0.1,
+    "batch-size": 64, "patience": 5, "min-item-users": 5, "propagation-rounds": 6,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("run", "key", "value"),
+    [
+        *(({"epsilon": 3}, *pair) for pair in UNUSED_UNDER_A_BUDGET.items()),
+        ({"epsilon": 3, "model": "dnn"}, "learning-rate", 0.008),
+        ({"epsilon": 3, "model": "bpr"}, "patience", 2),
+        ({}, "clip", 0.5),
+        ({"rounds": 0}, "learning-rate", 0.1),
+        ({"model": "bpr"}, "propagation-rounds", 2),
+        ({"model": "lightgcn"}, "dropout", 0.2),
+        ({"model": "paper-gcn"}, "min-item-users", 2),
+        ({"model": "popularity"}, "rounds", 3),
+    ],
+)
+def test_a_setting_that_the_model_would_ignore_is_refused(small_data, run, key, value):
+    with pytest.raises(FedrecError, match=f"^{key}={value} would have no effect on model="):
+        make_plan(parse(run, {"data": small_data, key: value}))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        {"epsilon": 3, "patience": 0, "model-options": "server-step=1.5"},
+        {"epsilon": 3, "model": "bpr", "clip": 0.5, "learning-rate": 0.1},
+        {"model": "paper-dnn", "clip": 0.5},
+        {"model": "popularity", "rounds": 0},
+        {"model": "fedrec_flwr.models.baselines.bpr:Bpr", "dropout": 0.2},
+    ],
+)
+def test_a_setting_that_may_have_an_effect_is_kept(small_data, run):
+    given = parse(run)
+    planned = make_plan(given.changed(data=small_data)).config
+    assert all(getattr(planned, name) == getattr(given, name) for name in given.model_fields_set)
+
+
+def test_a_private_run_of_format_1_keeps_its_step(small_data, tmp_path):
+    stored = {"data": small_data, "epsilon": 3, "learning-rate": 0.7, "weight-decay": 0.01}
+    summary = {"format": 1, "status": "failed", "run": "r", "config": parse(stored).settings()}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    plan = make_plan(parse({"resume": tmp_path}))
+    ones = {"embedding": np.ones((1, 1))}
+    step = build_model(plan.config, plan.public).private_step(ones, {}, ones, 1)
+    assert step["embedding"].item() == pytest.approx(0.7 * (1 - 0.01))
+
+
+def test_no_file_of_the_models_package_is_taken_for_a_model():
+    for found in pkgutil.iter_modules([str(ROOT / "fedrec_flwr/models")]):
+        with pytest.raises(FedrecError, match="choose gcn, dnn"):
+            model_class(parse({"model": found.name}))
+
+
+@pytest.mark.parametrize(
+    ("model", "epsilon", "message"),
+    [("graph.dnn:Dnn", 3, "needs exact sums"), ("private.gcn:PrivateGcn", None, "give epsilon")],
+)
+def test_a_class_of_the_other_privacy_mode_is_refused(model, epsilon, message):
+    with pytest.raises(FedrecError, match=message):
+        make_plan(parse({"model": f"fedrec_flwr.models.{model}", "epsilon": epsilon}))

@@ -45,6 +45,7 @@ class Gcn(Model):
     """No array holds a user's row, or anything that fewer than `min-shared-users` users have."""
 
     Options = GcnOptions
+    runs_under_budget = False
     hidden: tuple[int, ...] = (256,)
 
     @classmethod

@@ -10,11 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, Sums
+from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums
 from fedrec_flwr.models.baselines.popularity import ask_noisy_counts, bounded_counts
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.private import sketch
@@ -53,9 +54,18 @@ class PrivateScorer(Scorer):
         return scores
 
 
+class PrivateOptions(Options):
+    """The server's step on the noisy sum of gradients: its first length, and its weight decay."""
+
+    server_step: float = Field(2.2, gt=0, allow_inf_nan=False)
+    server_decay: float = Field(0.08, ge=0, allow_inf_nan=False)
+
+
 class PrivateGcn(Model):
     """Everything that it asks for is a sum of one vector of length at most 1 for each user."""
 
+    Options = PrivateOptions
+    runs_without_budget = False
     bounds_users = True
     trains_with_torch = False
     reserved = 0.0  # of the budget, for a subclass's own questions
@@ -66,8 +76,7 @@ class PrivateGcn(Model):
         if rounds is None:
             gradients = config.mechanism == "gaussian" and not config.propagation_rounds
             rounds = 20 if gradients or config.propagation_rounds == 0 else 0
-        steps = {"learning_rate": 2.2, "weight_decay": 0.08}
-        return steps | {"rounds": rounds, "propagation_rounds": 0 if rounds else 1}
+        return {"rounds": rounds, "propagation_rounds": 0 if rounds else 1}
 
     @property
     def norm(self) -> int:
@@ -150,11 +159,10 @@ class PrivateGcn(Model):
 
     def private_step(self, total: Arrays, fixed: Arrays, weights: Arrays, number: int) -> Arrays:
         """Steps of a set length that falls, so that the noise of late rounds averages out."""
-        config = self.config
-        assert config.learning_rate is not None and config.weight_decay is not None
+        step, decay = self.options.server_step, self.options.server_decay
         length = float(np.sqrt(sum(np.square(array).sum() for array in total.values()))) + 1e-12
-        rate = config.learning_rate / (0.8 + number / 5) * (0.4 if "embedding" in fixed else 1.0)
-        return {n: rate * (total[n] / length - config.weight_decay * weights[n]) for n in total}
+        rate = step / (0.8 + number / 5) * (0.4 if "embedding" in fixed else 1.0)
+        return {n: rate * (total[n] / length - decay * weights[n]) for n in total}
 
     def before_fedavg(self, arrays: Arrays) -> Arrays | None:
         return None if self.config.rounds else arrays
