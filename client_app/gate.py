@@ -8,8 +8,8 @@ import numpy as np
 
 from client_app.ledger import Ledger
 from client_app.node import Node
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.privacy.masks import add_masks
 from fedrec_flwr.privacy.policy import UploadPolicy

@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from fedrec_flwr.budget import SLACK, Budget
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.privacy.budget import SLACK, Budget
 from fedrec_flwr.storage import read_json, write_json
 
 FORMAT = 1

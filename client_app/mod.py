@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 
+from fedrec_flwr.budget import SLACK
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.privacy.budget import SLACK
 from fedrec_flwr.privacy.policy import PerClient
 from fedrec_flwr.protocol import HANDLER_RAISED, from_record, to_record
 from fedrec_flwr.round_budget import RECORD, RoundBudget

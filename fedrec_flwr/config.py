@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from fedrec_flwr.budget import Budget, Mechanism, Trust
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.privacy.budget import Budget, Mechanism, Trust
 from fedrec_flwr.read_options import ReadOptions
 
 Split = Literal[

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 
 from flwr.app import ConfigRecord, RecordDict
 
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.privacy.budget import Budget
 
 RECORD = "privacy-budget"  # its name in a message
 # In the config that a fedrec run hands to `configure_train`: the run deals out the shares itself.

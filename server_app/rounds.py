@@ -8,12 +8,12 @@ from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
+from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.text import listed
 from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Question
-from fedrec_flwr.privacy.budget import SLACK
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task

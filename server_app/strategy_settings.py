@@ -8,9 +8,9 @@ from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.privacy.budget import Budget
 from strategies import WeightedFedAvg
 
 # Each setting, and the attributes that strategies keep it in.

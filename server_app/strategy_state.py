@@ -14,7 +14,7 @@ import numpy as np
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from fedrec_flwr.privacy.budget import Budget
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.protocol import from_record, to_record
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}

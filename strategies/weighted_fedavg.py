@@ -13,9 +13,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from fedrec_flwr.budget import Mechanism, Trust
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.privacy.budget import Mechanism, Trust
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.protocol import from_record, to_record
 from fedrec_flwr.round_budget import RECORD, SHARE_KEY, RoundBudget

@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 from scipy.special import stdtrit
 
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.publishing import frame_of
 from fedrec_flwr.experiments.results import SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
-from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.reports.wording import baseline_text, gain_text, metric_name
 

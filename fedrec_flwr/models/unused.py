@@ -22,7 +22,7 @@ def unused_by_built_in(config: RunConfig) -> dict[str, str]:
     if model not in ("gcn", "dnn"):
         unused["propagation_rounds"] = "it propagates nothing across clients"
     elif config.budget:
-        unused |= _unused_by_private_form(config)
+        unused |= _unused_by_private_form()
     if model in ("bpr", "lightgcn"):
         unused["dropout"] = "it has no layer to drop values from"
     if model == "paper-gcn":
@@ -32,13 +32,10 @@ def unused_by_built_in(config: RunConfig) -> dict[str, str]:
     return unused
 
 
-def _unused_by_private_form(config: RunConfig) -> dict[str, str]:
+def _unused_by_private_form() -> dict[str, str]:
     one_gradient = "under epsilon a client sends one gradient a round, and does not train"
-    unused = dict.fromkeys(_OF_LOCAL_TRAINING, one_gradient) | {
+    return dict.fromkeys(_OF_LOCAL_TRAINING, one_gradient) | {
         "learning_rate": "under epsilon only the server steps; set server-step in model-options",
         "weight_decay": "under epsilon only the server steps; set server-decay in model-options",
         "clip": "under epsilon each user's gradient is scaled to length 1, and nothing is clipped",
     }
-    if (config.propagation_rounds or 0) > 1:
-        unused["propagation_rounds"] = "under epsilon the propagation is one sum; give 0 or 1"
-    return unused

@@ -6,7 +6,7 @@ import secrets
 
 import numpy as np
 
-from fedrec_flwr.privacy.budget import Mechanism
+from fedrec_flwr.budget import Mechanism
 
 
 def draw_noise(size: int, mechanism: Mechanism, scale: float, part: float = 1.0) -> np.ndarray:

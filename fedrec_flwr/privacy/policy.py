@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.fixed_point import (
     Expected,
     FixedPoint,

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
-from fedrec_flwr.privacy.budget import SLACK
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.progress import Progress

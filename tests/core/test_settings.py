@@ -105,7 +105,7 @@ def test_help_imports_nothing_heavy():
 
 UNUSED_UNDER_A_BUDGET = {
     "learning-rate": 0.008, "weight-decay": 0.1, "clip": 1.0, "local-epochs": 2, "dropout": 0.1,
-    "batch-size": 64, "patience": 5, "min-item-users": 5, "propagation-rounds": 6,
+    "batch-size": 64, "patience": 5, "min-item-users": 5,
 }  # fmt: skip
 
 

@@ -13,12 +13,12 @@ from scipy import stats
 import fedrec_flwr
 from client_app.app import app
 from fedrec_flwr import FedrecError
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.config import parse
 from fedrec_flwr.data import partitioned
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments.compare import compare
-from fedrec_flwr.privacy.budget import Budget
 from fedrec_flwr.privacy.noise import draw_noise
 from fedrec_flwr.privacy.policy import Update, upload_policy
 from fedrec_flwr.protocol import Reply, Request, Task
