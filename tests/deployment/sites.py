@@ -16,7 +16,7 @@ from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import allow_messages, set_message_id
 from server_app.run import open_run
 
-SHORT = {"rounds": 3, "propagation-rounds": 2, "patience": 0, "timeout": 30}
+SHORT = {"rounds": 3, "patience": 0, "timeout": 30}
 
 
 class Killed(BaseException):

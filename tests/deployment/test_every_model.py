@@ -15,7 +15,7 @@ OWN = {
 
 
 def short(model):
-    settings = {"model": model, "clients": 4, "rounds": 2, "propagation-rounds": 2, "patience": 0}
+    settings = {"model": model, "clients": 4, "rounds": 2, "patience": 0}
     return settings | OWN.get(model, {})
 
 

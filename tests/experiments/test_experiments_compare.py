@@ -151,7 +151,7 @@ def test_a_client_with_nothing_to_learn_from_is_still_tested(quick):
     rows = pd.read_csv(quick["data"] / "interactions.csv")
     rows[rows.user.isin(rows.user.unique()[:12])].to_csv("few.csv", index=False)
     settings = {"data": "few.csv", "partition": "per-user", "split": "cold-users"}
-    findings = compare(quick | settings | {"min-item-users": 1, "test-fraction": 0.4}, seeds=1)
+    findings = compare(quick | settings | {"test-fraction": 0.4}, seeds=1)
     assert not findings.failures and findings.frames["results"].users.nunique() == 1
 
 
