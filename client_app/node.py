@@ -91,7 +91,7 @@ class Node(ABC):
 
 
 class SimulatedNode(Node):
-    """Stands in for any client. State lies in the run folder, which every actor reaches."""
+    """Stands in for any client. State lies beside the run folder, which every actor reaches."""
 
     simulated = True
 
@@ -107,12 +107,14 @@ class SimulatedNode(Node):
         self._partitioned = data_of_run(setting.run, setting.config)
         self.dataset = self._partitioned.dataset
         # On a cluster, each machine reads its own copy.
-        if unread and not self.dataset.matches(self._folder.read_summary()["fingerprint"]):
+        source = self._folder.private.source(setting.run) if unread else None
+        if unread and not (source and self.dataset.matches(source["fingerprint"])):
             del loaded_by_run[setting.run]
             raise Refusal("this machine's copy of the data differs from the server's")
 
     def store(self, client: int) -> ClientStore:
-        return ClientStore(self._folder.client(client), self._folder.client(client))
+        folder = self._folder.private.client(client)
+        return ClientStore(folder, folder)
 
     def introduction(self, client: int) -> tuple[str, str]:
         return str(client), f"client {client}"
@@ -150,6 +152,8 @@ class Site(Node):
         beside = self._data / "fedrec" if self._data.is_dir() else Path(f"{self._data}.fedrec")
         self._state = Path(self._config.state or beside).expanduser().absolute()
         self._folder = RunFolder(self._state / "runs" / setting.run)
+        if (self._folder.path / "clients").exists() and not self._folder.summary_file.exists():
+            self._folder.move_state_out()
         Ledger(self.store(0).ledger_file, self.max_epsilon).check(
             setting.run, setting.config.budget
         )
@@ -184,7 +188,7 @@ class Site(Node):
         )
 
     def store(self, client: int) -> ClientStore:
-        return ClientStore(self._state, self._folder.client(0))
+        return ClientStore(self._state, self._folder.private.client(0))
 
     def introduction(self, client: int) -> tuple[str, str]:
         return self.store(client).secret("identity").hex(), self._config.name or self._data.name
@@ -199,9 +203,12 @@ class Site(Node):
         config = self.setting.config.changed(data=self._data, **reading)
         own = {"status": "completed", "held-by": "site", "run": self.setting.run}
         summary = summary | own | {"data": self._data.name, "clients": config.clients}
+        self._folder.private.create()
+        self._folder.private.keep_source(self.setting.run, config.settings(), "")
         self._folder.write_model(arrays, self.setting.public)
         write_json(self._folder.history_file, summary.pop("history"))
-        self._folder.write_summary(summary | {"config": config.settings()})
+        kept = {"config": config.settings(), "private-state": self._folder.private.has_final_state}
+        self._folder.write_summary(summary | kept)
         write_report(self._folder)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy.masks import new_private_key
-from fedrec_flwr.runs.folder import PRIVATE
+from fedrec_flwr.runs.private import FINAL_STATE
 from fedrec_flwr.storage import Arrays, read_arrays, write_arrays, write_bytes
 
 
@@ -68,7 +68,7 @@ class ClientStore:
 
     def keep_final(self, arrays: Arrays) -> None:
         """Store what recommendations need."""
-        write_arrays(self.run / PRIVATE, arrays, private=True)
+        write_arrays(self.run / FINAL_STATE, arrays, private=True)
 
     def _round_file(self, number: int) -> Path:
         return self.run / f"round-{number}.safetensors"

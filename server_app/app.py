@@ -80,5 +80,5 @@ def _record_refusal(context: Context, error: Exception) -> None:
         return
     with suppress(FedrecError, OSError):
         folder = RunFolder.create(str(context.run_config.get("out", "")) or None, "refused")
-        folder.checkpoints.rmdir()
+        folder.release()
         record_failure(folder, {"config": dict(context.run_config)}, error)

@@ -112,6 +112,9 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
         raise FedrecError(f"resume: {folder.path} is complete; there is nothing to go on with.")
     if "run" not in earlier:
         raise FedrecError(f"resume: the run in {folder.path} was refused before it began.")
+    if (with_source := folder.with_source(earlier)) is None:
+        raise FedrecError(f"resume: {folder.lacks_private()} It holds the checkpoints.")
+    earlier = with_source
     stored = with_defaults(parse(earlier["config"]))
     changes = _anchored(given).model_dump(include=given.model_fields_set - {"resume"})
     if changes.get("out") is None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from flwr.serverapp import Grid
@@ -18,7 +18,7 @@ from fedrec_flwr.memory import check_memory
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.reports.run import write_report
-from fedrec_flwr.runs.folder import PRIVATE, RunFolder
+from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.format_1 import convert_checkpoints
 from server_app.plan import Plan, make_plan, new_run_name
 from server_app.training import Training
@@ -38,32 +38,36 @@ class ServerRun:
         """Train, and return the summary. A failure is recorded in the folder and raised again."""
         plan, folder, progress = self.plan, self.folder, self.progress
         name = plan.earlier.get("run") or new_run_name(folder)
+        source = plan.partitioned.dataset.name if plan.partitioned else plan.config.data
         summary = {
             "status": "running",
             "run": name,
             "held-by": "simulation" if plan.partitioned else "server",
-            "data": plan.partitioned.dataset.name if plan.partitioned else plan.config.data,
-            "fingerprint": plan.fingerprint,
+            "data": Path(source).name,
             "clients": plan.config.clients,
             "config": plan.config.settings(),
         }
         summary |= {k: v for k, v in plan.earlier.items() if k == "began-without-floor"}
         with folder.locked():
-            convert_checkpoints(folder.checkpoints, plan.config.settings())
+            settings = plan.config.settings()
+            convert_checkpoints(folder.path / "checkpoints", settings)
+            summary["fingerprint"] = folder.private.keep_source(name, settings, plan.fingerprint)
             folder.write_summary(summary)
+            folder.move_state_out()
             folder.reserve_space()
             if plan.partitioned:
                 partitioned.loaded_by_run[name] = plan.partitioned
             try:
                 training = Training(grid, plan, folder, name, progress)
                 results = training.run() | training.traffic() | {"status": "completed"}
+                results["private-state"] = folder.private.has_final_state
                 folder.write_summary(summary | results)
             except BaseException as error:
                 record_failure(folder, summary, error)
                 raise
             finally:
                 partitioned.loaded_by_run.pop(name, None)
-        _tidy(folder)
+        folder.release()
         try:
             write_report(folder)
         except FedrecError as error:
@@ -129,16 +133,3 @@ def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseExcept
 def cause_of(error: Exception) -> str:
     """A failure in words."""
     return str(error) if isinstance(error, FedrecError) else f"{describe_failure(error)}."
-
-
-def _tidy(folder: RunFolder) -> None:
-    """Only resuming needed the checkpoints and the simulated clients' keys."""
-    shutil.rmtree(folder.checkpoints, ignore_errors=True)
-    for path in list(folder.path.glob(".*.partial")):  # left by a server that was killed
-        path.unlink()
-    for path in list(folder.path.glob("clients/*/*")):
-        if path.name not in (PRIVATE, "ledger.json"):
-            path.unlink()
-    for path in [*folder.path.glob("clients/*"), folder.path / "clients"]:
-        with suppress(OSError):
-            path.rmdir()

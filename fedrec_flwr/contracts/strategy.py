@@ -132,7 +132,11 @@ class StrategyContract:
     def _train(cls, client_app: Garbage | None = None, pause: bool = False, **changes: Any) -> _Run:
         tables = {"interactions": _data()}
         with tempfile.TemporaryDirectory() as scratch:
-            own = {"strategy": cls.strategy, "rounds": _ROUNDS, "out": (out := Path(scratch))}
+            own = {
+                "strategy": cls.strategy,
+                "rounds": _ROUNDS,
+                "out": (out := Path(scratch, "run")),
+            }
             config = parse(_SETTINGS, own, cls.settings, changes)
             if pause:
                 with pytest.raises(KeyboardInterrupt):

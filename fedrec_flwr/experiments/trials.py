@@ -6,7 +6,6 @@ import hashlib
 import importlib
 import inspect
 import json
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import model_class, without_unused
 from fedrec_flwr.progress import Progress, round_text
 from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import read_json
 from server_app.plan import Plan, make_plan
@@ -139,17 +139,18 @@ def _source(kind: type) -> str:
 
 def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Progress) -> RunRecord:
     """Train in `folder`, which is removed before and after: only the figures are kept."""
-    shutil.rmtree(folder, ignore_errors=True)
+    RunFolder(folder).remove()
     try:
         run, _ = launch(
             config.changed(out=folder), "local", progress, tables={"interactions": dataset}
         )
-        return run.read_summary() | {"history": read_json(run.history_file)}
+        summary = run.read_summary()
+        return (run.with_source(summary) or summary) | {"history": read_json(run.history_file)}
     except FedrecError as error:
         # Without the launcher's advice to resume a folder that is about to go.
         raise error.__cause__ if isinstance(error.__cause__, FedrecError) else error from None
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        RunFolder(folder).remove()
 
 
 class Within(Progress):

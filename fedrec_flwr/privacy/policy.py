@@ -214,7 +214,7 @@ class _UnderBudget(UploadPolicy):
             "trust": budget.trust,
             "mechanism": budget.mechanism,
             "unit": "one user, over the whole run",
-            "outside-the-guarantee": "the exact test metrics and data fingerprint of a simulation",
+            "outside-the-guarantee": "the exact test metrics of a simulation",
         }
         return super().statement(share, noised_values) | {"privacy": privacy}
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.format_1 import converted_arrays, converted_summary
+from fedrec_flwr.runs.private import FINAL_STATE, PrivateFolder, without_paths
 from fedrec_flwr.storage import (
     Arrays,
     read_arrays,
@@ -25,13 +28,12 @@ from fedrec_flwr.storage import (
 )
 
 FORMAT = 2
-PRIVATE = "private.safetensors"  # in a client's folder: its final private state
 _RESERVE_BYTES = 2**15
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A run as the server, or a site, stores it."""
+    """A run as the server, or a site, stores it. It may be handed over; `private` may not."""
 
     path: Path
 
@@ -45,7 +47,8 @@ class RunFolder:
             try:
                 folder.path.mkdir(parents=True, exist_ok=True)
                 if folder._holds_nothing():
-                    folder.checkpoints.mkdir()  # fails for the second of two runs that race
+                    folder._claim.mkdir()  # fails for the second of two runs that race
+                    folder._start_private()
                     return folder
             except FileExistsError:
                 continue
@@ -66,10 +69,30 @@ class RunFolder:
             return False
         return summary["status"] == "failed" and "run" not in summary
 
+    def _start_private(self) -> None:
+        try:
+            self.private.set_aside()
+            self.private.create()
+        except OSError as error:
+            self._claim.rmdir()
+            raise FedrecError(
+                f"{self.private.path} cannot be written ({error.strerror}). A run keeps its "
+                f"private state there, beside itself; set out to a folder inside {self.path}."
+            ) from error
+
+    @cached_property
+    def private(self) -> PrivateFolder:
+        """What belongs to the run's owner alone."""
+        return PrivateFolder.beside(self.path)
+
     @property
     def checkpoints(self) -> Path:
         """Exists until the run is complete."""
-        return self.path / "checkpoints"
+        return self.private.checkpoints
+
+    @property
+    def _claim(self) -> Path:
+        return self.path / "unfinished"
 
     @property
     def model_file(self) -> Path:
@@ -96,13 +119,10 @@ class RunFolder:
         """The page for people."""
         return self.path / "report.html"
 
-    def client(self, client: int | str) -> Path:
-        """What one client keeps. It is private, and a deployment's server never has it."""
-        return self.path / "clients" / str(client)
-
-    def read_private(self) -> list[Arrays]:
+    def read_private(self, summary: dict[str, Any]) -> list[Arrays]:
         """The final private state of each client that has one."""
-        paths = sorted(self.path.glob(f"clients/*/{PRIVATE}"))
+        holder = self.path if summary.get("holds-own-state") else self.private.path
+        paths = sorted(holder.glob(f"clients/*/{FINAL_STATE}"))
         return [converted_arrays(read_arrays(path)[0]) for path in paths]
 
     def read_model(self) -> Arrays:
@@ -122,7 +142,8 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         """Replace `summary.json`."""
-        write_json(self.summary_file, {"format": FORMAT} | summary)
+        config = without_paths(summary["config"])
+        write_json(self.summary_file, {"format": FORMAT} | summary | {"config": config})
 
     def read_summary(self) -> dict[str, Any]:
         """The summary, in any status."""
@@ -132,13 +153,49 @@ class RunFolder:
         if not isinstance(summary, dict) or not {"format", "status", "config"} <= summary.keys():
             raise FedrecError(f"{self.summary_file} is not the summary of a fedrec run.")
         if summary["format"] == 1:
-            return converted_summary(summary, self.checkpoints) | {"format": FORMAT}
+            converted = converted_summary(summary, self.path / "checkpoints")
+            return converted | {"format": FORMAT, "holds-own-state": True}
         if summary["format"] != FORMAT:
             raise FedrecError(
                 f"{self.path} has format {summary['format']!r}, and this version of fedrec reads "
                 f"formats up to {FORMAT}. Upgrade fedrec."
             )
         return summary
+
+    def with_source(self, summary: dict[str, Any]) -> dict[str, Any] | None:
+        """The summary with the data's paths and plain hash; `None` without the private folder."""
+        if summary.get("holds-own-state"):
+            return summary
+        if (source := self.private.source(summary["run"])) is None:
+            return None
+        config = summary["config"] | source["paths"]
+        return summary | {"config": config, "fingerprint": source["fingerprint"]}
+
+    def lacks_private(self) -> str:
+        """What to say when `with_source` finds nothing."""
+        return f"This run's private folder is missing, or is not yours: {self.private.path}."
+
+    def move_state_out(self) -> None:
+        """Format 1 kept it inside the run folder."""
+        self.private.create()
+        for name in ("clients", "checkpoints"):
+            if (self.path / name).is_dir():
+                shutil.move(self.path / name, self.private.path)
+
+    def release(self) -> None:
+        """Drop what only resuming needed."""
+        for folder in (self.checkpoints, self._claim):
+            shutil.rmtree(folder, ignore_errors=True)
+        for path in list(self.path.glob(".*.partial")):  # left by a server that was killed
+            path.unlink()
+        self.private.tidy()
+        with suppress(OSError):  # a run that never began has nothing there
+            self.private.path.rmdir()
+
+    def remove(self) -> None:
+        """Delete the run and its private folder."""
+        for folder in (self.private.path, self.path):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def read_finished(self) -> dict[str, Any]:
         """The summary of a run that has its model."""
@@ -151,18 +208,18 @@ class RunFolder:
     def reserve_space(self) -> None:
         """So that a run which fills the disk can still say that it failed."""
         with suppress(FedrecError):  # the next write will fail too, and be recorded
-            write_bytes(self.checkpoints / "reserve", os.urandom(_RESERVE_BYTES))
+            write_bytes(self._claim / "reserve", os.urandom(_RESERVE_BYTES))
 
     def release_space(self) -> None:
         """Undo `reserve_space`."""
-        (self.checkpoints / "reserve").unlink(missing_ok=True)
+        (self._claim / "reserve").unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second server out of this run."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.checkpoints / "lock", timeout=0)
+        lock = FileLock(self._claim / "lock", timeout=0)
         try:
             lock.acquire()
         except Timeout:

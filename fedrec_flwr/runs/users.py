@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays
 
 IN_MEMORY = "DataFrame"  # the name of data that had no path
+_DATA_PATHS = ("data", "users-file", "items-file")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,11 @@ def read_known_users(
     users: pd.DataFrame | None,
 ) -> KnownUsers:
     """From `data`, or from where the run found it. `public` may have grown since training."""
+    whole = folder.with_source(summary)
+    paths = whole["config"] if whole else {"users-file": None, "items-file": None}
+    config = config.changed(**{key: paths[key] for key in _DATA_PATHS if key in paths})
+    if whole is None and summary["held-by"] != "server":
+        _go_on_without_private(folder, summary, data is not None)
     if isinstance(data, Dataset):
         dataset = data
     elif data is not None:
@@ -76,9 +83,9 @@ def read_known_users(
     elif summary["held-by"] == "site":
         dataset = load_dataset(config.data, config, public=public)
     else:
-        dataset = _as_trained(summary, config)
+        dataset = _as_trained(whole or summary, config)
     rows = replace(histories_of(dataset, config), items=len(public.catalogue), events=None)
-    if not (stored := folder.read_private()):
+    if not (stored := folder.read_private(whole) if whole else []):
         client = _client_of_user(dataset, config) if summary["held-by"] == "simulation" else None
         client = np.ones(len(rows), int) if client is None else client + 1
         return KnownUsers(dataset.user_ids, rows, client, [{} for _ in range(client.max() + 1)])
@@ -88,6 +95,18 @@ def read_known_users(
         places = order[np.searchsorted(rows.keys, arrays["owners"], sorter=order) % len(order)]
         client[places[rows.keys[places] == arrays["owners"]]] = number
     return KnownUsers(dataset.user_ids, rows, client, private)
+
+
+def _go_on_without_private(folder: RunFolder, summary: dict[str, Any], has_rows: bool) -> None:
+    if not has_rows:
+        raise FedrecError(
+            f"{folder.lacks_private()} It says where the users' rows are. Put it there, or name "
+            "the rows with --data (data= in Python)."
+        )
+    if summary.get("private-state"):
+        logging.getLogger("fedrec").warning(
+            "%s The lists lack what each client learned for its own users.", folder.lacks_private()
+        )
 
 
 def _client_of_user(dataset: Dataset, config: RunConfig) -> np.ndarray | None:

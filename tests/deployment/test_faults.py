@@ -133,7 +133,7 @@ def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     grid = dying(SiteGrid(sites), 1, lambda request: in_round(request, 2))
     with pytest.raises(FedrecError, match="4 are needed"):
         grid.train(min_clients=4, timeout=2, secure_sum=False)
-    assert read_tree(Path("run/checkpoints/round.safetensors"))["standing"]["number"] == 1
+    assert read_tree(Path("run.private/checkpoints/round.safetensors"))["standing"]["number"] == 1
     assert grid.resume(min_clients=3)["tested-clients"] == 3
     # With other clients, round 2 would be the same question over a second roster.
     assert ["discarded" in entry for entry in history_of()] == [False, True, False]
@@ -192,7 +192,7 @@ def test_a_full_disk_is_a_failed_run_with_its_last_checkpoint_whole(sites, unbro
     run, fsync, free = Path("run").absolute(), os.fsync, []
 
     def used():
-        return sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
+        return sum(path.stat().st_size for path in run.parent.glob("run*/**/*") if path.is_file())
 
     def fault(site, request, answer):
         if in_round(request, 2) and not free:
@@ -208,7 +208,9 @@ def test_a_full_disk_is_a_failed_run_with_its_last_checkpoint_whole(sites, unbro
         patch.setattr(os, "fsync", limited)
         SiteGrid(sites, fault=fault).train()
     assert summary_of()["status"] == "failed"
-    assert read_tree(run / "checkpoints/round.safetensors")["standing"]["number"] == 1
+    assert (
+        read_tree(Path("run.private") / "checkpoints/round.safetensors")["standing"]["number"] == 1
+    )
     SiteGrid(sites).resume()
     assert model_of() == unbroken
 

@@ -58,7 +58,7 @@ def test_a_prepared_federation_trains_the_model_of_the_simulation(
         machines.submit(settings, ROOT).wait(900)
         assert "Traffic per client" in machines.log("run"), machines.log("run")
 
-    (run,) = (folder / "server/runs").iterdir()
+    (run,) = (path.parent for path in folder.glob("server/runs/*/summary.json"))
     summary = json.loads((run / "summary.json").read_text())
     simulated = fedrec_flwr.train(small_data, clients=3, rounds=1, propagation_rounds=0)
     assert summary["metrics"] == pytest.approx(simulated.metrics, abs=0.002)

@@ -36,7 +36,7 @@ def test_sites_train_the_model_of_the_simulation(small_data, unbroken):
 )
 def test_a_site_recommends_with_the_server_gone(sites, small_data, fedrec, settings):
     summary = SiteGrid(sites).train(**settings)
-    assert not Path("run/clients").exists()
+    assert not Path("run.private/clients").exists()
     shutil.rmtree("run")
     shutil.rmtree(sites / "public")
     run = site_run(sites / "site-1", summary)
@@ -148,7 +148,7 @@ def test_a_server_that_forgets_what_it_spent_is_stopped_by_the_ledgers(sites):
     with pytest.raises(Killed):
         SiteGrid(sites, fault=fault).train(epsilon=2, **QUICK)
     for name in ("spent", "answer-1", "final"):
-        Path(f"run/checkpoints/{name}.safetensors").unlink()
+        Path(f"run.private/checkpoints/{name}.safetensors").unlink()
     with pytest.raises(FedrecError, match="budget"):
         SiteGrid(sites).resume()
     (entry,) = read_json(sites / "site-0/fedrec/ledger.json")["runs"].values()

@@ -50,7 +50,7 @@ def releases(exchanges):
 def replay(folder, exchange, dataset, forget=True):
     message, context, _ = exchange
     setting = Request.unpack(message.content).setting
-    for ledger in folder.path.glob("clients/*/ledger.json") if forget else ():
+    for ledger in folder.private.path.glob("clients/*/ledger.json") if forget else ():
         ledger.unlink()
     with mock.patch.dict(
         partitioned.loaded_by_run,
@@ -164,7 +164,7 @@ def test_one_seed_gives_other_noise(overheard):
 
 def test_a_client_refuses_to_overspend(overheard):
     folder, exchanges = overheard(DATA, "run", **BASE, rounds=2)
-    (ledger,) = json.loads((folder.client(0) / "ledger.json").read_text())["runs"].values()
+    (ledger,) = json.loads((folder.private.client(0) / "ledger.json").read_text())["runs"].values()
     assert ledger["spent"] == pytest.approx(1)
     reply = replay(folder, releases(exchanges)[-1], DATA, forget=False)
     assert reply.has_error() and "does not cover" in reply.error.reason

@@ -80,7 +80,7 @@ def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedr
         rest = process.stderr.read()
     assert process.returncode == 130 and "--resume run" in rest and "Traceback" not in rest, rest
     assert RunFolder(Path("run")).read_summary()["status"] == "interrupted"
-    assert list(Path("run/clients/0").glob("nonce-*"))  # the masks were real
+    assert list(Path("run.private/clients/0").glob("nonce-*"))  # the masks were real
     assert fedrec_process("train", "--resume", "run", "--runtime", "ray").returncode == 0
     assert fedrec_process("train", *settings, "--out", "local").returncode == 0
     assert (
@@ -126,7 +126,7 @@ def test_flwr_run_trains_a_dropped_in_strategy_and_says_when_it_fails(flwr, chec
 
     log = flwr(block("ray.md", "sh", "flwr run ."))
     assert "No additional application dependencies needed installation" in log
-    (run,) = (checkout / "runs").iterdir()
+    (run,) = (path.parent for path in checkout.glob("runs/*/summary.json"))
     local, _ = launch(parse(SHORT))
     assert RunFolder(run).read_summary()["clients"] == 10
     assert RunFolder(run).model_file.read_bytes() == local.model_file.read_bytes()

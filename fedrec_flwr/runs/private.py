@@ -1,0 +1,87 @@
+"""The folder beside a run that holds what must not be handed over with it."""
+
+from __future__ import annotations
+
+import hmac
+import itertools
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedrec_flwr.storage import read_json, write_json
+
+FINAL_STATE = "private.safetensors"  # in a client's folder
+_PATHS = ("data", "users-file", "items-file", "out")
+
+
+@dataclass(frozen=True)
+class PrivateFolder:
+    """Clients' state, the server's checkpoints, and where the data lies. For its owner alone."""
+
+    path: Path
+
+    @classmethod
+    def beside(cls, run: Path) -> PrivateFolder:
+        """A link to a run leads to that run's."""
+        return cls(Path(f"{run.resolve()}.private"))
+
+    @property
+    def checkpoints(self) -> Path:
+        """Exact sums, until the run is complete."""
+        return self.path / "checkpoints"
+
+    @property
+    def _source_file(self) -> Path:
+        return self.path / "source.json"
+
+    @property
+    def has_final_state(self) -> bool:
+        """Whether any client has kept something that its users' lists need."""
+        return any(self.path.glob(f"clients/*/{FINAL_STATE}"))
+
+    def client(self, client: int | str) -> Path:
+        """What one client keeps."""
+        return self.path / "clients" / str(client)
+
+    def create(self) -> None:
+        """Unless it is there."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+
+    def set_aside(self) -> None:
+        """That of an earlier run, which may only have been moved."""
+        if self.path.exists():
+            names = (Path(f"{self.path}-{number}") for number in itertools.count(2))
+            self.path.rename(next(name for name in names if not name.exists()))
+
+    def keep_source(self, run: str, settings: dict[str, Any], fingerprint: str) -> str:
+        """Store the data's paths and hash. Gives a keyed hash, which tests no guess at the rows."""
+        key = (self.source(run) or {}).get("key") or secrets.token_hex(32)
+        paths = {name: settings[name] for name in _PATHS}
+        source = {"run": run, "paths": paths, "fingerprint": fingerprint, "key": key}
+        write_json(self._source_file, source, private=True)
+        return hmac.digest(bytes.fromhex(key), fingerprint.encode(), "sha256").hex()
+
+    def source(self, run: str) -> dict[str, Any] | None:
+        """What `keep_source` stored; `None` if this folder is missing, or another run's."""
+        if not os.access(self._source_file, os.R_OK):
+            return None
+        source = read_json(self._source_file)
+        return source if source["run"] == run else None
+
+    def tidy(self) -> None:
+        """Drop the clients' files that only resuming needed."""
+        for path in list(self.path.glob("clients/*/*")):
+            if path.name not in (FINAL_STATE, "ledger.json"):
+                path.unlink()
+        for path in [*self.path.glob("clients/*"), self.path / "clients"]:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with only the last part of each path."""
+    paths = (name for name in _PATHS if isinstance(settings.get(name), str))
+    return settings | {name: Path(settings[name]).name for name in paths}
