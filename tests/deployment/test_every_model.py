@@ -24,7 +24,7 @@ def test_sites_end_with_the_simulation_s_model_and_lists(model, sites, small_dat
     simulated = train(small_data, out="simulated", **short(model))
     SiteGrid(sites).train(**short(model))
     assert model_of() == model_of("simulated")
-    (own,) = (sites / "site-0/fedrec/runs").iterdir()
+    (own,) = (path.parent for path in sites.glob("site-0/fedrec/runs/*/summary.json"))
     lists = load(own).recommend()
     expected = simulated.recommend(list(lists["user"].unique()))
     assert lists["item"].tolist() == expected["item"].tolist()
