@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -41,7 +42,7 @@ def in_parallel(
     pool = ThreadPoolExecutor(workers, initializer=_start_worker)
     running: deque[Future[Result]] = deque()
     try:
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_thread():
             for piece in pieces:
                 running.append(pool.submit(work, piece))
                 if len(running) > workers:
@@ -50,6 +51,15 @@ def in_parallel(
                 yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """For small matrices, on which BLAS's threads only wait for each other."""
+    return (
+        nullcontext()
+        if getattr(_worker, "active", False)
+        else _libraries().limit(limits=1, user_api="blas")
+    )
 
 
 @cache

@@ -84,7 +84,7 @@ def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
     users = users_of(lists)
     rows = users.matrix().toarray()
     expected = rows.T @ (rows * pairs.length_weights(users.sizes)[:, None])
-    matrix = pairs.pair_matrix([floored(pairs.pair_entries(users, False), 1)], ITEMS)
+    matrix = next(pairs.pair_matrices([floored(pairs.pair_entries(users, False), 1)], ITEMS, False))
     assert ((matrix.toarray() if sparse.issparse(matrix) else matrix) == expected).all()
     counts, dense = users.per_item(), expected.astype(np.float32)
     one, other = (neighbours.strongest(m, counts, 5) for m in (dense, sparse.csr_array(dense)))

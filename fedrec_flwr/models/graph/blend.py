@@ -12,11 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.parts import OF_A_REPEAT, PARTS
+from fedrec_flwr.models.graph.parts import GROUPS, OF_A_REPEAT, PARTS
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
 _PRIOR_WEIGHT = 8.0
+# All users are validated at one date, so what sold just then is one example, not thousands.
+_OF_ONE_DATE = dict.fromkeys(GROUPS["trend"], 300.0)
 _OWN_PRIOR_WEIGHT = 2.0  # keeps a client with few users near the prior while it fits
 _NEWTON_STEPS = 3
 _LAYER_SHARES = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
@@ -26,9 +28,16 @@ _PRIORS = {
     | {"content": 0.1, "popularity": -0.3},
     "leave-one-out": _ORDERED | {"forward": 0.8, "latest": 0.5, "popularity": -0.1},
     "temporal": _ORDERED | {"forward": 1.0, "latest": 0.1, "popularity": -0.2},
-    "calendar": _ORDERED | {"forward": 0.2, "popularity": -0.4},
+    "calendar": _ORDERED | {"broad": 0.2, "forward": 0.2, "content": 0.5, "popularity": -0.8},
 }
-_ANY_GOAL = {"week": 0.3, "month": 0.6, "trending": 0.1, "had": 0.8, "had-often": 0.8}
+_ANY_GOAL = {
+    "week": 0.55,
+    "month": 0.75,
+    "season": -0.1,
+    "trending": 0.2,
+    "had": 0.8,
+    "had-often": 0.8,
+}
 _ANY_GOAL |= {"had-lately": 0.5, "had-most": 0.5}
 _BASELINES = {  # by the part that each needs
     "popularity": {"popularity": 1.0},
@@ -53,7 +62,9 @@ def prior_of(goal: str, parts: Collection[str]) -> np.ndarray:
 
 def fitted(total: Arrays, prior: np.ndarray) -> np.ndarray:
     """The weights, from the sum of `parabola`."""
-    curvature = total["curvature"] + _PRIOR_WEIGHT * np.eye(len(PARTS))
+    curvature = total["curvature"] + np.diag(
+        _vector(dict.fromkeys(PARTS, _PRIOR_WEIGHT) | _OF_ONE_DATE)
+    )
     step = np.linalg.solve(curvature, total["pull"])
     return ((prior[0] + step) * prior[1]).astype(np.float32)
 

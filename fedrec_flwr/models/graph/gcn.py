@@ -56,7 +56,7 @@ class Gcn(Model):
         floor = config.min_shared_users
         shared["min_item_users"] = max(USERS_OF_A_ROW, floor) if floor > 1 else 1
         shared["server_momentum"] = 0.0 if config.clients == 1 else 0.3
-        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 2}
+        return shared | {"rounds": 16, "learning_rate": 0.008, "patience": 4}
 
     @property
     def floor_gap(self) -> str | None:

@@ -11,14 +11,14 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.cold import for_every_item, with_intercept
-from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.parallel import in_parallel, one_thread
 from fedrec_flwr.storage import Arrays
 
 BANDS = (1 / 16, 1 / 4, 1.0)  # of the eigenvectors: where each filter's gain is one half
 _SMOOTHING = 20  # keeps the rarest items from dominating
 _STEEPNESS = 2.5
 _ATTRIBUTES_WORTH = 3.0  # as many liked items
-_STRIP = 32  # columns of a sparse product at a time
+_STRIPS = 4  # of a product, each on one thread, so that the cores do not change a bit of it
 
 
 def default_dimensions(items: int) -> int:
@@ -36,11 +36,17 @@ def random_basis(items: int, dimensions: int, seed: int) -> np.ndarray:
 def orthonormalise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Left singular vectors and singular values, through the Gram matrix: far quicker than QR."""
     exact = vectors.astype(np.float64) if vectors.size < 2**22 else vectors
-    squares, rotation = np.linalg.eigh((exact.T @ exact).astype(np.float64))
-    floor = max(squares[-1] * 10 * np.finfo(exact.dtype).eps, 1e-30)
-    values = np.sqrt(np.maximum(squares[::-1], floor))
-    basis = exact @ (rotation[:, ::-1] / values).astype(exact.dtype)
-    return basis.astype(np.float32, copy=False), values.astype(np.float32)
+    strips = np.array_split(exact, _STRIPS if exact.size > 2**18 else 1)
+    with one_thread():
+        gram = sum(in_parallel(lambda strip: (strip.T @ strip).astype(np.float64), strips))
+        squares, rotation = np.linalg.eigh(gram)
+        floor = max(squares[-1] * 10 * np.finfo(exact.dtype).eps, 1e-30)
+        values = np.sqrt(np.maximum(squares[::-1], floor))
+        rotation = (rotation[:, ::-1] / values).astype(exact.dtype)
+        basis = np.vstack(
+            list(in_parallel(lambda strip: strip @ rotation, strips)), dtype=np.float32
+        )
+    return basis, values.astype(np.float32)
 
 
 def propagate(
@@ -58,9 +64,12 @@ def propagate(
 
 def _product(matrix: np.ndarray | sparse.csr_array, dense: np.ndarray) -> np.ndarray:
     if isinstance(matrix, np.ndarray):
-        return matrix @ dense
-    starts = range(0, dense.shape[1], _STRIP)
-    return np.hstack(list(in_parallel(lambda at: matrix @ dense[:, at : at + _STRIP], starts)))
+        return np.vstack(
+            list(in_parallel(lambda rows: rows @ dense, np.array_split(matrix, _STRIPS)))
+        )
+    return np.hstack(
+        list(in_parallel(lambda columns: matrix @ columns, np.array_split(dense, _STRIPS, 1)))
+    )
 
 
 def gain(values: np.ndarray, cutoff: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Question
 from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
+from fedrec_flwr.parallel import one_thread
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.storage import Arrays, prefixed
@@ -82,7 +83,9 @@ class Opening:
         counts = self._coarse(census.counts)
         tastes = newcomers.tastes(opened, self.values, counts[self.items])
         start = low_rank.random_basis(size, dimensions, config.seed)
-        graph = self._graph([opened["pairs"]], counts, tastes, start, steps) | {
+        tables = [opened["pairs"], opened["added-pairs"]]
+        matrices = pairs.pair_matrices(tables, size, config.min_shared_users > 1)
+        graph = self._graph(next(matrices), counts, tastes, start, steps) | {
             "items": self.items,
             "restore": np.ones(1, np.float32),
             "softness": np.array([_SOFTNESS], np.float32),
@@ -90,12 +93,13 @@ class Opening:
             "uses-content": np.ones(1, bool),
         }
         if "steps" in opened:
-            forward = self._coarse_matrix(pairs.step_matrix(opened["steps"], size))
+            forward = pairs.step_matrix(opened["steps"], size)
+            forward.data = self._coarse(forward.data)
             for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
                 kept = neighbours.strongest(matrix, counts[self.items], _STEP_NEIGHBOURS)
                 graph |= prefixed(name, kept)
-        both, counts = [opened["pairs"], opened["added-pairs"]], self._coarse(census.whole_counts)
-        final = self._graph(both, counts, tastes, graph["basis"], max(steps // 3, 1))
+        counts = self._coarse(census.whole_counts)
+        final = self._graph(next(matrices), counts, tastes, graph["basis"], max(steps // 3, 1))
         if census.trend is not None and census.whole_trend is not None:
             trends = (graph, census.trend), (final, census.whole_trend)
             for (arrays, trend), end in zip(trends, census.ends, strict=True):
@@ -104,25 +108,17 @@ class Opening:
 
     def _graph(
         self,
-        opened: list[Opened],
+        matrix: np.ndarray | sparse.csr_array,
         counts: np.ndarray,
         tastes: np.ndarray,
         start: np.ndarray,
         steps: int,
     ) -> Arrays:
-        matrix = self._coarse_matrix(pairs.pair_matrix(opened, len(self.items)))
         graph = low_rank.propagate(matrix, counts[self.items], start, steps)
         most = int(np.clip(_HOP_BUDGET * self.census.users / self.census.rows, 64, 512))
         graph |= prefixed("neighbours", neighbours.strongest(matrix, counts[self.items], most))
-        return graph | {"counts": counts, "newcomers": tastes * graph["scale"] @ graph["basis"]}
+        with one_thread():
+            return graph | {"counts": counts, "newcomers": tastes * graph["scale"] @ graph["basis"]}
 
     def _coarse(self, values: np.ndarray) -> np.ndarray:
         return coarse(values) if self.config.min_shared_users > 1 else values
-
-    def _coarse_matrix(
-        self, matrix: np.ndarray | sparse.csr_array
-    ) -> np.ndarray | sparse.csr_array:
-        if isinstance(matrix, np.ndarray):
-            return self._coarse(matrix)
-        matrix.data = self._coarse(matrix.data)
-        return matrix

@@ -7,6 +7,7 @@ Every weight is a power of two.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -14,15 +15,16 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.privacy.coarse import power_of_two
+from fedrec_flwr.privacy.coarse import coarse, power_of_two
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table, added
 
 WINDOW = 32  # rows
 _LONGEST = 4096  # rows of one history, the latest; its pairs grow with the square
 _HEAVIEST_PAIR, _HEAVIEST_STEP, _HEAVIEST_EVENT = 512, 64, 4
 _COUNT_BITS = 26  # of a product's entry count the users; the rest sum the weights
-_BLOCKS = 8
+_BLOCKS = 16
 _STEP_ROWS = 2**20  # at a time
+_STRIP = 128  # rows of a dense matrix, which stay in the processor's cache
 _DENSE_FILL = 1 / 16
 
 
@@ -80,6 +82,7 @@ def _lower_product(
         return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
     by_item, size = left.T.tocsr(), left.shape[1]
+    key_type = np.int32 if size < 2**15 else np.int64  # the time goes into moving memory
     weighted = right.data * np.repeat(weights, np.diff(right.indptr))
     packed = like(right, weighted << _COUNT_BITS | 1)
 
@@ -90,12 +93,18 @@ def _lower_product(
         if events:  # their levels have multiplied the counts too
             product = rows @ like(columns, columns.data >> _COUNT_BITS << _COUNT_BITS)
             counts = (like(rows, np.ones_like(rows.data)) @ columns).data
-        high = np.arange(*ends)
-        keys = np.repeat(high * (high + 1) // 2, np.diff(product.indptr))
-        kept = np.flatnonzero(product.indices <= np.repeat(high, np.diff(product.indptr)))
+        high, sizes = np.arange(*ends, dtype=key_type), np.diff(product.indptr)
+        kept = np.flatnonzero(product.indices <= np.repeat(high, sizes))
+        keys = np.repeat((high * (high + 1) // 2), sizes)
         keys += product.indices
-        users = (counts[kept] & (1 << _COUNT_BITS) - 1).astype(np.int32)
-        return Entries(keys[kept], users, product.data[None, kept] >> _COUNT_BITS)
+        weights = product.data.take(kept)
+        users = (counts.take(kept) if events else weights).astype(np.int32)
+        users &= (1 << _COUNT_BITS) - 1
+        weights >>= _COUNT_BITS
+        narrow = weights.max(initial=0) < 2**31
+        return Entries(
+            keys.take(kept), users, weights[None].astype(np.int32 if narrow else np.int64)
+        )
 
     edges = np.unique(np.rint(size * np.sqrt(np.linspace(0, 1, _BLOCKS + 1))).astype(int))
     parts = in_parallel(block, list(pairwise(edges.tolist())))
@@ -130,24 +139,35 @@ def _steps(users: Histories) -> Entries:
     return Entries(packed[starts] >> 8, counts, np.array([both - down, down]))
 
 
-def pair_matrix(opened: list[Opened], size: int) -> np.ndarray | sparse.csr_array:
-    """The symmetric sum of some tables of pairs; dense if it is well filled."""
-    if len(opened[0].keys) < _DENSE_FILL * key_count(size):
-        keys, values = (np.concatenate(part, axis=-1) for part in zip(*opened, strict=True))
-        high, low = _items_of(keys)
-        return _directed(high, low, values[0], values[0] * (high != low), size)
-    packed = np.zeros(key_count(size), np.float32)
-    for part in opened:
-        packed[part.keys] += part.values[0].astype(np.float32)
-    matrix, lower = np.empty((size, size), np.float32), np.tri(size, dtype=bool)
-    matrix[lower] = packed
-    for start in range(0, size, 256):  # in strips that stay in the processor's cache
-        strip = slice(start, start + 256)
-        matrix[:start, strip] = matrix[strip, :start].T
-        matrix[strip, strip] = np.where(
-            lower[strip, strip], matrix[strip, strip], matrix[strip, strip].T
-        )
-    return matrix
+def pair_matrices(
+    tables: list[Opened], size: int, rounded: bool
+) -> Iterator[np.ndarray | sparse.csr_array]:
+    """The symmetric sum of the first table of pairs, then of the first two, and so on.
+
+    A well filled one is dense, and is overwritten by the next.
+    """
+    if len(tables[0].keys) < _DENSE_FILL * key_count(size):
+        total = sparse.csr_array((size, size), dtype=np.float32)
+        for keys, (values,) in tables:
+            high, low = _items_of(keys)
+            total = total + _directed(high, low, values, values * (high != low), size)
+            data = coarse(total.data) if rounded else total.data
+            yield sparse.csr_array((data, total.indices, total.indptr), total.shape)
+        return
+    packed, matrix = np.zeros(key_count(size), np.float32), np.empty((size, size), np.float32)
+
+    def fill(start: int) -> None:
+        end = min(start + _STRIP, size)
+        values = packed[key_count(start) : key_count(end)]
+        rows = np.zeros((end - start, end), np.float32)
+        rows[np.tri(*rows.shape, start, dtype=bool)] = coarse(values) if rounded else values
+        rows[:, start:] += np.tril(rows[:, start:], -1).T
+        matrix[start:end, :end], matrix[:start, start:end] = rows, rows[:, :start].T
+
+    for keys, (values,) in tables:
+        np.add.at(packed, keys, values.astype(np.float32))
+        list(in_parallel(fill, range(0, size, _STRIP)))
+        yield matrix
 
 
 def step_matrix(opened: Opened, size: int) -> sparse.csr_array:

@@ -23,7 +23,7 @@ from fedrec_flwr.storage import Arrays
 
 _CELLS_AN_ENTRY = 1.3  # in each hashed part; with fewer, too many rare keys reach the Bloom table
 _HASHING_GAIN = 2  # hashing costs an exchange, so it must save this factor
-_SMALL_TALLY = 2**23  # cells
+_SMALL_TALLY = 2**22  # cells
 _MOST_SIFTINGS = 6
 
 
