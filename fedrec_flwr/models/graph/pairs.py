@@ -82,7 +82,9 @@ def _lower_product(
         return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
     by_item, size = left.T.tocsr(), left.shape[1]
-    key_type = np.int32 if size < 2**15 else np.int64  # the time goes into moving memory
+    key_type: type[np.integer] = (
+        np.int32 if size < 2**15 else np.int64
+    )  # the time goes into moving memory
     weighted = right.data * np.repeat(weights, np.diff(right.indptr))
     packed = like(right, weighted << _COUNT_BITS | 1)
 
@@ -93,7 +95,7 @@ def _lower_product(
         if events:  # their levels have multiplied the counts too
             product = rows @ like(columns, columns.data >> _COUNT_BITS << _COUNT_BITS)
             counts = (like(rows, np.ones_like(rows.data)) @ columns).data
-        high, sizes = np.arange(*ends, dtype=key_type), np.diff(product.indptr)
+        high, sizes = np.arange(*ends).astype(key_type), np.diff(product.indptr)
         kept = np.flatnonzero(product.indices <= np.repeat(high, sizes))
         keys = np.repeat((high * (high + 1) // 2), sizes)
         keys += product.indices
