@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 
 import typer
@@ -19,6 +20,7 @@ app = typer.Typer(
 for _command in (
     runs.train,
     runs.recommend,
+    runs.similar,
     runs.predict,
     runs.report,
     data.inspect,
@@ -35,8 +37,19 @@ def main() -> None:
     """Bad input ends in a message and exit code 1, not a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+        if isinstance(sys.stdout.buffer, io.RawIOBase):  # python -u: it would drop a short write
+            sys.stdout = open(sys.stdout.fileno(), "w", 1, "utf-8", closefd=False)  # noqa: SIM115
     try:
-        app(prog_name="fedrec")
+        try:
+            app(prog_name="fedrec")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        # Python would try the same write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        where = error.filename or "the output is incomplete"
+        quiet = isinstance(error, BrokenPipeError)
+        sys.exit(1 if quiet else f"Error: {where} ({error.strerror or error}).")
     except FedrecError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedrec_flwr.cli.output import Format, print_frame
+from fedrec_flwr.cli.output import Format, print_frame, print_frames
 from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.progress import ProgressBar
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fedrec_flwr.runs.recommender import Recommender
+
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 Data = Annotated[str | None, typer.Option(help="The users' rows, if not where the run found them.")]
 NewItems = Annotated[Path | None, typer.Option(help="An items file to add to the catalogue.")]
+Length = Annotated[int, typer.Option("--k", "-k", min=1, help="The length of each list.")]
+Candidates = Annotated[
+    Path | None, typer.Option(help="Rank only the items in this file's item column.")
+]
+Exclude = Annotated[list[str] | None, typer.Option(help="An item to leave out; may be repeated.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Only items with this; one name's values mean any."),
+]
+Form = Annotated[Format, typer.Option("--format", help="How to print.")]
 
 
 @with_settings()
@@ -39,51 +56,94 @@ def recommend(
     user: Annotated[list[str] | None, typer.Option(help="A user's id; may be repeated.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every user in the data.")] = False,
     liked: Annotated[
-        list[str] | None, typer.Option(help="An item that a new user liked; oldest first.")
+        list[str] | None,
+        typer.Option(help="An item that a new user liked, or in a --user's basket; oldest first."),
     ] = None,
     attribute: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute of a new user.")
     ] = None,
-    k: Annotated[int, typer.Option("--k", "-k", min=1, help="The length of each list.")] = 20,
-    candidates: Annotated[
-        Path | None, typer.Option(help="Rank only the items in this file's item column.")
-    ] = None,
+    k: Length = 20,
+    candidates: Candidates = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    reasons: Annotated[
+        int, typer.Option(min=0, max=100, help="Name so many history items for each item.")
+    ] = 0,
     new_items: NewItems = None,
     data: Data = None,
     shared_only: Annotated[
         bool, typer.Option("--shared-only", help="Leave out what a client fitted on its own.")
     ] = False,
-    form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TABLE,
+    form: Form = Format.TABLE,
 ) -> None:
     """Recommend items to known users, or to a new one."""
-    from fedrec_flwr.runs.recommender import Recommender
-
-    if bool(user) + everyone + bool(liked or attribute) != 1:
+    if everyone == bool(user or liked or attribute):
         raise FedrecError("Give one of: --user ID, --all, or a new user's --liked and --attribute.")
-    recommender = Recommender(run, data)
-    if new_items:
-        recommender.add_items(new_items)
-    lists = recommender.recommend(
+    attributes = _values("--attribute", attribute)
+    if repeated := [name for name, values in attributes.items() if len(values) > 1]:
+        raise FedrecError(f"--attribute {repeated[0]!r}: write NAME=VALUE, once for each name.")
+    recommender = _opened(run, data, new_items)
+    if user:
+        recommender.require_users(user)
+    parts = recommender.recommend_in_parts(
         user or None,
         k,
         liked=liked or None,
-        attributes=_attributes(attribute) if attribute else None,
+        attributes={name: values[0] for name, values in attributes.items()} or None,
         candidates=candidates,
+        exclude=exclude,
+        where=_values("--where", where),
+        reasons=reasons,
         shared_only=shared_only,
     )
-    if lists.empty:
-        typer.echo("Nothing to recommend: every item that could be is already known.", err=True)
-    print_frame(lists, form)
+    print_frames(_with_notes(parts, "every item that could be is already known or ruled out"), form)
 
 
-def _attributes(pairs: list[str]) -> dict[str, str]:
-    attributes = {}
-    for pair in pairs:
+def similar(
+    run: Run,
+    item: Annotated[list[str], typer.Option(help="An item's id; may be repeated.")],
+    k: Length = 20,
+    candidates: Candidates = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    new_items: NewItems = None,
+    form: Form = Format.TABLE,
+) -> None:
+    """List the items that are most like the given ones."""
+    recommender, filters = _opened(run, None, new_items), _values("--where", where)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # said below
+        lists = recommender.similar(item, k, candidates=candidates, exclude=exclude, where=filters)
+    print_frames(_with_notes([lists], "no item that could be has anything in common"), form)
+
+
+def _opened(run: Path, data: str | None, new_items: Path | None) -> Recommender:
+    from fedrec_flwr.runs.recommender import Recommender
+
+    recommender = Recommender(run, data)
+    if new_items:
+        recommender.add_items(new_items)
+    return recommender
+
+
+def _values(option: str, pairs: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for pair in pairs or ():
         name, equals, value = pair.partition("=")
-        if not equals or name in attributes:
-            raise FedrecError(f"--attribute {pair!r}: write NAME=VALUE, once for each name.")
-        attributes[name] = value
-    return attributes
+        if not equals:
+            raise FedrecError(f"{option} {pair!r}: write NAME=VALUE.")
+        values.setdefault(name, []).append(value)
+    return values
+
+
+def _with_notes(parts: Iterable[pd.DataFrame], why_empty: str) -> Iterator[pd.DataFrame]:
+    from fedrec_flwr.runs.recommender import describe_notes
+
+    empty = True
+    for part in parts:
+        empty &= part.empty
+        yield part
+    for note in describe_notes(part.attrs) + [f"Nothing to recommend: {why_empty}."] * empty:
+        typer.echo(note, err=True)
 
 
 def predict(
@@ -93,12 +153,7 @@ def predict(
     data: Data = None,
 ) -> None:
     """Predict ratings, as CSV."""
-    from fedrec_flwr.runs.recommender import Recommender
-
-    recommender = Recommender(run, data)
-    if new_items:
-        recommender.add_items(new_items)
-    print_frame(recommender.predict(pairs), Format.CSV)
+    print_frame(_opened(run, data, new_items).predict(pairs), Format.CSV)
 
 
 def report(run: Run) -> None:

@@ -8,7 +8,7 @@ state on the object, since the clients of a simulation share one and run at the 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Protocol
@@ -88,6 +88,10 @@ class Trained:
     private: Arrays = field(default_factory=dict)
 
 
+# From each user's k items: k x liked rows, how far each score would fall without each row.
+Explain = Callable[[np.ndarray], np.ndarray]
+
+
 class Scorer(ABC):
     """A model's shared arrays, made ready to score any client's users."""
 
@@ -108,6 +112,18 @@ class Scorer(ABC):
     def own_arrays(self, users: Histories) -> Arrays:
         """What a client derives from its users' rows and adds to `private`. It is never stored."""
         return {}
+
+    def joint_arrays(self, users: Histories, client: np.ndarray) -> Arrays | None:
+        """`own_arrays` of all clients at once, if `scores` can tell them apart by `site/asking`."""
+        return None
+
+    def explained(self, users: Histories, private: Arrays) -> tuple[np.ndarray, Explain | None]:
+        """`scores`, and a way to their reasons that is quicker than scoring without each row."""
+        return self.scores(users, private), None
+
+    def likeness(self, items: np.ndarray) -> np.ndarray | None:
+        """A new array of these items x catalogue, at most about 1. `None` leaves it to `scores`."""
+        return None
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         """A rating in the data's scale for each row of `asked`, which has the same users."""

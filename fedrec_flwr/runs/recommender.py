@@ -1,40 +1,39 @@
-"""A finished run, ready to recommend and to predict ratings."""
+"""A finished run in pandas' terms: lists, similar items and ratings."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fedrec_flwr.config import parse
-from fedrec_flwr.data.attributes.encoding import encode_values
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.hashing import keys_of
-from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.data.histories import starts_of
+from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.loading import Input, read_items, read_pairs
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.private.personal import PersonalScorer
-from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
-from fedrec_flwr.storage import Arrays, read_json
+from fedrec_flwr.runs.query import checked_query
+from fedrec_flwr.runs.ranker import NEW_USER, Lists, Ranker
+from fedrec_flwr.storage import read_json
 
-_CLIENTS_AT_HAND = 256
+_ROWS_A_FRAME = 200_000
 Ids = str | int | Iterable[str | int]
+Items: TypeAlias = Ids | Path | pd.DataFrame
 
 
 class Recommender:
-    """The shared model of a run, and the users' own rows, which are read when first needed."""
+    """The shared model of a run, and the users' own rows, which are read when first needed.
+
+    Any number of threads may use it at once.
+    """
 
     def __init__(
         self,
@@ -42,14 +41,9 @@ class Recommender:
         data: Input | Dataset | None = None,
         users: pd.DataFrame | None = None,
     ) -> None:
-        self._folder = RunFolder(Path(run).expanduser().absolute())
-        self.path = self._folder.path
-        self.summary = self._folder.read_finished()
-        settled = {key: self.summary[key] for key in ("split", "use-time")}
-        self.config = parse(self.summary["config"], settled)
-        self._arrays = self._folder.read_model()
-        self._public = self._folder.read_public()
-        self._data, self._users = data, users
+        self._ranker = ranker = replace(Ranker.open(Path(run)), data=data, users=users)
+        self.path, self.summary, self.config = ranker.folder.path, ranker.summary, ranker.config
+        self._adding = threading.Lock()
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -59,70 +53,101 @@ class Recommender:
     @property
     def history(self) -> pd.DataFrame:
         """One row a FedAvg round."""
-        return pd.json_normalize(read_json(self._folder.history_file))
+        return pd.json_normalize(read_json(self._ranker.folder.history_file))
+
+    @property
+    def shared(self) -> Scorer:
+        """The shared model, without anything that a client fitted on its own."""
+        return self._ranker.shared
 
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
-        self._public = with_items(self._public, read_items(items))
-        for name in ("shared", "_personal", "_own_arrays", "_known_users", "_item_columns"):
-            self.__dict__.pop(name, None)
+        table = read_items(items)
+        with self._adding:
+            self._ranker = self._ranker.with_items(table)
 
-    def recommend(
+    def require_users(self, users: Ids) -> None:
+        """Raise `FedrecError` unless the data has all of them."""
+        self._ranker.known.find(_texts(users))
+
+    def recommend(self, users: Ids | None = None, k: int = 20, **options: Any) -> pd.DataFrame:
+        """All of `recommend_in_parts` in one frame, and with its options."""
+        parts = list(self.recommend_in_parts(users, k, **options))
+        return _noted(pd.concat(parts, ignore_index=True), parts[0].attrs)
+
+    def recommend_in_parts(
         self,
         users: Ids | None = None,
         k: int = 20,
         *,
         liked: Ids | None = None,
         attributes: Mapping[str, Any] | None = None,
-        candidates: Ids | Path | pd.DataFrame | None = None,
+        candidates: Items | None = None,
+        exclude: Items | None = None,
+        where: Mapping[str, Any] | None = None,
+        reasons: int = 0,
         shared_only: bool = False,
-    ) -> pd.DataFrame:
-        """The columns `user`, `rank`, `item`, `score` and, if known, `title`.
+    ) -> Iterator[pd.DataFrame]:
+        """Frames of `user`, `rank`, `item`, `score`, `title` if known, and `because` if asked.
 
-        For the given users, for a new user described by `liked` (oldest first) or `attributes`, or
-        by default for everyone. What a user has had is left out, unless the run has `repeats`.
+        For the given users, with `liked` as their basket; for a new user described by `liked`
+        (oldest first) or `attributes`; or by default for everyone. The frames' `attrs` name the
+        `ignored` items and the `new_users`, whom the data lacks.
         """
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-            raise FedrecError(f"k={k!r}: give a whole number of at least 1.")
-        if liked is None and attributes is None:
-            known_users = self._known_users
-            chosen = (
-                np.arange(len(known_users.ids))
-                if users is None
-                else known_users.find(_texts(users))
-            )
-        elif users is None:
-            known_users, chosen = (
-                self._newcomer(_texts([] if liked is None else liked), attributes or {}),
-                np.arange(1),
-            )
+        ranker, basket = self._ranker, _items(liked)
+        query = checked_query(
+            ranker.public,
+            k,
+            reasons,
+            liked=basket,
+            attributes=attributes,
+            candidates=_items(candidates),
+            exclude=[*(_items(exclude) or ()), *(basket or () if users is not None else ())],
+            where=where,
+        )
+        notes = {"ignored": list(query.ignored), "new_users": []}
+        if users is not None:
+            ids = np.array(_texts(users), object)
+            numbers = ranker.known.numbers(ids, NEW_USER)
+            notes["new_users"] = ids[numbers == NEW_USER].tolist()
+        elif liked is None and attributes is None:
+            ids, numbers = ranker.known.ids, np.arange(len(ranker.known.ids))
         else:
-            raise FedrecError(
-                "Give either known users, or a new user's liked items and attributes."
-            )
-        catalogue = self._public.catalogue
-        allowed = None if candidates is None else self._allowed(candidates)
-        scorer = self.shared if shared_only else self._personal
-        k = min(int(k), len(catalogue))
-        items, scores = np.zeros((len(chosen), k), int), np.zeros((len(chosen), k), np.float32)
+            ids, numbers = np.array(["new"], object), np.array([NEW_USER])
+        step = max(_ROWS_A_FRAME // query.k, 1)
+        for start in range(0, max(len(ids), 1), step):
+            chosen = numbers[start : start + step]
+            lists = Lists.empty(0, query)
+            if len(chosen):
+                lists = ranker.lists(chosen, [query] * len(chosen), shared_only)
+            frame = _frame(ranker.public.catalogue, ("user", "item"), ids[start:][:step], lists)
+            frame.attrs = notes
+            yield frame
 
-        def rank(piece: tuple[np.ndarray, int]) -> None:
-            places, client = piece
-            private = known_users.private[client]
-            if client and not shared_only:
-                private = self._own_arrays(client)
-            rows = known_users.rows.of_users(chosen[places])
-            ranked = rule_out(scorer.scores(rows, private), rows, allowed)
-            items[places], scores[places] = top_k(ranked, k)
-
-        list(in_parallel(rank, self._pieces(known_users, chosen)))
-        user, place = np.nonzero(scores > -np.inf)
-        item = items[user, place]
-        columns = {"user": known_users.id_column.take(chosen[user]), "rank": place + 1}
-        columns |= {"item": self._item_columns["item"].take(item), "score": scores[user, place]}
-        if "title" in self._item_columns:
-            columns["title"] = self._item_columns["title"].take(item)
-        return pd.DataFrame(columns, copy=False)
+    def similar(
+        self,
+        items: Items,
+        k: int = 20,
+        *,
+        candidates: Items | None = None,
+        exclude: Items | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The columns `item`, `rank`, `similar`, `score` and, if known, the latter's `title`."""
+        ranker, catalogue = self._ranker, self._ranker.public.catalogue
+        query = checked_query(
+            ranker.public,
+            k,
+            liked=_items(items),
+            candidates=_items(candidates),
+            exclude=_items(exclude),
+            where=where,
+        )
+        lists = Lists.empty(0, query)
+        if len(query.liked):
+            lists = ranker.similar(query.liked, [query] * len(query.liked))
+        frame = _frame(catalogue, ("item", "similar"), catalogue.ids[query.liked], lists)
+        return _noted(frame, {"ignored": list(query.ignored)})
 
     def predict(self, pairs: Input) -> pd.DataFrame:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""
@@ -131,90 +156,74 @@ class Recommender:
                 "This run's data had no ratings, so it cannot predict any. A quantity or a count "
                 "is no rating, unless rating-column names it."
             )
-        frame, known_users = read_pairs(pairs), self._known_users
-        item = self._item_rows(frame["item"].tolist(), "pairs")
+        ranker = self._ranker
+        frame, known_users = read_pairs(pairs), ranker.known
+        item = ranker.public.catalogue.rows_of(frame["item"].tolist()).astype(np.int32)
+        if unknown := [quoted(one) for one in frame["item"][item < 0].unique()]:
+            raise FedrecError(
+                f"pairs: the run's catalogue has no item {listed(unknown, 5)}. Ids are compared as "
+                "text; new items can be added with --new-items."
+            )
         chosen, owner = np.unique(known_users.find(frame["user"].tolist()), return_inverse=True)
         order = np.argsort(owner, kind="stable")
         known = known_users.rows.of_users(chosen)
         # The pairs' places travel as their ratings, to find the way back from each block.
         asked = replace(known, starts=starts_of(np.bincount(owner)), item=item[order], rating=order)
+        asked = replace(asked, time=None, strength=None, owned=None, count=None)
         ratings = np.zeros(len(frame), np.float32)
-        for places, client in self._pieces(known_users, chosen):
+        for places, client in ranker.pieces(chosen):
             block = asked.of_users(places)
             blank = replace(block, rating=None)
-            ratings[block.rating] = self.shared.ratings(
+            ratings[block.rating] = ranker.shared.ratings(
                 known.of_users(places), known_users.private[client], blank
             )
         return frame.assign(rating=ratings)
 
-    @cached_property
-    def shared(self) -> Scorer:
-        """The shared model, without anything that a client fitted on its own."""
-        return build_model(self.config, self._public).scorer(self._arrays)
 
-    @cached_property
-    def _personal(self) -> Scorer:
-        return PersonalScorer(self.shared, self._public.catalogue)
+def _frame(
+    catalogue: Catalogue, names: tuple[str, str], owners: np.ndarray, lists: Lists
+) -> pd.DataFrame:
+    line, place = np.nonzero(lists.scores > -np.inf)
+    items, item = np.unique(lists.items[line, place], return_inverse=True)
+    columns = {
+        names[0]: pd.array(owners, "str").take(line),
+        "rank": place + 1,
+        names[1]: pd.array(catalogue.ids[items], "str").take(item),
+        "score": lists.scores[line, place],
+    }
+    if catalogue.titles is not None:
+        columns["title"] = pd.array(catalogue.titles[items], "str").take(item)
+    if lists.because.shape[2]:
+        rows = lists.because[line, place].tolist()
+        because = [[catalogue.ids[one] for one in row if one >= 0] for row in rows]
+        columns["because"] = pd.Series(because, dtype=object)
+    return pd.DataFrame(columns, copy=False)
 
-    @cached_property
-    def _own_arrays(self) -> Callable[[int], Arrays]:
-        """A client's private state, with what it derives from its users' rows."""
-        known, scorer = self._known_users, self.shared
 
-        @lru_cache(_CLIENTS_AT_HAND)
-        def of_client(client: int) -> Arrays:
-            users = known.rows.of_users(np.flatnonzero(known.client == client))
-            return known.private[client] | scorer.own_arrays(users)
+def describe_notes(notes: Mapping[Any, Any]) -> list[str]:
+    """A frame's `attrs` in words."""
+    wording = {
+        "ignored": "Left out, since the run's catalogue has no such item",
+        "new_users": "Given a new user's list, since the data has no such user",
+    }
+    return [
+        f"{words}: {listed(map(quoted, notes[key]), 5)}. Ids are compared as text."
+        for key, words in wording.items()
+        if notes.get(key)
+    ]
 
-        return of_client
 
-    @cached_property
-    def _known_users(self) -> KnownUsers:
-        return read_known_users(
-            self._folder, self.summary, self.config, self._public, self._data, self._users
-        )
+def _noted(frame: pd.DataFrame, notes: Mapping[Any, Any]) -> pd.DataFrame:
+    frame.attrs = dict(notes)
+    for note in describe_notes(notes):
+        warnings.warn(note, stacklevel=3)
+    return frame
 
-    @cached_property
-    def _item_columns(self) -> dict[str, Any]:
-        catalogue = self._public.catalogue
-        columns = {"item": catalogue.ids, "title": catalogue.titles}
-        return {name: pd.array(text, "str") for name, text in columns.items() if text is not None}
 
-    def _pieces(self, known_users: KnownUsers, chosen: np.ndarray) -> list[tuple[np.ndarray, int]]:
-        """Places in `chosen`, in blocks that each belong to one client."""
-        client = known_users.client[chosen]
-        order = np.argsort(client, kind="stable")
-        return [
-            (block, int(client[block[0]]))
-            for group in np.split(order, np.flatnonzero(np.diff(client[order])) + 1)
-            for block in user_blocks(group, len(self._public.catalogue))
-        ]
-
-    def _newcomer(self, liked: list[str], attributes: Mapping[str, Any]) -> KnownUsers:
-        items = self._item_rows(list(dict.fromkeys(liked)), "liked")
-        values = {name: str(value) for name, value in attributes.items()}
-        features = encode_values(self._public.schema.user_attributes, values)[None]
-        starts = np.array([0, len(items)], np.int32)
-        # No user's id is empty, so this key finds nobody's private state.
-        rows = Histories(keys_of([""]), features, starts, items, None, len(self._public.catalogue))
-        rows = replace(rows, repeats=self.config.repeats)
-        return KnownUsers(np.array(["new"], object), rows, np.zeros(1, int), [{}])
-
-    def _allowed(self, candidates: Ids | Path | pd.DataFrame) -> np.ndarray:
-        if isinstance(candidates, Path | pd.DataFrame):
-            candidates = read_items(candidates)["item"]
-        allowed = np.zeros(len(self._public.catalogue), bool)
-        allowed[self._item_rows(_texts(candidates), "candidates")] = True
-        return allowed
-
-    def _item_rows(self, ids: list[str], what: str) -> np.ndarray:
-        rows = self._public.catalogue.rows_of(ids)
-        if unknown := [quoted(ids[place]) for place in np.flatnonzero(rows < 0)]:
-            raise FedrecError(
-                f"{what}: the run's catalogue has no item {listed(dict.fromkeys(unknown), 5)}. "
-                "Ids are compared as text; new items can be added with --new-items."
-            )
-        return rows.astype(np.int32)
+def _items(items: Items | None) -> list[str] | None:
+    if isinstance(items, Path | pd.DataFrame):
+        return read_items(items)["item"].tolist()
+    return None if items is None else _texts(items)
 
 
 def _texts(ids: Ids) -> list[str]:

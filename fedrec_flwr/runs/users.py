@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -39,13 +40,17 @@ class KnownUsers:
     private: list[Arrays]
 
     @cached_property
-    def id_column(self) -> Any:
-        """The ids as pandas holds text."""
-        return pd.array(self.ids, "str")
+    def latest_time(self) -> float:
+        """Of any row; 0 without dates."""
+        return 0.0 if self.rows.time is None else float(self.rows.time.max(initial=0))
 
     @cached_property
     def _place_of(self) -> dict[str, int]:
         return {user: place for place, user in enumerate(self.ids)}
+
+    def numbers(self, ids: Iterable[str], otherwise: int) -> np.ndarray:
+        """The places of users, who may be unknown."""
+        return np.array([self._place_of.get(user, otherwise) for user in ids], int)
 
     def find(self, ids: list[str]) -> np.ndarray:
         """The places of known users."""

@@ -161,7 +161,7 @@ def test_a_ranking_model_predicts_no_ratings(run):
     ("arguments", "message"),
     [
         (["--user", "007"], "Unknown user '007'"),
-        (["--liked", "nothing"], "has no item 'nothing'"),
+        (["--liked", "12", "--where", "colour=red"], "where: Unknown attribute 'colour'"),
         (["--attribute", "height=2"], "Unknown attribute 'height'"),
         (["--attribute", "age"], "NAME=VALUE"),
         (["--all", "--user", "1"], "Give one of"),

@@ -51,6 +51,16 @@ class PairScorer(Scorer):
         scores[strangers] += self._prior
         return scores.numpy()
 
+    def likeness(self, items: np.ndarray) -> np.ndarray | None:
+        return self._directions[items] @ self._directions.T if self.model.matches_by_dot else None
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        """What all items share is popularity. A short vector has been moved by few users."""
+        vectors = (self.items - take(self.items, self._learned).mean(0)).numpy()
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / (np.maximum(lengths, np.median(lengths[self._learned])) + 1e-12)
+
     def vectors(self, users: Histories, private: Arrays) -> tuple[Tensor, np.ndarray]:
         """The users' vectors, and the places of the strangers, who have one from attributes."""
         vectors = self._apart(users.features, self._features[:0])[0].clone()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from fedrec_flwr.data.histories import starts_of
+from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.models.graph.low_rank import orthonormalise, random_basis
 
@@ -71,6 +71,20 @@ class Content:
         """Users x catalogue, from users x catalogue."""
         profiles = (history @ self._terms).T.toarray(order="C")
         return np.ascontiguousarray((self._terms @ self._solve(profiles)).T)
+
+    def between(self, items: np.ndarray, users: Histories) -> np.ndarray:
+        """From users x k items, k x rows: what each row gives to its own user's `likeness`."""
+        targets, shares = self._terms[items.ravel()], self._terms[users.item].T.tocsc()
+        leading, k, blocks = self._leading, items.shape[1], []
+        for user, (start, end) in enumerate(pairwise(users.starts.tolist())):
+            common = (targets[user * k : (user + 1) * k] @ shares[:, start:end]).toarray()
+            damped = (leading[items[user]] * self._damping) @ leading[users.item[start:end]].T
+            blocks.append((common - damped) / self._rest)
+        return np.hstack(blocks)
+
+    @cached_property
+    def _leading(self) -> np.ndarray:
+        return self._terms @ self._basis
 
     def predicted(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The rows that these items would have, given those of the graph's items."""

@@ -4,6 +4,7 @@ scoring needs no torch."""
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -118,3 +119,21 @@ class Head:
         """Users x catalogue."""
         vectors = self.layers.users(self.weights, *self.state(users))
         return np.column_stack([vectors, np.ones(len(users), np.float32)]) @ self._outputs.T
+
+    def slopes(self, users: Histories, items: np.ndarray) -> np.ndarray:
+        """Users x k x the pools side by side: the gradient of each user's k centred logits."""
+        weights, liked = self.weights, users.liked.on(self.items)
+        hidden = self.state(users)[0] @ weights["hidden-0"]
+        active = [hidden + self.layers.context(liked) @ weights["user-attributes"]]
+        for depth in range(1, len(self.layers.hidden)):
+            active.append(active[-1].clip(min=0) @ weights[f"hidden-{depth}"])
+        outputs = (self._outputs[items.ravel()] - self._mean_output)[:, :-1]
+        back = outputs @ weights["output"].T
+        for depth in reversed(range(len(active))):
+            back *= np.repeat(active[depth] > 0, items.shape[1], axis=0)
+            back = back @ weights[f"hidden-{depth}"].T
+        return (back + outputs @ weights["skip"].T).reshape(*items.shape, -1)
+
+    @cached_property
+    def _mean_output(self) -> np.ndarray:
+        return self._outputs.mean(axis=0)

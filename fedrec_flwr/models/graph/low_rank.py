@@ -87,6 +87,14 @@ class LowRank:
         self.rows = graph["basis"] * graph["scale"][:, None] ** -graph["restore"]
         self.outputs = for_every_item(self.rows, graph["items"], item_features)
 
+    def inputs(self, items: np.ndarray) -> np.ndarray:
+        """What a row adds to its user's vector, for items numbered as in the graph."""
+        return self._graph["basis"][items] * self._graph["scale"][items, None]
+
+    def filtered_outputs(self, band: int, items: np.ndarray) -> np.ndarray:
+        """Of catalogue items, with a band's gains."""
+        return self.outputs[items] * self._graph["gains"][band]
+
     def vectors(self, users: Histories, weights: np.ndarray) -> np.ndarray:
         """Bands x users x dimensions. `users` is narrowed to the graph's items."""
         graph = self._graph

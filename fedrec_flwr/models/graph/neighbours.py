@@ -99,4 +99,9 @@ def own_hop(history: sparse.csr_array, own: Arrays) -> sparse.csr_array:
         )
         for name, shape in (("holders", (items, users)), ("rows", (users, items)))
     )
-    return history @ holders @ rows
+    others = history @ holders
+    if "clients" in own:  # the rows are several clients', and each user reaches only their own's
+        asking = np.repeat(own["asking"], np.diff(others.indptr))
+        others.data *= own["clients"][others.indices] == asking
+        others.eliminate_zeros()
+    return others @ rows

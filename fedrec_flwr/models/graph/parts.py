@@ -55,7 +55,7 @@ class Parts:
 
     def __init__(self, graph: Arrays, catalogue: Catalogue) -> None:
         self._graph, self._catalogue, self._hops = graph, catalogue, dict[str, sparse.csr_array]()
-        self.items, self._softness = graph["items"], graph["softness"].item()
+        self.items, self.softness = graph["items"], graph["softness"].item()
         self.counts = self._padded(graph["counts"])
 
     @cached_property
@@ -79,8 +79,19 @@ class Parts:
 
     def weights_of(self, rows: Histories) -> np.ndarray:
         """Older rows fade as the goal needs."""
+        return self.row_weights("neighbours", rows, rows.age)
+
+    def row_weights(self, name: str, rows: Histories, age: np.ndarray) -> np.ndarray:
+        """In one part, if the rows had these ages."""
+        if name in _STEPS:
+            _, power, most = _STEPS[name]
+            return row_strengths(rows) * (1 + age) ** -power * (age < most)
         decay, power = self._graph["fading"]
-        return row_strengths(rows) * (1 + decay * rows.age) ** -power
+        return row_strengths(rows) * (1 + decay * age) ** -power
+
+    def hop_of(self, name: str) -> sparse.csr_array:
+        """A part's table, from the graph's items to the catalogue."""
+        return self._hop(_STEPS[name][0] if name in _STEPS else name)
 
     def each(
         self, users: Histories, own: Arrays, wanted: Collection[str]
@@ -99,11 +110,10 @@ class Parts:
             if "own-pairs" in wanted and own:
                 hop = neighbours.own_hop(liked.matrix(self.weights_of(liked)), own)
                 yield "own-pairs", self._softened_hop(hop, np.maximum(best, _row_maxima(hop)))
-        for name, (table, power, rows) in _STEPS.items():
+        for name, (table, _, rows) in _STEPS.items():
             if name in wanted and f"{table}/starts" in self._graph:
                 recent = known.keep(known.age < rows)
-                fading = row_strengths(recent) * (1 + recent.age) ** -power
-                hop = recent.matrix(fading) @ self._hop(table)
+                hop = recent.matrix(self.row_weights(name, recent, recent.age)) @ self._hop(table)
                 yield name, self._softened_hop(hop, _row_maxima(hop))
         if "content" in wanted and self.content:
             yield (
@@ -118,14 +128,14 @@ class Parts:
 
     def softened(self, scores: np.ndarray) -> np.ndarray:
         """log(1 + score / (softness x the user's best)), in place. Without softness, the score."""
-        if not self._softness:
+        if not self.softness:
             return scores
-        scores *= 1 / (self._softness * np.maximum(scores.max(axis=1, keepdims=True), 1e-20))
+        scores *= 1 / (self.softness * np.maximum(scores.max(axis=1, keepdims=True), 1e-20))
         scores += 1
         return np.log(np.maximum(scores, 1, out=scores), out=scores)
 
     def _softened_hop(self, hop: sparse.csr_array, best: np.ndarray) -> sparse.csr_array:
-        hop.data *= np.repeat(1 / (self._softness * best), np.diff(hop.indptr))
+        hop.data *= np.repeat(1 / (self.softness * best), np.diff(hop.indptr))
         np.log(hop.data + 1, out=hop.data)
         return hop
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
-from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.base import Explain, Scorer
 from fedrec_flwr.models.graph import blend, neighbours
 from fedrec_flwr.models.graph.examples import Examples
 from fedrec_flwr.models.graph.layers import Head, Layers
-from fedrec_flwr.models.graph.parts import OF_A_REPEAT, PARTS, Parts, add_to
+from fedrec_flwr.models.graph.parts import OF_A_REPEAT, PARTS, Part, Parts, add_to
+from fedrec_flwr.models.graph.reasons import RowEffects
+from fedrec_flwr.models.graph.similar import GraphLikeness
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 _HINTS = 48  # eigenvectors, from which an item without a learned row gets one
@@ -53,7 +56,30 @@ class GcnScorer(Scorer):
             return {}
         return prefixed("site", neighbours.own_rows(users, self.parts.counts))
 
-    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+    def joint_arrays(self, users: Histories, client: np.ndarray) -> Arrays | None:
+        own = self.own_arrays(users)
+        return own and own | {"site/clients": client}
+
+    def explained(self, users: Histories, private: Arrays) -> tuple[np.ndarray, Explain | None]:
+        if self.parts is None or not self._graph["uses-content"]:
+            return super().explained(users, private)
+        effects = RowEffects(self.parts, lambda: self.head, self._weight_of, users)
+        return self.scores(users, private, effects.watch), effects
+
+    def likeness(self, items: np.ndarray) -> np.ndarray | None:
+        return self._likeness(items) if self._likeness else None
+
+    @cached_property
+    def _likeness(self) -> GraphLikeness | None:
+        return GraphLikeness(self.parts, self._weight_of) if self.parts else None
+
+    @cached_property
+    def _weight_of(self) -> dict[str, float]:
+        return dict(zip(PARTS, self._weights[1].tolist(), strict=True))
+
+    def scores(
+        self, users: Histories, private: Arrays, watch: Callable[[str, Part], None] | None = None
+    ) -> np.ndarray:
         if self.parts is None:
             return self.head.logits(users)
         known = (
@@ -71,6 +97,8 @@ class GcnScorer(Scorer):
         outside = self._outside_scores(users, scores) if len(self._outside) else None
         wanted = used - set(of_items) | ({"content"} if outside is not None else set())
         for name, part in self.parts.each(users, unprefixed("site", private), wanted):
+            if watch:
+                watch(name, part)
             add_to(scores, part, weights[name])
             if outside is not None and name in ("content", "own-pairs", *OF_A_REPEAT):
                 weight = np.ones(len(users), np.float32) if name == "content" else weights[name]

@@ -1,0 +1,178 @@
+"""How far the blend's score of an item would fall without each row of the user's history.
+
+Each part is a sum over rows, so every row is taken out at once, with no scoring of the catalogue.
+A site's own pairs are never followed: they are one customer's basket.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models.graph.parts import BANDS, OF_A_REPEAT, ORDERED, Part, Parts
+
+if TYPE_CHECKING:
+    from fedrec_flwr.models.graph.layers import Head
+
+_HOPS = ("neighbours", *ORDERED)
+_FOLLOWED = (*BANDS, *_HOPS, "content", "layers")
+_MINOR = 0.15  # of the largest weight; a lighter part hardly changes which row counts most
+
+
+class RowEffects:
+    """It watches some users being scored, and then explains their lists."""
+
+    def __init__(
+        self, parts: Parts, head: Callable[[], Head], weights: dict[str, float], users: Histories
+    ) -> None:
+        self._parts, self._head, self._weights, self._liked = parts, head, weights, users.liked
+        least = _MINOR * max(abs(weights[name]) for name in _FOLLOWED)
+        self._major = {name for name in _FOLLOWED if abs(weights[name]) > least}
+        self._peaks: dict[str, np.ndarray] = {}
+        self._repeats: np.ndarray | None = None
+
+    def watch(self, name: str, part: Part) -> None:
+        """A part is scaled by each user's best item, which a row may support too."""
+        if name in OF_A_REPEAT:
+            values = self._weights[name] * np.asarray(part.data)
+            self._repeats = values if self._repeats is None else self._repeats + values
+        elif name in self._major:
+            self._peaks[name] = _best_items(part)
+
+    def __call__(self, targets: np.ndarray) -> np.ndarray:
+        """From users x k items, k x liked rows."""
+        liked, parts = self._liked, self._parts
+        in_graph = _mask(parts.items, liked.items)
+        effects = np.zeros((targets.shape[1], len(liked.item)), np.float32)
+        if len((known := liked.on(parts.items)).item):
+            total = sum(self._of_graph(known, targets), np.zeros(1, np.float32))
+            if len(known.item) == len(liked.item):
+                effects += total
+            else:
+                effects[:, in_graph[liked.item]] = total
+        if "layers" in self._major and len(learned := liked.on(self._head().items).item):
+            has_row = _mask(self._head().items, liked.items)[liked.item]
+            effects[:, has_row] += self._weights["layers"] * self._of_layers(targets, len(learned))
+        if parts.content:
+            self._add_content(effects, targets, ~in_graph[targets] | (known.sizes == 0)[:, None])
+        if self._repeats is not None:
+            effects += (targets.T[:, liked.user] == liked.item) * self._repeats
+        return effects
+
+    def _of_graph(self, known: Histories, targets: np.ndarray) -> Iterator[np.ndarray]:
+        parts = self._parts
+        bands = [band for band, name in enumerate(BANDS) if name in self._peaks]
+        inputs = parts.low_rank.inputs(known.item) if bands else None
+        for name, peaks in self._peaks.items():
+            columns = np.column_stack([targets, peaks])
+            if name in BANDS:
+                assert inputs is not None
+                outputs = parts.low_rank.filtered_outputs(BANDS.index(name), columns)
+                shares = _products(outputs, inputs, known)
+            elif name in _HOPS:
+                shares = _entries(parts.hop_of(name), known, columns)
+            else:
+                continue
+            yield self._weights[name] * self._falls(shares, known, partial(parts.row_weights, name))
+
+    def _falls(
+        self, shares: np.ndarray, rows: Histories, weigh: Callable[..., np.ndarray]
+    ) -> np.ndarray:
+        """`shares` is what each row, unweighted, gives each target and then the best item."""
+        weights, if_younger = weigh(rows, rows.age), weigh(rows, (rows.age - 1).clip(min=0))
+        totals = _per_user(shares * weights, rows)
+        without = np.repeat(totals, rows.sizes, axis=1) - _losses(shares, rows, weights, if_younger)
+        least = 1e-4 * totals.max(axis=0).clip(min=1e-20)  # below it lies rounding error
+        before = np.repeat(self._softened(totals, least), rows.sizes, axis=1)
+        return before - self._softened(without, least[rows.user])
+
+    def _softened(self, sums: np.ndarray, least: np.ndarray) -> np.ndarray:
+        scaled = sums[:-1] * (1 / (self._parts.softness * np.maximum(sums.max(axis=0), least)))
+        scaled += 1
+        return np.log(np.maximum(scaled, 1, out=scaled), out=scaled)
+
+    def _of_layers(self, targets: np.ndarray, count: int) -> np.ndarray:
+        """To first order, which is exact until a ReLU switches."""
+        head = self._head()
+        rows = self._liked.on(head.items)
+        slopes, inputs = head.slopes(self._liked, targets), head.weights["embedding"][rows.item]
+        numbered = Histories(rows.keys, rows.features, rows.starts, np.arange(count), None, count)
+        pooling = head.layers.pooling(numbered)
+        effects = np.zeros((targets.shape[1], count), np.float32)
+        for pool, slope in enumerate(np.split(slopes, head.layers.pools, axis=2)):
+            weights = pooling[pool * len(rows) : (pool + 1) * len(rows)].sum(axis=0)
+            if_younger = np.where(rows.age > 0, np.roll(weights, -1), weights)
+            effects += _losses(_products(slope, inputs, rows), rows, weights, if_younger)
+        return effects
+
+    def _add_content(self, effects: np.ndarray, targets: np.ndarray, alone: np.ndarray) -> None:
+        """`alone` marks where the graph is silent, so that content is all that there is."""
+        liked, parts = self._liked, self._parts
+        assert parts.content is not None
+        weight = self._weights["content"] if "content" in self._major else 0.0
+        wanted = np.flatnonzero((alone.any(axis=1) | bool(weight)) & (liked.sizes > 0))
+        if not len(wanted):
+            return
+        columns = np.column_stack([targets, self._peaks.get("content", targets[:, 0])])
+        rows = liked.of_users(wanted)
+        shares = parts.content.between(columns[wanted], rows)
+        falls = self._falls(shares, rows, partial(parts.row_weights, "content"))
+        scale = np.where(alone, 1, weight).T[:, wanted[rows.user]]
+        effects[:, _mask(wanted, len(liked))[liked.user]] += scale * falls
+
+
+def _mask(chosen: np.ndarray, size: int) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    mask[chosen] = True
+    return mask
+
+
+def _best_items(part: Part) -> np.ndarray:
+    if isinstance(part, np.ndarray):
+        return part.argmax(axis=1)
+    spans = zip(part.indptr[:-1].tolist(), part.indptr[1:].tolist(), strict=True)
+    return np.array([part.indices[a + part.data[a:b].argmax()] if b > a else 0 for a, b in spans])
+
+
+def _products(outputs: np.ndarray, inputs: np.ndarray, rows: Histories) -> np.ndarray:
+    """Columns x rows, from users x columns x width and rows x width."""
+    starts = rows.starts.tolist()
+    return np.hstack([own @ inputs[starts[u] : starts[u + 1]].T for u, own in enumerate(outputs)])
+
+
+def _entries(hop: sparse.csr_array, rows: Histories, columns: np.ndarray) -> np.ndarray:
+    """Columns x rows. An item that is also the best one is filled in only where it comes first."""
+    users, width = columns.shape
+    place = np.zeros((users, hop.shape[1]), np.min_scalar_type(width))
+    np.put_along_axis(place, columns[:, ::-1], np.arange(width, 0, -1), axis=1)
+    reached = hop[rows.item]
+    offsets = np.repeat(np.arange(users) * hop.shape[1], np.diff(reached.indptr[rows.starts]))
+    column = place.ravel().take(reached.indices + offsets)
+    found = np.flatnonzero(column)
+    shares = np.zeros((width, len(rows.item)), np.float32)
+    row = np.searchsorted(reached.indptr, found, side="right") - 1
+    shares[column[found] - 1, row] = reached.data[found]
+    return shares
+
+
+def _per_user(values: np.ndarray, rows: Histories) -> np.ndarray:
+    totals, filled = np.zeros((len(values), len(rows)), np.float32), rows.sizes > 0
+    totals[:, filled] = np.add.reduceat(values, rows.starts[:-1][filled], axis=1)
+    return totals
+
+
+def _losses(
+    shares: np.ndarray, rows: Histories, weights: np.ndarray, if_younger: np.ndarray
+) -> np.ndarray:
+    """What a sum loses with each row: its share, less what older rows gain by moving up."""
+    losses = shares * weights
+    if (gains := if_younger - weights).any():
+        so_far = np.zeros((len(shares), len(weights) + 1))
+        np.cumsum(shares * gains, axis=1, dtype=np.float64, out=so_far[:, 1:])
+        losses -= so_far[:, :-1] - np.repeat(so_far[:, rows.starts[:-1]], rows.sizes, axis=1)
+    return losses

@@ -1,0 +1,40 @@
+"""How alike two items' users are, by the opened pairs. Popularity is divided out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fedrec_flwr.models.graph.parts import BANDS, Parts
+
+_DOUBT = 10  # users; an item with so few is believed by half
+
+
+class GraphLikeness:
+    """The cosine on the eigenvectors, and the share of users that two items have in common."""
+
+    def __init__(self, parts: Parts, weights: dict[str, float]) -> None:
+        self._parts = parts
+        items, counts = parts.items, parts.counts[parts.items]
+        self._place = np.full(len(parts.counts), -1)
+        self._place[items] = np.arange(len(items))
+        bands = [name for name in BANDS if weights[name]]
+        vectors = parts.low_rank.filtered_outputs(len(bands) // 2, items)
+        self._vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
+        self._trust = (counts + 1) / (counts + 1 + _DOUBT)
+        # Where the blend ranks by neighbours, the eigenvectors are too few for the catalogue.
+        direct, low = abs(weights["neighbours"]), sum(abs(weights[name]) for name in bands)
+        self._direct = direct / (direct + low) if direct else 0.0
+
+    def __call__(self, items: np.ndarray) -> np.ndarray:
+        """These items x catalogue; 0 where either lies outside the graph."""
+        parts, places = self._parts, self._place[items]
+        inside, places = np.flatnonzero(places >= 0), places[places >= 0]
+        likeness = np.zeros((len(items), len(self._place)), np.float32)
+        cosines = self._vectors[places] @ self._vectors.T
+        likeness[np.ix_(inside, parts.items)] = (1 - self._direct) * self._trust * cosines
+        if self._direct:
+            # A hop divides by the target's users^0.3, and a cosine by their root.
+            common = parts.hop_of("neighbours")[places].toarray() * (parts.counts + 4) ** -0.2
+            best = common.max(axis=1, keepdims=True).clip(min=1e-20)
+            likeness[inside] += self._direct * common / best
+        return likeness
