@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from fedrec_flwr.cli import audit, catalogue, data, deployment, experiments, runs
+from fedrec_flwr.cli import audit, catalogue, data, deployment, experiments, runs, serving
 from fedrec_flwr.errors import FedrecError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for _command in (
     runs.recommend,
     runs.similar,
     runs.predict,
+    serving.serve,
     runs.report,
     data.inspect,
     data.partition,

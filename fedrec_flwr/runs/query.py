@@ -46,6 +46,7 @@ def checked_query(
     reasons: int = 0,
     *,
     liked: Sequence[str] | None = None,
+    is_basket: bool = False,
     attributes: Mapping[str, Any] | None = None,
     candidates: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
@@ -64,6 +65,8 @@ def checked_query(
 
     rows = rows_of(list(dict.fromkeys(liked))) if liked else _NO_ITEMS
     features = allowed = None
+    if is_basket and liked:  # even with `repeats`, nobody needs to be offered what they are buying
+        exclude = [*(exclude or ()), *liked]
     if attributes:
         features = _encoded("attributes", public.schema.user_attributes, attributes)
     if candidates is not None or exclude or where:

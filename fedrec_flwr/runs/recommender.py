@@ -94,21 +94,22 @@ class Recommender:
         (oldest first) or `attributes`; or by default for everyone. The frames' `attrs` name the
         `ignored` items and the `new_users`, whom the data lacks.
         """
-        ranker, basket = self._ranker, _items(liked)
+        ranker = self._ranker
         query = checked_query(
             ranker.public,
             k,
             reasons,
-            liked=basket,
+            liked=_items(liked),
+            is_basket=users is not None,
             attributes=attributes,
             candidates=_items(candidates),
-            exclude=[*(_items(exclude) or ()), *(basket or () if users is not None else ())],
+            exclude=_items(exclude),
             where=where,
         )
         notes = {"ignored": list(query.ignored), "new_users": []}
         if users is not None:
             ids = np.array(_texts(users), object)
-            numbers = ranker.known.numbers(ids, NEW_USER)
+            numbers = np.array([ranker.known.number_of(user, NEW_USER) for user in ids], int)
             notes["new_users"] = ids[numbers == NEW_USER].tolist()
         elif liked is None and attributes is None:
             ids, numbers = ranker.known.ids, np.arange(len(ranker.known.ids))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,9 +47,9 @@ class KnownUsers:
     def _place_of(self) -> dict[str, int]:
         return {user: place for place, user in enumerate(self.ids)}
 
-    def numbers(self, ids: Iterable[str], otherwise: int) -> np.ndarray:
-        """The places of users, who may be unknown."""
-        return np.array([self._place_of.get(user, otherwise) for user in ids], int)
+    def number_of(self, user: str, otherwise: int) -> int:
+        """The place of a user who may be unknown."""
+        return self._place_of.get(user, otherwise)
 
     def find(self, ids: list[str]) -> np.ndarray:
         """The places of known users."""
@@ -84,7 +83,9 @@ def read_known_users(
             config.users_file if config.users_file and os.path.exists(config.users_file) else None
         )
         options = config.model_copy(update={"users_file": kept})
-        dataset = load_dataset(data, options, public=public, users=users)
+        as_trained = summary["held-by"] == "simulation" and str(data) == config.data
+        column = partition_column(config) if as_trained else None
+        dataset = load_dataset(data, options, public=public, users=users, keep_column=column)
     elif summary["held-by"] == "site":
         dataset = load_dataset(config.data, config, public=public)
     else:

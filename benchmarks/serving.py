@@ -1,0 +1,137 @@
+"""Requests a second of `fedrec serve`, beside a plain FastAPI wrapper around `implicit` ALS.
+
+    python benchmarks/serving.py DATA [--run RUN]
+
+DATA is a folder with interactions.csv. Each server gets the same random users over 32 loopback
+connections, in turns. fedrec's replies also hold titles and three reasons an item, and no reply is
+cached. CPU time is the server's alone, and says more than the rate on a busy machine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import psutil
+import uvloop
+
+CONNECTIONS = 32
+
+
+def serve_als(data: str) -> None:
+    import uvicorn
+    from fastapi import FastAPI
+    from implicit.als import AlternatingLeastSquares
+    from scipy import sparse
+    from threadpoolctl import threadpool_limits
+
+    rows = pd.read_csv(f"{data}/interactions.csv", usecols=["user", "item"], dtype=str)
+    (user, users), (item, items) = (pd.factorize(rows[column]) for column in ("user", "item"))
+    matrix = sparse.csr_matrix((np.ones(len(rows), np.float32), (user, item)))
+    threadpool_limits(1, "blas")  # as implicit asks
+    # How long it is fitted changes nothing in the time of a request.
+    model = AlternatingLeastSquares(128, regularization=40, iterations=1, use_gpu=False)
+    model.fit(matrix, show_progress=False)
+    number_of, ids, app = {name: n for n, name in enumerate(users)}, list(items), FastAPI()
+
+    @app.get("/recommend")
+    def recommend(user: str, k: int = 20) -> dict:
+        best, scores = model.recommend(number_of[user], matrix[number_of[user]], N=k)
+        pairs = zip(best.tolist(), scores.tolist(), strict=True)
+        return {"items": [{"item": ids[n], "score": score} for n, score in pairs]}
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+@contextmanager
+def started(*command: str) -> Iterator[tuple[psutil.Process, int]]:
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield psutil.Process(server.pid), int(server.stdout.readline().rpartition(":")[2])
+        finally:
+            server.terminate()
+
+
+async def load(port: int, paths: list[str], seconds: float) -> list[float]:
+    """Each reply's seconds. The client is bare, since it shares the machine."""
+    times, end = [], time.perf_counter() + seconds
+
+    async def connection(first: int) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        while (sent := time.perf_counter()) < end:
+            path, first = paths[first % len(paths)], first + CONNECTIONS
+            writer.write(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
+            head = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            assert head.startswith(b"HTTP/1.1 200"), head + body
+            times.append(time.perf_counter() - sent)
+        writer.close()
+
+    await asyncio.gather(*map(connection, range(CONNECTIONS)))
+    return times
+
+
+def measure(server: psutil.Process, port: int, paths: list[str], seconds: float) -> dict:
+    cpu = sum(server.cpu_times()[:2])
+    times = np.array(uvloop.run(load(port, paths, seconds))) * 1000
+    return {
+        "requests/s": len(times) / seconds,
+        "median ms": np.median(times),
+        "p99 ms": np.percentile(times, 99),
+        "CPU ms": 1000 * (sum(server.cpu_times()[:2]) - cpu) / len(times),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--run", help="trained on DATA; by default one is trained")
+    parser.add_argument("--k", type=int, default=20)
+    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--serve-als", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.serve_als:
+        return serve_als(given.data)
+    users = pd.read_csv(f"{given.data}/interactions.csv", usecols=["user"], dtype=str)["user"]
+    order = np.random.default_rng(0).permutation(users.unique())
+    paths = [f"/recommend?user={quote(user)}&k={given.k}" for user in order]
+    with ExitStack() as stack:
+        fedrec, run = ("-m", "fedrec_flwr"), given.run
+        if run is None:
+            run = stack.enter_context(tempfile.TemporaryDirectory()) + "/run"
+            train = "train", "--data", given.data, "--split", "none", "--out", run
+            subprocess.run([sys.executable, *fedrec, *train], check=True, stdout=sys.stderr)
+        als = stack.enter_context(started(__file__, given.data, "--serve-als"))
+        ours = stack.enter_context(started(*fedrec, "serve", run, "--port", "0"))
+        entrants = {
+            "implicit ALS": (*als, paths),
+            "fedrec": (*ours, paths),
+            "fedrec, reasons=0": (*ours, [f"{path}&reasons=0" for path in paths]),
+        }
+        for entrant in entrants.values():
+            measure(*entrant, 0.5)
+        rows = [
+            {"server": name} | measure(*entrant, given.seconds)
+            for _ in range(given.turns)
+            for name, entrant in entrants.items()
+        ]
+    print(pd.DataFrame(rows).groupby("server", sort=False).median().round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The command that serves a run over HTTP."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedrec_flwr.cli.runs import Data, NewItems
+
+
+def serve(
+    run: Annotated[Path, typer.Argument(help="A run folder, a link to one, or a folder of runs.")],
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    token_file: Annotated[
+        typer.FileText | None,
+        typer.Option(encoding="latin-1", help="Holds the token; or set FEDREC_TOKEN."),
+    ] = None,
+    data: Data = None,
+    new_items: NewItems = None,
+    poll: Annotated[
+        float, typer.Option(min=0.01, max=86400, help="Seconds between looks for changed files.")
+    ] = 1.0,
+    access_log: Annotated[
+        bool, typer.Option("--access-log", help="Log each request, with its user's id.")
+    ] = False,
+) -> None:
+    """Serve lists over HTTP, from the newest completed run and the data as it changes."""
+    from fedrec_flwr.serving import server
+
+    server.serve(
+        run,
+        host=host,
+        port=port,
+        token=token_file.read().strip() if token_file else os.environ.get("FEDREC_TOKEN") or None,
+        data=data,
+        new_items=new_items,
+        poll=poll,
+        access_log=access_log,
+    )

@@ -1,0 +1,171 @@
+"""The ranker that is being served. A successor is loaded and tried beside it, then swapped in."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedrec_flwr.data.reading.entities import read_entities
+from fedrec_flwr.data.reading.files import Source
+from fedrec_flwr.data.reading.folders import find_sources
+from fedrec_flwr.data.reading.loading import NAMES, read_items
+from fedrec_flwr.data.report import Report
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.plugins import describe_failure
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.query import Query
+from fedrec_flwr.runs.ranker import NEW_USER, Ranker
+from fedrec_flwr.runs.users import IN_MEMORY
+from fedrec_flwr.serving.answers import Served
+from fedrec_flwr.serving.watching import FoundRun, Stamp, data_stamp, runs_in
+
+_MOST_WAITS = 10  # looks at files that keep changing, before they are read anyway
+log = logging.getLogger("fedrec.serve")
+
+
+class _BadData(FedrecError):
+    """Its message may quote a user's row."""
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A run as it was stored, and where its users and new items are."""
+
+    found: FoundRun
+    stored: Ranker
+    data: str | None  # None for a server's run, which has no users
+    users_file: str | None
+    items_file: str | None
+
+    @property
+    def paths(self) -> list[Path]:
+        names = self.data, self.users_file, self.items_file
+        return [Path(name) for name in names if name and name not in NAMES]
+
+
+class Follower:
+    """`run` is a run folder, a link to one, or a folder of runs."""
+
+    def __init__(self, run: Path, data: str | None = None, new_items: Path | None = None) -> None:
+        self._run, self._data, self._new_items = run.expanduser().absolute(), data, new_items
+        self._added: dict[str, dict[Any, Any]] = {}  # items, which outlast the run they were for
+        self._loaded: _Loaded | None = None
+        self._loaded_data: Stamp = ()
+        self._watched: list[Path] = []
+        self._handled: Stamp = ()
+        self.served: Served
+        self.problem: str | None = None
+        self.swaps = 0
+        self.refresh()
+
+    def follow(self, stop: threading.Event, seconds: float) -> None:
+        """Look so often, until `stop`. Files must have stood still since the last look."""
+        last, waits = self._handled, 0
+        while not stop.wait(seconds):
+            now = self._state(runs_in(self._run))
+            waits = waits + 1 if now != self._handled else 0
+            if waits and (now == last or waits > _MOST_WAITS):
+                self.refresh()
+                waits = 0
+            last = now
+
+    def refresh(self) -> None:
+        """Serve the newest completed run that works, on the data as it is now."""
+        runs, failures = runs_in(self._run), list[tuple[Path, Exception]]()
+        # The data must be followed even if the served run's folder has gone.
+        kept = [self._loaded.found] if self._loaded and self._loaded.found not in runs else []
+        stamps: dict[Path, Stamp] = {}
+        for found in runs + kept:
+            try:
+                if loaded := self._opened(found):
+                    paths = loaded.paths + ([self._new_items] if self._new_items else [])
+                    stamps |= {path: data_stamp([path]) for path in paths}
+                    self._serve(loaded, tuple(stamps[path] for path in paths))
+                    break
+            except Exception as error:  # a plug-in's too: whatever it is, the old run goes on
+                failures.append((found.path, error.with_traceback(None)))
+            if self._loaded and found == self._loaded.found:
+                break
+        if self._loaded is None:
+            if failures:
+                raise failures[0][1]
+            RunFolder(runs[0].path if runs else self._run).read_finished()
+            raise FedrecError(f"{self._run} changed while it was read. Start again.")
+        self._watched, self._handled = list(stamps), (tuple(runs), *stamps.values())
+        self._report(_wording(*failures[0]) if failures else None)
+        gc.collect()  # the last model's arrays must not wait for Python's own timing
+
+    def _state(self, runs: list[FoundRun]) -> Stamp:
+        return tuple(runs), *(data_stamp([path]) for path in self._watched)
+
+    def _opened(self, found: FoundRun) -> _Loaded | None:
+        if self._loaded and found == self._loaded.found:
+            return self._loaded
+        if RunFolder(found.path).read_summary()["status"] == "running":
+            return None
+        stored = Ranker.open(found.path)
+        if found not in runs_in(self._run):  # its files may be those of two runs
+            return None
+        summary, whole = stored.summary, stored.folder.with_source(stored.summary)
+        if summary["held-by"] == "server" or whole is None:
+            if self._data is None and summary["held-by"] != "server":
+                raise FedrecError(f"{stored.folder.lacks_private()} Name the rows with --data.")
+            return _Loaded(found, stored, self._data, None, None)
+        if self._data is None and summary["data"] == IN_MEMORY:
+            raise FedrecError("This run was trained on a DataFrame. Name the rows with --data.")
+        config = whole["config"]
+        files = config["users-file"], config["items-file"]
+        return _Loaded(found, stored, self._data or config["data"], *files)
+
+    def _serve(self, loaded: _Loaded, stamp: Stamp) -> None:
+        if loaded is self._loaded and stamp == self._loaded_data:
+            return
+        try:
+            added = self._added | self._items_beyond(loaded)
+            ranker = replace(loaded.stored, data=loaded.data)
+            if added:
+                ranker = ranker.with_items(pd.DataFrame(list(added.values())).fillna(""))
+            served = Served(ranker, ranker.known if loaded.data else None)
+        except FedrecError as error:
+            raise _BadData(error) from None
+        trial = np.array([NEW_USER, *range(min(served.users, 1))])
+        ranker.lists(trial, [Query(1, 1)] * len(trial))
+        ranker.similar(np.zeros(1, int), [Query(1)])
+        self.swaps += self._loaded is not None
+        self.served, self._loaded, self._loaded_data, self._added = served, loaded, stamp, added
+        items = len(ranker.public.catalogue)
+        log.info("Serving %s: %s users, %s items", loaded.found.path, served.users, items)
+
+    def _items_beyond(self, loaded: _Loaded) -> dict[str, dict[Any, Any]]:
+        """Those in the data's items file and in `new_items` that the run lacks."""
+        tables = [read_items(self._new_items)] if self._new_items else []
+        file: Source | None = None
+        if loaded.items_file and Path(loaded.items_file).exists():
+            file = Path(loaded.items_file)
+        elif loaded.data and loaded.data not in NAMES:
+            file = find_sources(Path(loaded.data).expanduser()).items
+        if file is not None:
+            table = read_entities(file, "item", loaded.stored.config, Report())
+            tables.insert(0, table.reset_index(names="item"))
+        catalogue = loaded.stored.public.catalogue
+        new = (table[catalogue.rows_of(table["item"]) < 0] for table in tables)
+        return {row["item"]: row for table in new for row in table.to_dict("records")}
+
+    def _report(self, problem: str | None) -> None:
+        if problem and problem != self.problem:
+            log.warning("%s Still serving %s.", problem, self.served.ranker.folder.path)
+        self.problem = problem
+
+
+def _wording(run: Path, error: Exception) -> str:
+    if isinstance(error, _BadData):
+        return f"The data of {run.name} cannot be read; fedrec inspect shows why."
+    cause = error if isinstance(error, FedrecError) else f"{describe_failure(error)}."
+    return f"The run {run.name} cannot be served: {cause}"
