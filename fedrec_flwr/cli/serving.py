@@ -24,6 +24,7 @@ def serve(
     poll: Annotated[
         float, typer.Option(min=0.01, max=86400, help="Seconds between looks for changed files.")
     ] = 1.0,
+    cache_mib: Annotated[int, typer.Option(min=0, help="Memory for repeated replies.")] = 128,
     access_log: Annotated[
         bool, typer.Option("--access-log", help="Log each request, with its user's id.")
     ] = False,
@@ -39,5 +40,6 @@ def serve(
         data=data,
         new_items=new_items,
         poll=poll,
+        cache_mib=cache_mib,
         access_log=access_log,
     )

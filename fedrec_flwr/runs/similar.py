@@ -21,7 +21,9 @@ class Similarity:
 
     def __init__(self, scorer: Scorer, public: Public) -> None:
         self._scorer, self._public = scorer, public
-        self._terms = item_terms(public.catalogue)
+        terms = item_terms(public.catalogue)
+        lengths = np.sqrt(terms.power(2).sum(axis=1)).clip(min=1e-9)
+        self._terms = sparse.csr_array(sparse.diags_array(1 / lengths) @ terms)
         self._holders = sparse.csr_array(self._terms.T)
 
     def __call__(self, items: np.ndarray) -> np.ndarray:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Sequence
+import weakref
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from pydantic_core import to_json
 
+from fedrec_flwr.parallel import cores
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.ranker import NEW_USER, Lists, Ranker
 from fedrec_flwr.runs.users import KnownUsers
 
 _PLACES_AT_ONCE = 2000  # lists x k; the reasons' memory grows with it
-_MOST_AT_ONCE = 128
+_MOST_AT_ONCE = 64
+_CELLS_OF_A_THREAD = 300_000  # lists x items
+_BYTES_AN_ENTRY = 250
 
 
 class Served:
@@ -51,6 +55,9 @@ class Served:
         ]
 
 
+_Kind = tuple[Served, bool, int, int]  # whether similar items are asked for, k, and reasons
+
+
 @dataclass(slots=True)
 class _Waiting:
     subject: int  # a user's number, or an item's
@@ -59,40 +66,80 @@ class _Waiting:
 
 
 class Answers:
-    """One thread scores. What arrives meanwhile is its next batch, so no request waits for more."""
+    """What arrives while a batch is scored is the next batch, so no request waits for company."""
 
-    def __init__(self) -> None:
-        self._waiting = defaultdict[tuple[Served, bool, int, int], list[_Waiting]](list)
-        self._scoring = ThreadPoolExecutor(1, "fedrec-scoring")
-        self._worker: asyncio.Task[None] | None = None
+    def __init__(self, cache_bytes: int) -> None:
+        self._waiting = defaultdict[_Kind, list[_Waiting]](list)
+        self._cache_bytes, self._threads = cache_bytes, cores()
+        self._scoring, self._busy = ThreadPoolExecutor(self._threads, "fedrec-scoring"), 0
+        self._cache = _Cache(None, 0)
 
-    def to(
-        self, served: Served, subject: int, query: Query, similar: bool
-    ) -> asyncio.Future[bytes]:
+    async def to(self, served: Served, subject: int, query: Query, similar: bool) -> bytes:
         """A user's list, or an item's similar ones."""
-        reply = asyncio.get_running_loop().create_future()
-        key = served, similar, query.k, query.reasons
-        self._waiting[key].append(_Waiting(subject, query, reply))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        if not self._cache.belongs_to(served):
+            self._cache = _Cache(served, self._cache_bytes)
+        cache, key = self._cache, (subject, similar, query.k, query.reasons)
+        plain = (
+            query.allowed is None and not query.ignored and (similar or not query.describes_user)
+        )
+        if plain and (kept := cache.get(key)):
+            return kept
+        loop = asyncio.get_running_loop()
+        waiting = _Waiting(subject, query, loop.create_future())
+        self._waiting[served, similar, query.k, query.reasons].append(waiting)
+        loop.call_soon(self._dispatch)  # after the other requests that have been read by now
+        reply = await waiting.reply
+        if plain:
+            cache.put(key, reply)
         return reply
 
-    async def _work(self) -> None:
-        loop = asyncio.get_running_loop()
-        while self._waiting:
-            served, similar, k, _ = key = next(iter(self._waiting))
-            waiting, size = self._waiting.pop(key), min(_PLACES_AT_ONCE // k + 1, _MOST_AT_ONCE)
-            if len(waiting) > size:
-                waiting, self._waiting[key] = waiting[:size], waiting[size:]
-            scored = loop.run_in_executor(self._scoring, _replies, served, similar, waiting)
-            await asyncio.wait([scored])
-            for place, one in enumerate(waiting):
-                if one.reply.done():  # its client has left
-                    continue
-                if error := scored.exception():
-                    one.reply.set_exception(error)
-                else:
-                    one.reply.set_result(scored.result()[place])
+    def _dispatch(self) -> None:
+        while self._waiting and self._busy < self._threads:
+            served, similar, k, _ = kind = next(iter(self._waiting))
+            # A further thread gains only where numpy, which frees the interpreter, has much to do.
+            if self._busy and len(self._waiting[kind]) * len(served.ids) < _CELLS_OF_A_THREAD:
+                return
+            batch, size = self._waiting.pop(kind), min(_PLACES_AT_ONCE // k + 1, _MOST_AT_ONCE)
+            if len(batch) > size:
+                batch, self._waiting[kind] = batch[:size], batch[size:]
+            self._busy += 1
+            loop = asyncio.get_running_loop()
+            scored = loop.run_in_executor(self._scoring, _replies, served, similar, batch)
+            scored.add_done_callback(partial(self._deliver, batch))
+
+    def _deliver(self, batch: list[_Waiting], scored: asyncio.Future[list[bytes]]) -> None:
+        self._busy -= 1
+        for place, one in enumerate(batch):
+            if one.reply.done():  # the server is stopping
+                continue
+            if error := scored.exception():
+                one.reply.set_exception(error)
+            else:
+                one.reply.set_result(scored.result()[place])
+        asyncio.get_running_loop().call_soon(self._dispatch)
+
+
+class _Cache:
+    """The latest replies of one `Served`, which it does not keep alive."""
+
+    def __init__(self, served: Served | None, room: int) -> None:
+        self._served, self._room = weakref.ref(served) if served else None, room
+        self._replies = OrderedDict[Hashable, bytes]()
+
+    def belongs_to(self, served: Served) -> bool:
+        return self._served is not None and self._served() is served
+
+    def get(self, key: Hashable) -> bytes | None:
+        if (reply := self._replies.get(key)) is not None:
+            self._replies.move_to_end(key)
+        return reply
+
+    def put(self, key: Hashable, reply: bytes) -> None:
+        if key not in self._replies:
+            self._replies[key] = reply
+            self._room -= len(reply) + _BYTES_AN_ENTRY
+        while self._room < 0:
+            self._room += len(self._replies.popitem(last=False)[1]) + _BYTES_AN_ENTRY
 
 
 def _replies(served: Served, similar: bool, waiting: Sequence[_Waiting]) -> list[bytes]:

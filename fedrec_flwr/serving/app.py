@@ -33,7 +33,9 @@ _ERRORS: dict[int | str, Any] = {
 _MOST_FOUND = 20
 
 
-def build_app(follower: Follower, hosts: Collection[str] | None, token: str | None) -> FastAPI:
+def build_app(
+    follower: Follower, hosts: Collection[str] | None, token: str | None, cache_bytes: int
+) -> FastAPI:
     """`hosts` are the names that it answers to, if not all."""
     app = FastAPIOffline(
         title="fedrec",
@@ -45,7 +47,7 @@ def build_app(follower: Follower, hosts: Collection[str] | None, token: str | No
     )
     metrics = _metrics(follower)
     app.add_middleware(Guard, hosts, token, metrics)
-    _add_lists(app, follower)
+    _add_lists(app, follower, Answers(cache_bytes))
     _add_the_rest(app, follower, metrics)
     _add_errors(app)
     app.router.routes.sort(key=lambda route: getattr(route, "path", "") != "/recommend")
@@ -56,9 +58,7 @@ def build_app(follower: Follower, hosts: Collection[str] | None, token: str | No
     return app
 
 
-def _add_lists(app: FastAPI, follower: Follower) -> None:
-    answers = Answers()
-
+def _add_lists(app: FastAPI, follower: Follower, answers: Answers) -> None:
     async def answer(served: Served, subject: int, query: Query, similar: bool = False) -> Response:
         body = await answers.to(served, subject, query, similar)
         return Response(body, media_type="application/json")

@@ -90,7 +90,7 @@ class Follower:
                     self._serve(loaded, tuple(stamps[path] for path in paths))
                     break
             except Exception as error:  # a plug-in's too: whatever it is, the old run goes on
-                failures.append((found.path, error.with_traceback(None)))
+                failures.append((found.path, error))
             if self._loaded and found == self._loaded.found:
                 break
         if self._loaded is None:

@@ -28,6 +28,7 @@ def serve(
     data: str | None,
     new_items: Path | None,
     poll: float,
+    cache_mib: int,
     access_log: bool,
 ) -> None:
     """Until the process is told to stop."""
@@ -41,7 +42,7 @@ def serve(
     follower = Follower(run, data, new_items)
     name = f"[{host}]" if ":" in host else host
     hosts = ("localhost", "127.0.0.1", "[::1]", name) if is_loopback(host) else None
-    app = build_app(follower, hosts, token)
+    app = build_app(follower, hosts, token, cache_mib * 2**20)
     level = "info" if access_log else "warning"
     config = uvicorn.Config(
         app, log_level=level, access_log=access_log, ws="none", proxy_headers=False

@@ -6,6 +6,8 @@ convolution item -> user -> item over all clients' users, less the pairs below t
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import sparse
 
@@ -16,6 +18,7 @@ from fedrec_flwr.storage import Arrays
 
 BANDS = (1 / 16, 1 / 4, 1.0)  # of the eigenvectors: where each filter's gain is one half
 _SMOOTHING = 20  # keeps the rarest items from dominating
+_FEW_USERS = 64
 _STEEPNESS = 2.5
 _ATTRIBUTES_WORTH = 3.0  # as many liked items
 _STRIPS = 4  # of a product, each on one thread, so that the cores do not change a bit of it
@@ -86,6 +89,15 @@ class LowRank:
         self._graph = graph
         self.rows = graph["basis"] * graph["scale"][:, None] ** -graph["restore"]
         self.outputs = for_every_item(self.rows, graph["items"], item_features)
+
+    def scores(self, vectors: np.ndarray) -> Iterable[np.ndarray]:
+        """Users x catalogue for each band. For few users, one pass over the outputs is quicker."""
+        bands, users, width = vectors.shape
+        if users > _FEW_USERS:
+            return (band @ self.outputs.T for band in vectors)
+        return (vectors.reshape(-1, width) @ self.outputs.T).reshape(
+            bands, users, len(self.outputs)
+        )
 
     def inputs(self, items: np.ndarray) -> np.ndarray:
         """What a row adds to its user's vector, for items numbered as in the graph."""

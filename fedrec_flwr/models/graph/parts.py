@@ -101,9 +101,8 @@ class Parts:
         known = liked.on(self.items)
         weights = self.weights_of(known)
         if bands := [band for band, name in enumerate(BANDS) if name in wanted]:
-            vectors = self.low_rank.vectors(known, weights)
-            for band in bands:
-                yield BANDS[band], self.softened(vectors[band] @ self.low_rank.outputs.T)
+            scores = self.low_rank.scores(self.low_rank.vectors(known, weights)[bands])
+            yield from zip((BANDS[band] for band in bands), map(self.softened, scores), strict=True)
         if "neighbours" in wanted and "neighbours/starts" in self._graph:
             hop = known.matrix(weights) @ self._hop("neighbours")
             yield "neighbours", self._softened_hop(hop, best := _row_maxima(hop))
