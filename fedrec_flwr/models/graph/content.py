@@ -17,9 +17,9 @@ from fedrec_flwr.models.graph.low_rank import orthonormalise, random_basis
 _WORD = re.compile(r"\w\w+")
 _MOST_WORDS = 60  # of one item
 _MOST_TERMS = 20_000
-_TEXT_BESIDE_ATTRIBUTES = 0.5
-_PENALTY = 1.0
-_DIRECTIONS, _STEPS = 96, 3
+_ATTRIBUTES_LENGTH = 0.8  # of a typical item's; its text has length 1
+_PENALTY = 2.0
+_DIRECTIONS, _STEPS = 192, 3
 
 
 def tf_idf(texts: list[str]) -> sparse.csr_array:
@@ -32,26 +32,22 @@ def tf_idf(texts: list[str]) -> sparse.csr_array:
     rows = [[place[term] for term in own if term in place] for own in terms]
     columns = np.array([column for row in rows for column in row], np.int32)
     parts = np.ones(len(columns), np.float32), columns, starts_of(np.array([*map(len, rows)]))
-    return _weighted(sparse.csr_array(parts, shape=(len(texts), len(kept))))
-
-
-def _weighted(held: sparse.csr_array) -> sparse.csr_array:
-    rarity = 1 + np.log((1 + held.shape[0]) / (1 + held.sum(axis=0)))
-    return _unit_rows(held @ sparse.diags_array(rarity.astype(np.float32)))
-
-
-def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
-    lengths = np.sqrt(matrix.power(2).sum(axis=1))
-    return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, np.float32(1e-9))) @ matrix)
+    held = sparse.csr_array(parts, shape=(len(texts), len(kept)))
+    rarity = 1 + np.log((1 + len(texts)) / (1 + held.sum(axis=0)))
+    held = held @ sparse.diags_array(rarity.astype(np.float32))
+    lengths = np.sqrt(held.power(2).sum(axis=1))
+    return sparse.csr_array(sparse.diags_array(1 / np.maximum(lengths, np.float32(1e-9))) @ held)
 
 
 def item_terms(catalogue: Catalogue) -> sparse.csr_array:
     """Items x attribute values and terms."""
-    blocks = [_weighted(sparse.csr_array(catalogue.features))]
+    values = sparse.csr_array(catalogue.features)
+    blocks = [
+        values * np.float32(_ATTRIBUTES_LENGTH * (len(catalogue) / max(values.nnz, 1)) ** 0.5)
+    ]
     if columns := [text for text in (catalogue.titles, catalogue.descriptions) if text is not None]:
-        texts = [" ".join(cells) for cells in zip(*columns, strict=True)]
-        blocks.append(tf_idf(texts) * np.float32(_TEXT_BESIDE_ATTRIBUTES))
-    return _unit_rows(sparse.hstack(blocks, "csr"))
+        blocks.append(tf_idf([" ".join(cells) for cells in zip(*columns, strict=True)]))
+    return sparse.hstack(blocks, "csr")
 
 
 class Content:

@@ -94,15 +94,16 @@ class GcnScorer(Scorer):
         if of_items:
             rows = np.array([self.parts.of_items[name] for name in of_items])
             np.matmul(np.array([weights[name] for name in of_items]).T, rows, out=scores)
-        outside = self._outside_scores(users, scores) if len(self._outside) else None
+        outside = self._outside_start(scores) if len(self._outside) else None
         wanted = used - set(of_items) | ({"content"} if outside is not None else set())
         for name, part in self.parts.each(users, unprefixed("site", private), wanted):
             if watch:
                 watch(name, part)
             add_to(scores, part, weights[name])
-            if outside is not None and name in ("content", "own-pairs", *OF_A_REPEAT):
-                weight = np.ones(len(users), np.float32) if name == "content" else weights[name]
-                add_to(outside, part[:, self._outside], weight)
+            if outside is not None and name == "content":
+                outside += self._by_content(users, part[:, self._outside])
+            elif outside is not None and name in ("own-pairs", *OF_A_REPEAT):
+                add_to(outside, part[:, self._outside], weights[name])
         if "layers" in used:
             add_to(scores, self.logits(users), weights["layers"])
         if outside is not None:
@@ -144,21 +145,26 @@ class GcnScorer(Scorer):
         return np.flatnonzero(outside)
 
     @cached_property
-    def _outside_rows(self) -> np.ndarray | None:
-        assert self.parts is not None
-        content = self.parts.content
-        return content.predicted(self.parts.low_rank.rows, self._outside) if content else None
+    def _outside_rows(self) -> np.ndarray:
+        assert self.parts is not None and self.parts.content is not None
+        return self.parts.content.predicted(self.parts.low_rank.rows, self._outside)
 
-    def _outside_scores(self, users: Histories, of_items: np.ndarray) -> np.ndarray:
-        """Below the graph's items, unless their content speaks for them."""
+    def _outside_start(self, of_items: np.ndarray) -> np.ndarray:
+        """Below the graph's items, until their content or the user's own rows speak for them."""
         parts = self.parts
         assert parts is not None
         lowest = of_items.take(parts.items, axis=1).min(axis=1, keepdims=True) - _UNPROVEN
-        sold = parts.of_items.get("trending", parts.of_items["popularity"])[self._outside]
-        scores = lowest + sold / 2
-        if self._outside_rows is not None:
-            known = users.liked.on(parts.items)
-            vectors = parts.low_rank.vectors(known, parts.weights_of(known))[1]
-            tastes = parts.softened(vectors @ self._outside_rows.T)
-            scores += tastes - tastes.max(axis=1, keepdims=True)
-        return scores
+        return (
+            lowest + parts.of_items.get("trending", parts.of_items["popularity"])[self._outside] / 2
+        )
+
+    def _by_content(self, users: Histories, likeness: np.ndarray) -> np.ndarray:
+        """Like the user's items in content, and like what such users take, in equal parts."""
+        parts = self.parts
+        assert parts is not None
+        known = users.liked.on(parts.items)
+        tastes = parts.low_rank.vectors(known, parts.weights_of(known))[1] @ self._outside_rows.T
+        likeness = np.expm1(likeness)
+        best = likeness.max(axis=1, keepdims=True).clip(min=1)
+        tastes *= best / np.abs(tastes).max(axis=1, keepdims=True).clip(min=1e-20)
+        return np.arcsinh((likeness + tastes) / 2)
