@@ -215,7 +215,7 @@ class Rounds:
         if totals["ranking"][-1] < 1:  # so little data that nobody hid a row
             return
         means = validation_means(totals["ranking"])
-        choice = int(means.argmax())
+        choice = self.model.choose(self.fixed, totals["ranking"])
         errors = rating_metrics(totals["rating"], span) if "rating" in totals else {}
         at.history[-1]["validation"] = {"ndcg@20": float(means[choice])} | errors
         # Both terms lie between 0 and 1.

@@ -231,6 +231,10 @@ class ServerRole(ModelBase):
         """Small arrays, of which validation picks one set with the round; the first by default."""
         return [{}]
 
+    def choose(self, fixed: Arrays, totals: np.ndarray) -> int:
+        """One of `choices`, given each one's sum of NDCG@20 and then the number of users."""
+        return int(totals[:-1].argmax())
+
     def private_step(self, total: Arrays, fixed: Arrays, weights: Arrays, number: int) -> Arrays:
         """The change of the weights, given the noisy sum of `bounded_update`."""
         raise NotImplementedError

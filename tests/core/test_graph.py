@@ -152,7 +152,7 @@ def test_content_is_a_ridge_regression():
 
 
 def test_the_clients_parabolas_give_the_pooled_softmax_fit():
-    generator, prior = np.random.default_rng(0), blend.prior_of("temporal", PARTS[:5])
+    generator, prior = np.random.default_rng(0), blend.prior_of("temporal", PARTS[:5], 100)
     features = generator.normal(size=(1200, 30, len(PARTS))).astype(np.float32)
     chosen = (features[:, :, :3].sum(axis=2) / 2 + generator.gumbel(size=(1200, 30))).argmax(axis=1)
     targets = np.eye(30, dtype=np.float32)[chosen]

@@ -13,11 +13,16 @@ from fedrec_flwr.storage import Arrays
 _EXACT_PLACES = 200
 
 
+def tie_breaks(items: int) -> np.ndarray:
+    """A little that settles ties once, rather than for each user."""
+    return np.random.default_rng(0).random(items, np.float32) / 10_000
+
+
 class ListScorer(Scorer):
-    """One list for everyone, plus a little that settles ties once rather than for each user."""
+    """One list for everyone."""
 
     def __init__(self, counts: np.ndarray, items: int) -> None:
-        self._scores = np.random.default_rng(0).random(items, np.float32) / 100
+        self._scores = tie_breaks(items)
         self._scores[: len(counts)] += counts
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:

@@ -16,16 +16,18 @@ from fedrec_flwr.models.graph.parts import GROUPS, OF_A_REPEAT, PARTS
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
-_PRIOR_WEIGHT = 8.0
+# By goal: how many examples the prior is worth. One hidden row a user says little.
+_FIRMNESS = {"random": 2.0, "temporal": 4.0, "leave-one-out": 8.0, "calendar": 8.0}
 # All users are validated at one date, so what sold just then is one example, not thousands.
 _OF_ONE_DATE = dict.fromkeys(GROUPS["trend"], 300.0)
-_OWN_PRIOR_WEIGHT = 2.0  # keeps a client with few users near the prior while it fits
-_NEWTON_STEPS = 3
+_OWN_FIRMNESS = 1 / 4  # of that keeps a client with few users near the prior while it fits
+_THIN_GRAPH = 2.0  # neighbours an item, at which the graph is trusted by half
+_NEWTON_STEPS = 4
 _LAYER_SHARES = (0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
 _ORDERED = {"middle": 0.5, "fine": 0.2, "neighbours": 0.3, "content": 0.3, "own-pairs": 0.2}
 _PRIORS = {
-    "random": {"broad": 0.5, "middle": 1.0, "fine": 0.5, "neighbours": 0.8, "own-pairs": 0.2}
-    | {"content": 0.1, "popularity": -0.3},
+    "random": {"middle": 0.7, "fine": 0.5, "neighbours": 1.2, "own-pairs": 0.3}
+    | {"content": 0.15, "popularity": -0.1},
     "leave-one-out": _ORDERED | {"forward": 0.8, "latest": 0.5, "popularity": -0.1},
     "temporal": _ORDERED | {"forward": 1.0, "latest": 0.1, "popularity": -0.2},
     "calendar": _ORDERED | {"broad": 0.2, "forward": 0.2, "content": 0.5, "popularity": -0.8},
@@ -54,19 +56,33 @@ def _vector(weights: dict[str, float]) -> np.ndarray:
     return np.array([weights.get(name, 0.0) for name in PARTS], np.float32)
 
 
-def prior_of(goal: str, parts: Collection[str]) -> np.ndarray:
-    """Two rows: the weights to start from, and whether each part is in the model at all."""
+def prior_of(goal: str, parts: Collection[str], neighbours: float) -> np.ndarray:
+    """Three rows: the weights to start from, which parts there are, and how firm each weight is.
+
+    The fewer `neighbours` an item has on average, the nearer the start is to popularity.
+    """
     present = _vector(dict.fromkeys(parts, 1.0))
-    return np.array([_vector(_PRIORS[goal] | _ANY_GOAL) * present, present])
+    start = _vector(_PRIORS[goal] | _ANY_GOAL) * present
+    plain = start * (1 - _vector(dict.fromkeys((*GROUPS["neighbours"], *GROUPS["low_rank"]), 1.0)))
+    plain[PARTS.index("popularity")] = 1 - start @ _vector(dict.fromkeys(GROUPS["trend"], 1.0))
+    trust = neighbours**2 / (neighbours**2 + _THIN_GRAPH**2)
+    firmness = _vector(dict.fromkeys(PARTS, _FIRMNESS[goal]) | _OF_ONE_DATE)
+    return np.array([trust * start + (1 - trust) * plain, present, firmness], np.float32)
 
 
 def fitted(total: Arrays, prior: np.ndarray) -> np.ndarray:
     """The weights, from the sum of `parabola`."""
-    curvature = total["curvature"] + np.diag(
-        _vector(dict.fromkeys(PARTS, _PRIOR_WEIGHT) | _OF_ONE_DATE)
-    )
-    step = np.linalg.solve(curvature, total["pull"])
+    step = np.linalg.solve(total["curvature"] + np.diag(prior[2]), total["pull"])
     return ((prior[0] + step) * prior[1]).astype(np.float32)
+
+
+def chosen(means: np.ndarray, users: float, choices: np.ndarray, prior: np.ndarray) -> int:
+    """The best of `choices_of`, where the simpler wins a tie within noise."""
+    noise = 0.3 * np.sqrt(means.max() / max(users, 1))  # about one standard error of a difference
+    is_list = np.arange(len(means)) >= len(means) - len(baselines_of(prior))
+    # The layers know no dates, so at one date their gain is more likely luck.
+    doubted = (choices[:, PARTS.index("layers")] > 0) & bool(prior[1, PARTS.index("trending")])
+    return int((means + noise * is_list - noise * doubted).argmax())
 
 
 def choices_of(weights: np.ndarray, prior: np.ndarray, layers: bool) -> np.ndarray:
@@ -83,10 +99,11 @@ def baselines_of(prior: np.ndarray) -> list[np.ndarray]:
 
 def with_newcomers(weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """The two rows of `blend`. Validation has no user without rows, so theirs is not fitted."""
-    dated = prior[1, PARTS.index("trending")]
     own = {name: float(weights[PARTS.index(name)]) for name in OF_A_REPEAT}
-    start = {"middle": 1.0, "content": 1.0, "popularity": 0.01, "trending": float(dated)}
-    return np.array([_vector(start | own) * prior[1], weights])
+    popular = max(float(prior[0, PARTS.index("popularity")]), 0.01)
+    start = {"middle": 1.0, "content": 1.0, "popularity": popular, "trending": 1.0}
+    is_list = any(np.array_equal(weights, plain) for plain in baselines_of(prior))
+    return np.array([weights if is_list else _vector(start | own) * prior[1], weights])
 
 
 def parabola(examples: Examples, prior: np.ndarray) -> Arrays:
@@ -94,7 +111,7 @@ def parabola(examples: Examples, prior: np.ndarray) -> Arrays:
     used, some = np.flatnonzero(prior[1]), examples.targets.any(axis=1)
     targets = examples.targets[some] * examples.relevant[some, None].astype(np.float32) ** -0.7
     loss = _Softmax(examples.features[some][:, :, used], examples.offsets[some], targets)
-    start, ridge = prior[0, used], _OWN_PRIOR_WEIGHT * np.eye(len(used))
+    start, ridge = prior[0, used], _OWN_FIRMNESS * np.diag(prior[2, used])
     step = np.zeros(len(used))
     value, gradient, curvature = loss.at(start)
     for _ in range(_NEWTON_STEPS):

@@ -16,6 +16,7 @@ from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.evaluation.totals import validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.graph import blend, low_rank, opening, parts
+from fedrec_flwr.models.graph.content import content_of
 from fedrec_flwr.models.graph.hiding import CUTS_AN_EPOCH, hide, user_batches
 from fedrec_flwr.models.graph.layers import Layers
 from fedrec_flwr.models.graph.scorer import GcnScorer
@@ -93,13 +94,14 @@ class Gcn(Model):
         opened = sums.open(self.graph_question(plan))
         graph, final = plan.graphs(opened, self.width(len(items)))
         fixed = prefixed("graph", graph) | self.fixed_arrays(plan, opened, graph["counts"])
-        fixed["prior"] = prior = blend.prior_of(self._goal, self._parts(census, graph))
+        neighbours = len(graph["neighbours/items"]) / len(items)
+        fixed["prior"] = prior = blend.prior_of(self._goal, self._parts(census, graph), neighbours)
         weights = blend.fitted(sums.ask(Question("blend", blend.EXPECTS, fixed)), prior)
         trains = bool(self.config.rounds) and self.trains(fixed)
         fixed["choices"] = choices = blend.choices_of(weights, prior, trains)
         if not trains:  # otherwise the rounds' validation chooses
             question = Question("choice", {"ranking": validation_layout(len(choices))}, fixed)
-            fixed |= self.choices(fixed)[validation_means(sums.ask(question)["ranking"]).argmax()]
+            fixed |= self.choices(fixed)[self.choose(fixed, sums.ask(question)["ranking"])]
         return fixed | prefixed("server/graph", final)
 
     def graph_question(self, plan: opening.Opening) -> Question:
@@ -124,6 +126,7 @@ class Gcn(Model):
         off |= {"layers"} | set(parts.GROUPS["trend"] * ("trend" not in graph))
         off |= set(parts.ORDERED * ("forward/starts" not in graph))
         off |= set(parts.OF_A_REPEAT * (not self.config.repeats and not census.events))
+        off |= set() if content_of(self.public.catalogue, graph["items"]) else {"content"}
         off |= {"own-pairs"} if self.config.min_shared_users == 1 else set()
         return set(parts.PARTS) - off
 
@@ -153,6 +156,11 @@ class Gcn(Model):
         if "choices" not in fixed:
             return [{}]
         return [{"blend": blend.with_newcomers(row, fixed["prior"])} for row in fixed["choices"]]
+
+    def choose(self, fixed: Arrays, totals: np.ndarray) -> int:
+        if "prior" not in fixed:
+            return 0
+        return blend.chosen(validation_means(totals), totals[-1], fixed["choices"], fixed["prior"])
 
     def finish(self, sums: Sums, census: Census | None, arrays: Arrays) -> Arrays:
         """Fold the validation rows into the graph, now that nothing is left to choose."""

@@ -11,6 +11,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Question
+from fedrec_flwr.models.baselines.lists import shared_list
 from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
 from fedrec_flwr.parallel import one_thread
 from fedrec_flwr.privacy.coarse import coarse
@@ -80,7 +81,7 @@ class Opening:
         """The graph to validate with, and what replaces parts of it once every choice is made."""
         config, census, size = self.config, self.census, len(self.items)
         steps = config.propagation_rounds or 1
-        counts = self._coarse(census.counts)
+        counts = self._listed(census.counts)
         tastes = newcomers.tastes(opened, self.values, counts[self.items])
         start = low_rank.random_basis(size, dimensions, config.seed)
         tables = [opened["pairs"], opened["added-pairs"]]
@@ -98,7 +99,7 @@ class Opening:
             for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
                 kept = neighbours.strongest(matrix, counts[self.items], _STEP_NEIGHBOURS)
                 graph |= prefixed(name, kept)
-        counts = self._coarse(census.whole_counts)
+        counts = self._listed(census.whole_counts)
         final = self._graph(next(matrices), counts, tastes, graph["basis"], max(steps // 3, 1))
         if census.trend is not None and census.whole_trend is not None:
             trends = (graph, census.trend), (final, census.whole_trend)
@@ -119,6 +120,9 @@ class Opening:
         graph |= prefixed("neighbours", neighbours.strongest(matrix, counts[self.items], most))
         with one_thread():
             return graph | {"counts": counts, "newcomers": tastes * graph["scale"] @ graph["basis"]}
+
+    def _listed(self, counts: np.ndarray) -> np.ndarray:
+        return shared_list(counts) if self.config.min_shared_users > 1 else counts
 
     def _coarse(self, values: np.ndarray) -> np.ndarray:
         return coarse(values) if self.config.min_shared_users > 1 else values

@@ -12,7 +12,7 @@ from scipy import sparse
 from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
-from fedrec_flwr.models.baselines.lists import trending
+from fedrec_flwr.models.baselines.lists import tie_breaks, trending
 from fedrec_flwr.models.graph import neighbours
 from fedrec_flwr.models.graph.content import Content, content_of
 from fedrec_flwr.models.graph.low_rank import LowRank
@@ -75,7 +75,7 @@ class Parts:
         if "trend" in self._graph:
             trend = self._padded(self._graph["trend"])
             rates += [*trend, trending(trend, self.counts)]
-        return dict(zip(OF_AN_ITEM, np.log1p(rates), strict=False))
+        return dict(zip(OF_AN_ITEM, np.log1p(rates + tie_breaks(len(self.counts))), strict=False))
 
     def weights_of(self, rows: Histories) -> np.ndarray:
         """Older rows fade as the goal needs."""

@@ -74,11 +74,10 @@ class _Alone:
         stopping = EarlyStopping(config.patience or 0)
         for number in range(1, config.rounds + 1):
             weights = model.train(Round(number, fixed, weights, {}, self.data, {})).weights
-            means = validation_means(
-                model.scorer(fixed | weights).validation(self.data, {}, len(choices))
-            )
-            if stopping.keeps(float(means.max())):
-                best = fixed | weights | choices[means.argmax()]
+            totals = model.scorer(fixed | weights).validation(self.data, {}, len(choices))
+            choice = model.choose(fixed, totals)
+            if stopping.keeps(float(validation_means(totals)[choice])):
+                best = fixed | weights | choices[choice]
             if stopping.should_stop:
                 break
         return best
