@@ -10,8 +10,9 @@ MOST_BYTES = 4 * 2**20  # of a request's body
 MOST_K, MOST_REASONS, MOST_LIKED, MOST_LISTED, MOST_VALUES = 1000, 10, 1000, 200_000, 100
 DEFAULT_K, DEFAULT_REASONS = 20, 3
 
-Id = StrictStr | StrictInt  # compared as text
-Value = StrictStr | StrictInt | StrictFloat
+Text = Annotated[StrictStr, Field(max_length=2000)]  # the limit also refuses invalid Unicode
+Id = Text | StrictInt  # compared as text
+Value = Text | StrictInt | StrictFloat
 Values = Annotated[list[Value], Field(max_length=MOST_VALUES)]
 
 

@@ -33,8 +33,8 @@ class GraphLikeness:
         cosines = self._vectors[places] @ self._vectors.T
         likeness[np.ix_(inside, parts.items)] = (1 - self._direct) * self._trust * cosines
         if self._direct:
-            # A hop divides by the target's users^0.3, and a cosine by their root.
-            common = parts.hop_of("neighbours")[places].toarray() * (parts.counts + 4) ** -0.2
+            # With the hop's own 0.3 the power is above a cosine's, under which a hit is like all.
+            common = parts.hop_of("neighbours")[places].toarray() * (parts.counts + 4) ** -0.4
             best = common.max(axis=1, keepdims=True).clip(min=1e-20)
             likeness[inside] += self._direct * common / best
         return likeness
