@@ -101,7 +101,7 @@ class LowRank:
 
     def inputs(self, items: np.ndarray) -> np.ndarray:
         """What a row adds to its user's vector, for items numbered as in the graph."""
-        return self._graph["basis"][items] * self._graph["scale"][items, None]
+        return self._graph["basis"].take(items, axis=0) * self._graph["scale"][items, None]
 
     def filtered_outputs(self, band: int, items: np.ndarray) -> np.ndarray:
         """Of catalogue items, with a band's gains."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _HOPS = ("neighbours", *ORDERED)
 _FOLLOWED = (*BANDS, *_HOPS, "content", "layers")
+_PEAKS = 4
 _MINOR = 0.15  # of the largest weight; a lighter part hardly changes which row counts most
 
 
@@ -78,21 +80,20 @@ class RowEffects:
                 shares = _entries(parts.hop_of(name), known, columns)
             else:
                 continue
-            yield self._weights[name] * self._falls(shares, known, partial(parts.row_weights, name))
+            yield self._weights[name] * self._falls(name, shares, known, targets.shape[1])
 
-    def _falls(
-        self, shares: np.ndarray, rows: Histories, weigh: Callable[..., np.ndarray]
-    ) -> np.ndarray:
-        """`shares` is what each row, unweighted, gives each target and then the best item."""
+    def _falls(self, name: str, shares: np.ndarray, rows: Histories, k: int) -> np.ndarray:
+        """`shares` is what each row, unweighted, gives the k targets and then the best items."""
+        weigh = partial(self._parts.row_weights, name)
         weights, if_younger = weigh(rows, rows.age), weigh(rows, (rows.age - 1).clip(min=0))
         totals = _per_user(shares * weights, rows)
         without = np.repeat(totals, rows.sizes, axis=1) - _losses(shares, rows, weights, if_younger)
         least = 1e-4 * totals.max(axis=0).clip(min=1e-20)  # below it lies rounding error
-        before = np.repeat(self._softened(totals, least), rows.sizes, axis=1)
-        return before - self._softened(without, least[rows.user])
+        before = np.repeat(self._softened(totals, least, k), rows.sizes, axis=1)
+        return before - self._softened(without, least[rows.user], k)
 
-    def _softened(self, sums: np.ndarray, least: np.ndarray) -> np.ndarray:
-        scaled = sums[:-1] * (1 / (self._parts.softness * np.maximum(sums.max(axis=0), least)))
+    def _softened(self, sums: np.ndarray, least: np.ndarray, k: int) -> np.ndarray:
+        scaled = sums[:k] * (1 / (self._parts.softness * np.maximum(sums.max(axis=0), least)))
         scaled += 1
         return np.log(np.maximum(scaled, 1, out=scaled), out=scaled)
 
@@ -121,7 +122,7 @@ class RowEffects:
         columns = np.column_stack([targets, self._peaks.get("content", targets[:, 0])])
         rows = liked.of_users(wanted)
         shares = parts.content.between(columns[wanted], rows)
-        falls = self._falls(shares, rows, partial(parts.row_weights, "content"))
+        falls = self._falls("content", shares, rows, targets.shape[1])
         scale = np.where(alone, 1, weight).T[:, wanted[rows.user]]
         effects[:, _mask(wanted, len(liked))[liked.user]] += scale * falls
 
@@ -133,10 +134,18 @@ def _mask(chosen: np.ndarray, size: int) -> np.ndarray:
 
 
 def _best_items(part: Part) -> np.ndarray:
+    """Users x a few items: the best, and rivals that take its place if one row was its support."""
     if isinstance(part, np.ndarray):
-        return part.argmax(axis=1)
-    spans = zip(part.indptr[:-1].tolist(), part.indptr[1:].tolist(), strict=True)
-    return np.array([part.indices[a + part.data[a:b].argmax()] if b > a else 0 for a, b in spans])
+        size = -(-part.shape[1] // _PEAKS)
+        starts = range(0, part.shape[1], size)
+        return np.column_stack([at + part[:, at : at + size].argmax(axis=1) for at in starts])
+    best = np.zeros((part.shape[0], _PEAKS), int)
+    for user, (start, end) in enumerate(pairwise(part.indptr.tolist())):
+        if count := min(end - start, _PEAKS):
+            best[user, :count] = part.indices[
+                start + part.data[start:end].argpartition(-count)[-count:]
+            ]
+    return best
 
 
 def _products(outputs: np.ndarray, inputs: np.ndarray, rows: Histories) -> np.ndarray:
@@ -146,7 +155,7 @@ def _products(outputs: np.ndarray, inputs: np.ndarray, rows: Histories) -> np.nd
 
 
 def _entries(hop: sparse.csr_array, rows: Histories, columns: np.ndarray) -> np.ndarray:
-    """Columns x rows. An item that is also the best one is filled in only where it comes first."""
+    """Columns x rows. An item that has two columns fills only the first."""
     users, width = columns.shape
     place = np.zeros((users, hop.shape[1]), np.min_scalar_type(width))
     np.put_along_axis(place, columns[:, ::-1], np.arange(width, 0, -1), axis=1)

@@ -19,7 +19,8 @@ class GraphLikeness:
         self._place[items] = np.arange(len(items))
         bands = [name for name in BANDS if weights[name]]
         vectors = parts.low_rank.filtered_outputs(len(bands) // 2, items)
-        self._vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
+        vectors = _unit_rows(vectors)
+        self._vectors = _unit_rows(vectors - vectors.mean(axis=0))  # what all share is popularity
         self._trust = (counts + 1) / (counts + 1 + _DOUBT)
         # Where the blend ranks by neighbours, the eigenvectors are too few for the catalogue.
         direct, low = abs(weights["neighbours"]), sum(abs(weights[name]) for name in bands)
@@ -38,3 +39,7 @@ class GraphLikeness:
             best = common.max(axis=1, keepdims=True).clip(min=1e-20)
             likeness[inside] += self._direct * common / best
         return likeness
+
+
+def _unit_rows(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
