@@ -12,7 +12,7 @@ from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.graph.content import item_terms
 from fedrec_flwr.runs.newcomers import newcomers
 
-_CONTENT = 0.3  # beside a likeness in users of at most 1
+_CONTENT = 0.5  # beside a likeness in users of at most 1
 _PROBES = 256
 
 
