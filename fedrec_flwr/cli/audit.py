@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from contextlib import closing
-from typing import Annotated, Any
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fedrec_flwr.cli.output import Format, print_frame
 from fedrec_flwr.cli.settings import with_settings
-from fedrec_flwr.config import parse
+from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.offline import switch_off_reports
 from fedrec_flwr.progress import ProgressBar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Table(StrEnum):
+    """What an audit measures."""
+
+    MEMBERSHIP = "membership"
+    NOISE = "noise"
+    RECONSTRUCTION = "reconstruction"
 
 
 @with_settings(without=("epsilon", "out", "resume", "split"))
@@ -21,21 +34,53 @@ def audit(
         list[str] | None,
         typer.Option(help="Budgets to attack, such as 1,3,8, or off.", show_default="1,3,8"),
     ] = None,
+    table: Annotated[
+        Table | None,
+        typer.Option(help="Measure only this.", show_default="all; in csv and json, membership"),
+    ] = None,
     form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TABLE,
 ) -> None:
-    """Measure how well the server, or anyone with the model, can tell who was in the data."""
+    """Measure what a run gives away: who was in the data, their histories, and rare pairs."""
     switch_off_reports()
-    from fedrec_flwr.experiments import audit as experiment
-    from fedrec_flwr.experiments.audit_bounds import CONFIDENCE
+    from fedrec_flwr.experiments.audit.bounds import CONFIDENCE
 
     config = parse(settings)
     given = ",".join(epsilon or [str(config.epsilon or "1,3,8")]).split(",")
     budgets = [value for text in given if (value := config.changed(epsilon=text.strip()).epsilon)]
-    with closing(ProgressBar()) as progress:
-        found = experiment.audit(config, budgets, progress)
-    print_frame(found, form)
+    if table == Table.NOISE and not budgets:
+        raise FedrecError("--table noise measures the noise of a budget, so it needs an epsilon.")
+    tables = [table or Table.MEMBERSHIP]
+    if table is None and form == Format.TABLE:
+        tables = [one for one in Table if budgets or one != Table.NOISE]
+    for one in tables:
+        found = _measured(one, config, budgets)
+        if one != tables[0]:
+            typer.echo()
+        print_frame(_with_blanks(found) if form == Format.TABLE else found, form)
     typer.echo(
-        f"An AUC of 0.5 is guessing. The bounds hold with {CONFIDENCE:.0%} confidence. An attack "
-        "that fails proves nothing: only epsilon bounds every attack.",
+        f"An AUC of 0.5 and a lift of 1 are guessing. The bounds hold with {CONFIDENCE:.0%} "
+        "confidence. An attack that fails proves nothing: only epsilon bounds every attack.",
         err=True,
     )
+
+
+def _measured(table: Table, config: RunConfig, budgets: list[float]) -> pd.DataFrame:
+    from fedrec_flwr.data.partitioned import read_data
+    from fedrec_flwr.experiments.audit.membership import membership
+    from fedrec_flwr.experiments.audit.noise import noise_check
+    from fedrec_flwr.experiments.audit.reconstruction import reconstruction
+
+    with closing(ProgressBar()) as progress:
+        if table == Table.RECONSTRUCTION:
+            return reconstruction(config, read_data(config.changed(epsilon=None)), progress)
+        # A budget reads only the declared attributes, and all protections get the same data.
+        dataset = read_data(config.changed(epsilon=budgets[-1] if budgets else None))
+        measure = membership if table == Table.MEMBERSHIP else noise_check
+        return measure(config, dataset, budgets, progress)
+
+
+def _with_blanks(found: pd.DataFrame) -> pd.DataFrame:
+    """Not every figure applies to every row."""
+    partial = found.columns[found.isna().any()]
+    texts = {name: found[name].map("{:.4f}".format, na_action="ignore") for name in partial}
+    return found.assign(**{name: text.astype(object).fillna("") for name, text in texts.items()})

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from fedrec_flwr.experiments.audit_bounds import auc, epsilon_at_least
+from fedrec_flwr.experiments.audit.bounds import auc, epsilon_at_least
 
 
 def test_the_audit_finds_the_leak_and_stays_below_the_budget(fedrec, small_data):

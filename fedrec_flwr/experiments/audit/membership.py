@@ -1,11 +1,8 @@
-"""`fedrec audit`: train with known suspects in or out, under each protection, and attack."""
+"""Membership: train with known suspects in or out, under each protection, and attack."""
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,25 +11,32 @@ import pandas as pd
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.partitioned import PartitionedData, read_data, split_dataset
+from fedrec_flwr.data.partitioned import PartitionedData, split_dataset
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.experiments.attacks import INFORMED, SERVER, ServerAttack, Suspects, familiarity
-from fedrec_flwr.experiments.audit_bounds import auc, epsilon_at_least
-from fedrec_flwr.models.registry import refuse_unused, with_defaults, without_unused
+from fedrec_flwr.experiments.audit.bounds import auc, epsilon_at_least
+from fedrec_flwr.experiments.audit.membership_attacks import (
+    INFORMED,
+    SERVER,
+    ServerAttack,
+    Suspects,
+    familiarity,
+)
+from fedrec_flwr.experiments.audit.planting import only
+from fedrec_flwr.experiments.audit.runs import overheard_run
+from fedrec_flwr.models.registry import refuse_unused, with_defaults
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.runs.recommender import Recommender
-from fedrec_flwr.simulation.launch import launch
 
 _MOST_SUSPECTS = 300  # of each kind
 _FEWEST_USERS = 80
 
 
-def audit(config: RunConfig, epsilons: Sequence[float], progress: Progress) -> pd.DataFrame:
+def membership(
+    config: RunConfig, dataset: Dataset, epsilons: Sequence[float], progress: Progress
+) -> pd.DataFrame:
     """One row for each protection, observer and kind of suspect."""
     config = config.changed(split="none", split_date=None, out=None, resume=None)
     protections = _protections(config, epsilons)
     refuse_unused(*protections.values())
-    dataset = read_data(list(protections.values())[-1])  # the last has a budget, if any has
     suspects, present = _draw(split_dataset(dataset, with_defaults(config)).known, config.seed)
     rows = [
         {"protection": label} | row
@@ -78,16 +82,16 @@ def _attack(
     whole = suspects.item < 0
     inside = np.ones(len(dataset.user_ids), bool)
     inside[suspects.reference] = inside[suspects.user[whole & ~present]] = False
-    trained = _only(dataset, inside, suspects.user[~present], suspects.item[~present])
+    trained = only(dataset, inside, suspects.user[~present], suspects.item[~present])
     client_of_user = PartitionedData.of(trained, with_defaults(config)).client_of_user
     server = ServerAttack(suspects, dataset.public, client_of_user)
-    model = _familiarity(config, trained, suspects, server)
+    model = familiarity(overheard_run(config, trained, server)[1], suspects)
     # The attacker's own model, of users who are no suspects, tells how easy each suspect is anyway.
-    sample = _only(dataset, np.isin(np.arange(len(inside)), suspects.reference))
+    sample = only(dataset, np.isin(np.arange(len(inside)), suspects.reference))
     alone = config.changed(
         clients=1, partition="random", min_clients=None, min_item_users=2, min_shared_users=1
     )
-    shadow = _familiarity(alone, sample, suspects, None)
+    shadow = familiarity(overheard_run(alone, sample, None)[1], suspects)
     attacks = {name: server.scores(name) for name in (SERVER, INFORMED)}
     attacks["holder of the saved model"] = [model - shadow]
     delta = config.delta if config.budget and config.mechanism == "gaussian" else 0.0
@@ -100,23 +104,3 @@ def _attack(
                 "auc": max(auc(guess, present[chosen]) for guess in scores),
                 "epsilon-at-least": epsilon_at_least(scores, present[chosen], delta),
             }
-
-
-def _only(dataset: Dataset, users: np.ndarray, *without_pairs: np.ndarray) -> Dataset:
-    """Everyone else is left in the data, but empty: that is what `epsilon` protects."""
-    rows, items = dataset.interactions, len(dataset.public.catalogue) + 1
-    kept = users[rows.user]
-    if without_pairs:
-        user, item = without_pairs
-        kept &= ~np.isin(rows.user.astype(np.int64) * items + rows.item, user * items + item)
-    features = dataset.user_features * users[:, None]
-    return replace(dataset, interactions=rows.take(kept), user_features=features)
-
-
-def _familiarity(
-    config: RunConfig, dataset: Dataset, suspects: Suspects, observer: ServerAttack | None
-) -> np.ndarray:
-    with tempfile.TemporaryDirectory(prefix="fedrec-audit-") as folder:
-        config = without_unused(config).changed(out=Path(folder, "run"))
-        run, _ = launch(config, tables={"interactions": dataset}, client_app=observer)
-        return familiarity(Recommender(run.path).shared, suspects)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from flwr.app import Context, Message
@@ -14,16 +12,14 @@ from client_app.app import app
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uploads
 from fedrec_flwr.models import census
-from fedrec_flwr.models.base import Model, Round, Scorer
-from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.privacy.floor.entries import Entries, floored
-from fedrec_flwr.protocol import Reply, Request, Task
-from fedrec_flwr.storage import unprefixed
+from fedrec_flwr.protocol import Reply, Request
 
 SERVER, INFORMED = "server", "server that knows all other rows"
 _MOST_COORDINATES = 2**14  # of a release; more would add time, not much knowledge
-Contribution = Callable[[Histories], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -75,26 +71,10 @@ class ServerAttack:
         return [np.linalg.solve(system[:, :-1] + prior, system[:, -1]) for system in systems]
 
     def _study(self, request: Request, reply: Reply) -> None:
-        config = request.setting.config
         if request.question.tables:
             return self._study_counts(request, reply) if request.question.name == "counts" else None
-        if not (found := _linear_part(request, build_model(config, self._public))):
-            return
-        names, full = found
-        layout = request.upload_format
-        size = sum(int(np.prod(layout.arrays[name].shape)) for name in names)
-        chosen = np.arange(size)
-        if request.question.name != "counts":
-            chosen = np.random.default_rng(0).permutation(size)[:_MOST_COORDINATES]
-
-        def contribution(users: Histories) -> np.ndarray:
-            return full(users)[chosen].astype(float) if len(users.item) else np.zeros(len(chosen))
-
-        groups = [request.clients] if config.masked else [[client] for client in request.clients]
-        for clients, upload in zip(groups, reply.uploads, strict=True):
-            arrays = layout.unflatten(layout.from_words(upload) if config.masked else upload)
-            seen = np.concatenate([arrays[name].ravel() for name in names])[chosen]
-            self._weigh(request, clients, seen, contribution)
+        for upload in linear_uploads(request, reply, self._public, _MOST_COORDINATES):
+            self._weigh(request, *upload)
 
     def _study_counts(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
@@ -161,34 +141,6 @@ class ServerAttack:
             mean = sums.sum(axis=0) / len(reference)
             self._population = request.roster.nonce, mean, spread + 0.1 * spread.mean() + 1e-12
         return self._population[1:]
-
-
-def _linear_part(request: Request, model: Model) -> tuple[list[str], Contribution] | None:
-    """The arrays of an upload that are sums over users, and how to compute some users' part."""
-    question, budget = request.question, model.config.budget
-    names = list(question.expects)
-    if request.task == Task.QUESTION and budget:
-        answer = partial(model.bounded_answer, question)
-    elif request.task == Task.TRAIN and budget and model.bounds_users:
-        fixed, weights = (
-            unprefixed("fixed", question.arrays),
-            unprefixed("weights", question.arrays),
-        )
-
-        def update(users: Histories) -> np.ndarray:
-            turn = Round(1, fixed, weights, {}, ClientData(users, 0), {})
-            total = model.bounded_update(turn)
-            return np.concatenate([total[name].ravel() for name in weights])
-
-        return names, update
-    else:
-        return None
-
-    def part(users: Histories) -> np.ndarray:
-        arrays = answer(ClientData(users, 0))
-        return np.concatenate([arrays[name].ravel() for name in names])
-
-    return names, part
 
 
 def familiarity(scorer: Scorer, suspects: Suspects) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""`fedrec audit`: attacks on simulated runs, which measure what a run gives away."""
