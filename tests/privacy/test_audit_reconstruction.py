@@ -16,6 +16,7 @@ from fedrec_flwr.experiments.audit import factorisation
 from fedrec_flwr.experiments.audit.planting import random_histories, with_planted
 from fedrec_flwr.experiments.audit.reconstruction import HOLDER, MEMBER, SERVER, reconstruction
 from fedrec_flwr.experiments.audit.scoring import Candidates, TrueHistories, item_sets
+from fedrec_flwr.models.graph import opening
 from fedrec_flwr.privacy.floor import masked
 from fedrec_flwr.progress import Progress
 
@@ -97,6 +98,21 @@ def test_the_floor_stops_the_server_and_the_holder(sparse, few):
         assert histories["share-on-opened"].max() < 0.15
     pairs = sparse.loc[3, "rare pairs"].loc[[SERVER, HOLDER]]
     assert len(pairs) >= 6 and pairs.lift.max() < 2 and pairs.auc.max() < 0.55
+
+
+def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch):
+    generator = np.random.default_rng(0)
+    had = generator.random((80, 130)) < np.geomspace(0.04, 0.7, 80)[:, None]
+    rows = pd.DataFrame(np.argwhere(had), columns=["user", "item"])
+    monkeypatch.setattr(factorisation, "_MOST_STEPS", 1000)
+
+    def rebuilt():
+        found = attacked(rows, [3], rounds=0)
+        return found.loc[3, "histories", SERVER, "factorisation"]["share-on-opened"]
+
+    assert rebuilt() < 0.1
+    monkeypatch.setattr(opening, "_ITEMS_A_USER", 1.5)
+    assert rebuilt() > 0.5
 
 
 def test_only_an_exact_guess_of_a_rare_history_counts():

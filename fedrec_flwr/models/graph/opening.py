@@ -18,8 +18,9 @@ from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.storage import Arrays, prefixed
 
-# With far more items than users, the pairs' sums would span those users' rows.
-_ITEMS_A_USER = 1.5
+# Exact sums over more items than users can be solved for those users' rows, if many pairs open.
+_ITEMS_A_USER, _ITEMS_A_USER_IF_SPARSE = 0.9, 1.5
+_SPARSE = 0.1  # users whom the first item past the limit shares with a typical one, by chance
 _SOFTNESS = 0.1
 # By goal: a row weighs (1 + decay x the number of later rows)^-power.
 _FADING = {"random": (0, 0), "leave-one-out": (1, 1), "temporal": (1, 0.6), "calendar": (1, 0.3)}
@@ -36,8 +37,11 @@ def graph_items(census: Census, floor: int) -> np.ndarray:
             f"No item has min-shared-users={floor} users in the training rows, so nothing can be "
             "learned. Bring more data, or lower min-shared-users."
         )
-    most = int(_ITEMS_A_USER * census.users) if floor > 1 else len(items)
-    return np.sort(items[np.argsort(-counts[items], kind="stable")[: max(most, 1)]])
+    items = items[np.argsort(-counts[items], kind="stable")]
+    most = max(int(_ITEMS_A_USER * census.users), 1) if floor > 1 else len(items)
+    if counts[items[most:]].max(initial=0) * counts[items[:most]].mean() < _SPARSE * census.users:
+        most = max(most, int(_ITEMS_A_USER_IF_SPARSE * census.users))
+    return np.sort(items[:most])
 
 
 def entries(question: Question, data: ClientData) -> dict[str, Entries]:
