@@ -26,6 +26,7 @@ from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays
 
 IN_MEMORY = "DataFrame"  # the name of data that had no path
+_ROWS_AT_ONCE = 2**20
 _DATA_PATHS = ("data", "users-file", "items-file")
 
 
@@ -90,7 +91,7 @@ def read_known_users(
         dataset = load_dataset(config.data, config, public=public)
     else:
         dataset = _as_trained(whole or summary, config)
-    rows = replace(histories_of(dataset, config), items=len(public.catalogue), events=None)
+    rows = replace(_histories(dataset, config), items=len(public.catalogue))
     if not (stored := folder.read_private(whole) if whole else []):
         client = _client_of_user(dataset, config) if summary["held-by"] == "simulation" else None
         client = np.ones(len(rows), int) if client is None else client + 1
@@ -101,6 +102,27 @@ def read_known_users(
         places = order[np.searchsorted(rows.keys, arrays["owners"], sorter=order) % len(order)]
         client[places[rows.keys[places] == arrays["owners"]]] = number
     return KnownUsers(dataset.user_ids, rows, client, private)
+
+
+def _histories(dataset: Dataset, config: RunConfig) -> Histories:
+    """Some users at a time: sorting their rows takes several times the memory of the result."""
+    rows, users, parts = dataset.interactions, len(dataset.user_ids), []
+    dated, repeats = rows.dated, rows.repeats
+    step = max(users * _ROWS_AT_ONCE // max(len(rows), 1), 1)
+    for first in range(0, users, step):
+        own = slice(first, min(first + step, users))
+        some = rows.take(slice(*rows.user.searchsorted(np.array([first, own.stop], np.int32))))
+        if some.dated != dated:
+            return replace(histories_of(dataset, config), events=None)
+        theirs = replace(
+            dataset, user_ids=dataset.user_ids[own], user_features=dataset.user_features[own]
+        )
+        some = replace(some, user=some.user - first)
+        part = histories_of(replace(theirs, interactions=some), config)
+        parts.append(
+            replace(part.merged() if repeats and part.count is None else part, events=None)
+        )
+    return Histories.joined(parts)
 
 
 def _go_on_without_private(folder: RunFolder, summary: dict[str, Any], has_rows: bool) -> None:

@@ -16,6 +16,7 @@ import pytest
 import fedrec_flwr
 from fedrec_flwr.models.graph.parts import PARTS
 from fedrec_flwr.runs import recommender
+from fedrec_flwr.runs import users as known_users
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.ranker import Ranker
 
@@ -221,3 +222,14 @@ def test_output_that_does_not_fit_is_an_error(shop, form, unbuffered):
         1,
         "Error: the output is incomplete (File too large).\n",
     )
+
+
+def test_rows_sorted_in_parts_are_those_sorted_at_once(shop, monkeypatch):
+    rows = pd.read_csv(shop.path.parent / "data/interactions.csv")
+    ranker = replace(Ranker.open(shop.path), data=pd.concat([rows, rows[:5]]))
+    whole = ranker.known.rows
+    monkeypatch.setattr(known_users, "_ROWS_AT_ONCE", 500)
+    parts = replace(ranker).known.rows
+    assert whole.count.max() == 2
+    for name in ("keys", "features", "starts", "item", "rating", "time", "count"):
+        assert np.array_equal(getattr(whole, name), getattr(parts, name))
