@@ -3,34 +3,49 @@
 from __future__ import annotations
 
 import logging
+import sys
 
 import numpy as np
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from client_app.gate import Gate
-from client_app.node import open_node
+from client_app.node import Node, SimulatedNode
+from client_app.site import Site, SiteCache
 from client_app.tasks import Tasks
+from client_app.terms import site_name
 from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.offline import keep_flwr_run_private
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries
-from fedrec_flwr.protocol import HANDLER_RAISED, IN_PROCESS, Reply, Request, Task
+from fedrec_flwr.protocol import (
+    HANDLER_RAISED,
+    IN_PROCESS,
+    WITH_MASKS,
+    Reply,
+    Request,
+    Setting,
+    Task,
+    from_site,
+)
 
+keep_flwr_run_private()
 app = ClientApp()
 _log = logging.getLogger("flwr.fedrec")
 
 
-def handle(message: Message, context: Context) -> Message:
+def handle(message: Message, context: Context, cache: SiteCache | None = None) -> Message:
     """Flower would send an exception's text to the server, and it may quote users' rows."""
     try:
         request = Request.unpack(message.content)
-        reply = _answer(request, context)
+        reply = _answer(request, context, cache or SiteCache())
         reasons = set(reply.failures.values())
         if reply.uploads or reply.entries or len(reasons) != 1:
             return Message(reply.pack(), reply_to=message)
         reason = reasons.pop()  # of all its clients
     except Exception as error:
         reason = _safe_reason(error, context)
+    reason = from_site(site_name(context.node_config), reason)
     return Message(Error(HANDLER_RAISED, reason), reply_to=message)
 
 
@@ -45,8 +60,17 @@ def _safe_reason(error: Exception, context: Context) -> str:
     return str(error)
 
 
-def _answer(request: Request, context: Context) -> Reply:
-    node = open_node(request.setting, context.node_config)
+def _open_node(setting: Setting, context: Context, cache: SiteCache) -> Node:
+    """Whether a node is simulated follows from how it was started, never from the request."""
+    in_process, ray = context.node_config.get(IN_PROCESS), sys.modules.get("ray")
+    if "data" not in context.node_config and (in_process or (ray and ray.is_initialized())):
+        return SimulatedNode(setting, bool(in_process) and in_process != WITH_MASKS)
+    return Site(setting, context.node_config, cache)
+
+
+def _answer(request: Request, context: Context, cache: SiteCache) -> Reply:
+    node = _open_node(request.setting, context, cache)
+    node.admit(request)
     tasks = Tasks(request, node)
     if request.task == Task.HELLO:
         return Reply(greetings=[tasks.greet(client) for client in request.clients])

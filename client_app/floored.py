@@ -38,9 +38,11 @@ def answer_step(
 
 def release_key(request: Request, store: ClientStore, release: str) -> bytes:
     """Fresh for each release, so that the server cannot match the tags of two."""
-    if request.roster.envelopes is None:
-        raise Refusal("the clients have agreed no group key")
-    return hmac.digest(request.roster.envelopes.open(store.mask_key), release.encode(), "sha256")
+    envelopes = request.roster.envelopes
+    # Sealed by a key from outside the roster, it could be the server's own.
+    if envelopes is None or envelopes.sealed.keys() != set(request.roster.keys):
+        raise Refusal("the clients on the roster have agreed no group key")
+    return hmac.digest(envelopes.open(store.mask_key), release.encode(), "sha256")
 
 
 def shuffled(values: np.ndarray, key: bytes, name: str) -> np.ndarray:

@@ -26,6 +26,13 @@ class Ledger:
         """Refuse a run that this client may not take part in."""
         self._admit(self._runs(), run, budget)
 
+    def statement(self) -> dict[str, Any]:
+        """A site's summary's entry on its cap, if it has one."""
+        if self.cap is None:
+            return {}
+        spent = sum(entry["budget"]["epsilon"] for entry in self._runs().values())
+        return {"max-epsilon": {"limit": self.cap, "left": max(self.cap - spent, 0)}}
+
     def charge(self, run: str, budget: Budget, share: float) -> None:
         """Record a release before it leaves, or refuse it."""
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

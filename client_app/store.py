@@ -52,6 +52,14 @@ class ClientStore:
             raise Refusal("this client has answered under that nonce already") from None
         return key
 
+    def answers_among(self, topic: str, members: str) -> None:
+        """Refuse a topic that this client has answered among other members."""
+        path = self.run / f"asked-{topic}"
+        if not path.exists():
+            write_bytes(path, members.encode(), private=True)
+        if path.read_text() != members:
+            raise Refusal("this site has answered that question among other sites already")
+
     def private(self, last_round: int) -> Arrays:
         """The private state as it stood after a round."""
         saved = self._rounds_until(last_round)

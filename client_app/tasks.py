@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -48,19 +49,26 @@ class Tasks:
 
     def greet(self, client: int) -> Greeting:
         """Check that the data suits the run, and start with a new key."""
-        rows, (low, high) = self._node.dataset.interactions, self._model.rating_range
-        if self._model.predicts_ratings and rows.rating is not None:
-            outside = (rows.rating < np.float32(low)) | (rows.rating > np.float32(high))
-            if outside.any():
-                raise Refusal(
-                    f"a rating lies outside {low:g} to {high:g}; set rating-range in schema.toml"
-                )
-        key = b""
-        if self.policy.masked and not self._node.in_process:
-            key = public_key(self._node.store(client).renew_key())
-        identity, name = self._node.introduction(client)
+        node, key, signature = self._node, "", ""
+        if client == self._request.clients[0]:  # simulated clients share one data set
+            self._check_ratings()
+        if self.policy.masked and not node.in_process:
+            signature = node.sign(key := public_key(node.store(client).renew_key()).hex())
+        rows = node.dataset.interactions
         columns = rows.time is not None, rows.rating is not None, rows.dated, rows.owned is not None
-        return Greeting(identity, name, key.hex(), *columns)
+        return Greeting(*node.introduction(client), key, *columns, signature)
+
+    def _check_ratings(self) -> None:
+        ratings, (low, high) = self._node.dataset.interactions.rating, self._model.rating_range
+        if not self._model.predicts_ratings or ratings is None:
+            return
+        if outside := ((ratings < np.float32(low)) | (ratings > np.float32(high))).sum():
+            problem = f"outside {low:g} to {high:g}; set rating-range in schema.toml"
+            if not self.policy.budget:
+                raise Refusal(f"a rating lies {problem}")
+            logging.getLogger("flwr.fedrec").warning(
+                "%d ratings are clipped, since they lie %s.", outside, problem
+            )
 
     def answer(self, client: int) -> Arrays:
         """One client's upload, before the gate."""
@@ -68,6 +76,8 @@ class Tasks:
         data = rows.data
         if task == Task.CENSUS:
             return self._census(client, rows)
+        if not len(data.real) and self.policy.budget:  # dealing by id has left it without users
+            return {name: np.zeros(e.shape, e.dtype) for name, e in self._question.expects.items()}
         if self._question.tables:
             return answer_step(self._request, self._node.store(client), data, self._entries_of)
         if task == Task.QUESTION and self.policy.budget:

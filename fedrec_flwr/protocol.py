@@ -6,8 +6,10 @@ may address several clients: in a simulation, a node stands in for many.
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import json
+import re
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 
@@ -68,6 +70,8 @@ class Roster:
     nonce: str
     deadline: float  # epoch seconds
     envelopes: Envelopes | None = None  # of the group key, once it is agreed
+    signatures: list[str] = field(default_factory=list)  # of the keys, by their sites
+    members: list[int] = field(default_factory=list)  # the clients' numbers, in a deployment
 
 
 @dataclass(frozen=True)
@@ -109,10 +113,14 @@ class Request:
     @classmethod
     def unpack(cls, content: RecordDict) -> Request:
         """Undo `pack`."""
-        record = content.config_records["request"]
+        if (record := content.config_records.get("request")) is None:
+            raise Refusal("this node takes part in fedrec's runs only")
         head, public = json.loads(str(record["head"])), record["public"]
         if head["version"] != VERSION or not isinstance(public, bytes):
-            raise Refusal("the server and this node run different versions of fedrec")
+            raise Refusal(
+                f"the server speaks version {head['version']} of fedrec's protocol, and this node "
+                f"version {VERSION}; install the same release everywhere"
+            )
         run, settings, folder = head["setting"]
         name, expects, params, share = head["question"]
         expects = {key: Expected(tuple(shape), *rest) for key, (shape, *rest) in expects.items()}
@@ -140,6 +148,7 @@ class Greeting:
     rated: bool
     dated: bool = False
     events: bool = False
+    signature: str = ""  # of the key, from a site that has partners
 
 
 @dataclass(frozen=True)
@@ -181,6 +190,40 @@ class Reply:
                 for part in tables
             ],
         )
+
+
+def topics_of(task: Task, question: Question, config: RunConfig) -> list[str]:
+    """What an answer reveals. Its sums over two rosters would differ by single sites' totals.
+
+    Unmasked, the server sees those anyway. Under a budget, each answer is noised and paid for.
+    """
+    if not config.masked or config.budget or not question.expects.keys() - {"envelopes"}:
+        return []
+    if task not in (Task.TRAIN, Task.VALIDATE):
+        return ["test" if task == Task.FINISH else "sums"]
+    topics = [f"round-{int(question.params['after-round'])}"] if task == Task.TRAIN else []
+    if "ranking" in question.expects:
+        topics.append(validation_topic(unprefixed("weights", question.arrays)))
+    return topics
+
+
+def validation_topic(weights: Arrays) -> str:
+    """The same weights give the same totals, in whichever round."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return f"validation-{digest.hexdigest()[:32]}"
+
+
+def from_site(name: str, reason: str) -> str:
+    """An error's text with its site's name, which the server may not know yet."""
+    return f"[{name[:60]}] {reason}" if name else reason
+
+
+def split_site(text: str) -> tuple[str | None, str]:
+    """Undo `from_site`."""
+    named = re.fullmatch(r"\[(.{1,60}?)\] (.*)", text, re.DOTALL)
+    return (named[1], named[2]) if named else (None, text)
 
 
 def with_step(question: Question, step: Step, release: str) -> Question:

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.offline import switch_off_reports
 from fedrec_flwr.progress import LoggedProgress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import describe_run, how_to_resume
@@ -19,6 +20,7 @@ from server_app.daemon import check_working_directory
 from server_app.flower_internals import on_exit, overridden_keys, simulates_nodes
 from server_app.run import cause_of, open_run, record_failure
 
+switch_off_reports()
 app = ServerApp()
 
 

@@ -1,11 +1,10 @@
-"""Every name of Flower's that is not public. Check this file when Flower's version changes.
+"""The names of Flower's that a run needs and are not public. Check them when its version changes.
 
 Those that only one runtime needs are imported late, since they are slow.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -15,15 +14,7 @@ from flwr.supercore import telemetry
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedrec_flwr.offline import switch_off_reports
-
 __all__ = ["Run"]
-
-
-def silence_telemetry() -> None:
-    """Flower reads its switch on import, which may have come first. What the user set stays."""
-    switch_off_reports()
-    telemetry.FLWR_TELEMETRY_ENABLED = os.environ["FLWR_TELEMETRY_ENABLED"]
 
 
 def empty_run() -> Run:

@@ -16,7 +16,7 @@ from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, val
 from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Task
+from fedrec_flwr.protocol import Task, validation_topic
 from fedrec_flwr.storage import Arrays, prefixed
 from server_app import strategy_state
 from server_app.checkpoints import Checkpoints
@@ -87,8 +87,11 @@ class Rounds:
                 self._save()
             if at.number > before:
                 self.progress.round(at.history, max(config.rounds, at.number))
-        if self.sent.count and not at.trained:
-            raise ClientsLost("The privacy budget is spent, and every round was discarded.")
+        if not at.trained:
+            raise ClientsLost(
+                "The privacy budget is spent, and no round was completed: an exchange that was "
+                "cut off counts too. Start a new run."
+            )
         if at.trained and not at.moved:
             raise FedrecError("The strategy's aggregate_train gave no weights in any round.")
         while self.census and not at.judged:
@@ -133,12 +136,22 @@ class Rounds:
         at, present, last = self._at, self.federation.present, self.sent
         if last.number == at.number + 1 and last.clients != present:
             cause = ["The run resumed with other clients.", *self._retries.failures][-1]
-            at.number += 1
-            at.history.append({"round": at.number, "discarded": cause, "seconds": 0.0})
+            self._discard(cause)
         else:
             self._round()
             self._retries.failures.clear()
         return at
+
+    def _discard(self, cause: str) -> None:
+        self._at.number += 1
+        self._at.history.append({"round": self._at.number, "discarded": cause, "seconds": 0.0})
+
+    def _may_ask(self, topic: str, clients: list[int]) -> bool:
+        return self.sums.rosters.of(topic) in (None, clients)
+
+    def _may_validate(self) -> bool:
+        """Weights that were sent for validation to other clients stay unjudged."""
+        return self._may_ask(validation_topic(self._at.weights), self.federation.present)
 
     def _round(self) -> None:
         at, federation, started = self._at, self.federation, time.perf_counter()
@@ -146,13 +159,15 @@ class Rounds:
         turn = StrategyRound(
             self.strategy, self.model, federation, at.number + 1, at.weights, self._share()
         )
-        due = self.census is not None and not at.judged
+        due = self.census is not None and not at.judged and self._may_validate()
         along = due and turn.sends_own_weights and turn.clients == present
         if due and not along:
             self._validate_apart()
             if self._exhausted():
                 return
             turn.clients = [client for client in turn.clients if client in federation.present]
+        if not self._may_ask(f"round-{at.number}", turn.clients):
+            return self._discard("It was sent to other clients before.")
         self.sent = SentRound(at.number + 1, present, self.sent.count + 1)
         self.checkpoints.save("attempt", vars(self.sent))
         result = turn.run(self.sums, self._train_question(along), self.fixed, self.robust)
@@ -201,6 +216,9 @@ class Rounds:
         return layout | rating if self.model.predicts_ratings else layout
 
     def _validate_apart(self) -> None:
+        if not self._may_validate():
+            self._at.judged = True
+            return
         arrays = prefixed("fixed", self.fixed) | prefixed("weights", self._at.weights)
         question = Question(
             "validation", self._validation(), arrays, {"after-round": self._at.number}

@@ -114,6 +114,8 @@ def _announce(plan: Plan, progress: Progress) -> None:
                 f"{share:.0%} of the rows repeat a user's earlier item. With repeats=true, lists "
                 "may hold what a user has had."
             )
+        if config.budget and config.partition == "skewed":
+            progress.say("Under epsilon, partition=skewed varies the clients' sizes, not tastes.")
     if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
         progress.say("This run has rounds=0, so its strategy is never called.")
     elif plan.robust and plan.config.propagation_rounds:

@@ -238,9 +238,8 @@ class Training:
             "test", expects, prefixed("weights", arrays) | prefixed("lists", lists), params
         )
         totals, clients = self._sums.test(question)
-        return (test.results(totals) if expects else {"metrics": {}, "baselines": {}}) | {
-            "tested-clients": clients
-        }
+        results = test.results(totals) if expects and totals else {"metrics": {}, "baselines": {}}
+        return results | {"tested-clients": clients}
 
 
 def _times(met: dict[str, Any]) -> Times:

@@ -1,4 +1,4 @@
-"""The commands that set up a deployment."""
+"""The commands that set up and run a deployment."""
 
 from __future__ import annotations
 
@@ -9,18 +9,26 @@ from typing import Annotated, Any
 
 import typer
 
+from fedrec_flwr.errors import FedrecError
+
+_CHANGES = ("out", "add", "remove", "renew", "days")
+ServerFolder = Annotated[Path, typer.Argument(help="The server's folder, from fedrec prepare.")]
+
 
 def _port(text: str) -> Any:
     return typer.Option(min=1, max=65535, metavar="PORT", help=text)
 
 
 def prepare(
-    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    context: typer.Context,
+    out: Annotated[Path, typer.Argument(help="A new folder, or a prepared one to change.")],
     sites: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(help="Each site's data on its own machine, as PATH or NAME=PATH."),
-    ],
-    host: Annotated[str, typer.Option(help="The server's name or address, as the nodes call it.")],
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The server's name or address, as the nodes call it.")
+    ] = "",
     port: Annotated[int, _port("The server's one open port.")] = 8443,
     listen: Annotated[
         str | None, typer.Option(help="The address to open it on; by default all.")
@@ -37,19 +45,35 @@ def prepare(
     user: Annotated[
         str | None, typer.Option(help="The account that runs the services; by default yours.")
     ] = None,
-    days: Annotated[int, typer.Option(min=1, max=3650, help="The certificates' life.")] = 730,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="The certificate's life.")] = 730,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATH", help="Add a site to OUT.")
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Remove a site from OUT.")
+    ] = None,
+    renew: Annotated[bool, typer.Option("--renew", help="Renew the server's certificate.")] = False,
 ) -> None:
     """Write the certificates, keys, start scripts and service files of a federation."""
-    from fedrec_flwr.deployment.prepare import next_steps, prepare_federation
-    from fedrec_flwr.deployment.topology import SiteEntry, Topology, absolute
+    from fedrec_flwr.deployment.prepare import change_federation, next_steps, prepare_federation
+    from fedrec_flwr.deployment.topology import Topology, absolute, parse_sites
 
+    if add or remove or renew:
+        for name, value in context.params.items():
+            source = context.get_parameter_source(name)
+            if value and name not in _CHANGES and source and source.name != "DEFAULT":
+                raise FedrecError(
+                    f"{name.replace('_', '-')} belongs to a new federation, and cannot go with "
+                    "--add, --remove or --renew."
+                )
+        print(change_federation(absolute(out), add or [], remove or [], days if renew else None))
+        return
     topology = Topology(
-        tuple(map(SiteEntry.parse, sites)),
+        parse_sites(sites or [], node_port),
         host,
         port,
         listen,
         link_port,
-        node_port,
         absolute(target or out),
         absolute(programs or sysconfig.get_path("scripts")),
         user or getpass.getuser(),
@@ -58,4 +82,47 @@ def prepare(
     print(next_steps(absolute(out), topology))
 
 
-COMMANDS = (prepare,)
+def node(
+    superlink: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server.")],
+    config: Annotated[Path, typer.Argument(help="This site's settings.")] = Path("node.toml"),
+    authority: Annotated[
+        Path | None,
+        typer.Option(help="The certificate that vouches for it; by default ca.crt beside CONFIG."),
+    ] = None,
+    port: Annotated[int, _port("This node's own port, on loopback.")] = 9094,
+) -> None:
+    """Take part in a federation on this site's terms, and run none of the server's code."""
+    from fedrec_flwr.deployment.node import run_node
+
+    raise typer.Exit(run_node(config, superlink, authority or config.with_name("ca.crt"), port))
+
+
+def status(server: ServerFolder = Path()) -> None:
+    """Show which sites are connected, and how the last runs ended."""
+    from fedrec_flwr.deployment.server import Server
+
+    running = Server(server)
+    try:
+        print("Sites:", *running.describe_sites(), sep="\n  ")
+    finally:  # they are on disk, even if the SuperLink is down
+        print("Last runs:", *running.describe_runs() or ["none"], sep="\n  ")
+
+
+def admit(
+    server: ServerFolder = Path(),
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the SuperLink.")] = 0,
+) -> None:
+    """Make a running SuperLink accept the sites in the server's nodes/, and no others."""
+    from fedrec_flwr.deployment.server import Server
+
+    print("\n".join(Server(server).admit(wait)) or "Nothing has changed.")
+
+
+def submit(server: Path, arguments: list[str]) -> None:
+    """What flwr.sh calls for flwr run --stream, to exit with 1 if the run fails."""
+    from fedrec_flwr.deployment.server import Server
+
+    raise typer.Exit(Server(server).submit(arguments))
+
+
+COMMANDS = (prepare, node, status, admit)

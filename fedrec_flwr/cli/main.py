@@ -32,6 +32,7 @@ for _command in (
     audit.audit,
 ):
     app.command()(_command)
+app.command(hidden=True)(deployment.submit)
 
 
 def main() -> None:

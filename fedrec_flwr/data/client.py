@@ -61,4 +61,5 @@ class ClientData:
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """Randomness that follows from the seed and this client's users, wherever it runs."""
-        return np.random.default_rng([self.seed, int(self.real.keys.min()), *purpose])
+        first = self.real.keys.min(initial=np.iinfo(np.uint64).max)
+        return np.random.default_rng([self.seed, int(first), *purpose])

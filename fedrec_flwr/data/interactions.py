@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-_EARLIEST_DATE = 1e8  # in 1973; smaller times are places in an order, or days of a study
+EARLIEST_DATE = 1e8  # in 1973; smaller times are places in an order, or days of a study
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Interactions:
     @property
     def dated(self) -> bool:
         """Whether the times are real dates, and not just an order."""
-        return self.time is not None and 2 * int((self.time >= _EARLIEST_DATE).sum()) > len(self)
+        return self.time is not None and 2 * int((self.time >= EARLIEST_DATE).sum()) > len(self)
 
     @property
     def repeats(self) -> int:

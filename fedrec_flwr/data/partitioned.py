@@ -11,7 +11,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.calendar import Days
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.partitions import assign_clients, partition_column
+from fedrec_flwr.data.partitions import assign_clients, deals_by_id, partition_column
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.data.splits import HeldOut, Times, decide_split, needs_days, split_test
 from fedrec_flwr.errors import FedrecError
@@ -35,7 +35,8 @@ class PartitionedData:
         if config.split == "calendar" and not len(rows.known.item):
             raise FedrecError(f"split-date={config.split_date}: no row is earlier than that.")
         client_of_user = assign_clients(dataset, lambda: rows.known, config)
-        config = config.changed(clients=int(client_of_user.max()) + 1)
+        if not deals_by_id(config):  # which may leave a client without users
+            config = config.changed(clients=int(client_of_user.max()) + 1)
         return cls(dataset, config, rows, client_of_user)
 
     @property

@@ -22,6 +22,11 @@ def partition_column(config: RunConfig) -> str | None:
     return config.partition.partition(":")[2] or None
 
 
+def deals_by_id(config: RunConfig) -> bool:
+    """Under a budget, no user's presence or rows may move anyone to another client."""
+    return config.budget is not None and config.partition in ("random", "skewed")
+
+
 def assign_clients(
     dataset: Dataset, training: Callable[[], Histories], config: RunConfig
 ) -> np.ndarray:
@@ -51,8 +56,11 @@ def _deal(users: np.ndarray, training: Callable[[], Histories], config: RunConfi
     place = chance(users, config.seed, "partition")
     shares = np.ones(config.clients)
     if config.partition == "skewed":
-        place = (_taste(training(), config.seed) + 0.15 * place) % 1
         shares = np.random.default_rng(config.seed).permutation(np.geomspace(1, 10, len(shares)))
+    if deals_by_id(config):
+        return np.searchsorted(np.cumsum(shares)[:-1] / shares.sum(), place, side="right")
+    if config.partition == "skewed":
+        place = (_taste(training(), config.seed) + 0.15 * place) % 1
     spare = len(users) - config.clients  # after one user for each client
     ends = np.rint(np.cumsum(shares) / shares.sum() * spare).astype(int)
     client = np.empty(len(users), np.int64)

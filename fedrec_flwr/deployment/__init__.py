@@ -1,1 +1,5 @@
-"""Preparing a federation of real machines: its keys, and what each machine starts."""
+"""A federation of real machines: preparing it, and running its server and its nodes."""
+
+from fedrec_flwr.offline import switch_off_reports
+
+switch_off_reports()  # before its modules import Flower

@@ -15,25 +15,18 @@ READY = "The SuperLink is ready for its nodes."
 # No --database: under load, SQLite's locks have ended runs, and it would keep uploads on disk.
 # So the keys are registered at each start.
 _LINK = """\
-register() {{
-    until flwr supernode list >/dev/null 2>&1; do
-        kill -0 $$ 2>/dev/null || return
-        sleep 1
-    done
-    for key in nodes/*.pub; do
-        flwr supernode register "$key" || echo "$key is not registered." >&2
-    done
-    echo {ready}
-}}
-register &
+(fedrec admit . --wait 120 && echo {ready}) &
 exec flower-superlink --host 127.0.0.1 --port {port} --enable-supernode-auth \\
     --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
     --disable-runtime-dependency-installation
 """
 
-_NODE = """\
-exec flower-supernode --superlink {address} --root-certificates ca.crt \\
-    --auth-supernode-private-key node.key --host 127.0.0.1 --port {port} --node-config node.toml
+_NODE = "exec fedrec node node.toml --superlink {address} --authority ca.crt --port {port}\n"
+
+_FLWR = """\
+# flwr run exits with 0 even if its run fails.
+case " $* " in " run"*" --stream "*) exec fedrec submit {folder} -- "$@" ;; esac
+exec flwr "$@"
 """
 
 _PROXY = """\
@@ -88,11 +81,22 @@ http {{
 }}
 """
 
-_NODE_LIMITS = """
-# Take part only in runs with a privacy budget, up to this total over all runs:
-# max-epsilon = 8.0
+_NODE_TERMS = """
+# This site's terms, with their defaults. Restart the node after a change.
+# The models that it trains. Others than these open more than the floor allows:
+# models = "gcn, dnn, popularity"
+# Refuse runs that open what fewer users have:
+# min-shared-users = 3
 # Refuse runs in which the server would see this node's own upload:
 # require-secure-sum = true
+
+# Further terms, which are off by default.
+# Refuse sums with fewer other sites:
+# min-partners = 3
+# Take part only in runs with a privacy budget, up to this total over all runs:
+# max-epsilon = 8.0
+# Take part only in runs whose budget does not rely on the other sites' noise:
+# trust = "local"
 """
 
 # A SuperNode exits when its SuperLink restarts, and is refused for a minute after a crash.
@@ -127,7 +131,7 @@ def server_files(topology: Topology) -> dict[str, str]:
         **_started(topology, folder, "link", "fedrec-link", link),
         **_started(topology, folder, "proxy", "fedrec-proxy", _PROXY),
         "nginx.conf": _NGINX.format(link_port=topology.link_port, listening=topology.listening),
-        "flwr.sh": f'{_preamble(topology, folder)}exec flwr "$@"\n',
+        "flwr.sh": _preamble(topology, folder) + _FLWR.format(folder=quote(str(folder))),
         "flwr/config.toml": tomli_w.dumps(
             {"superlink": {"default": "federation", "federation": connection}}
         ),
@@ -135,13 +139,14 @@ def server_files(topology: Topology) -> dict[str, str]:
 
 
 def site_files(topology: Topology, site: SiteEntry) -> dict[str, str]:
-    """All that a node needs besides its key and the authority's certificate."""
-    # A port of its own, so that several nodes can share a machine.
-    port = topology.node_port + topology.sites.index(site)
-    node = _NODE.format(address=quote(topology.address), port=port)
+    """All that a node needs besides keys and the authority's certificate."""
+    node = _NODE.format(address=quote(topology.address), port=site.port)
     return {
         **_started(topology, topology.target / site.name, "node", f"fedrec-node-{site.name}", node),
-        "node.toml": tomli_w.dumps({"data": str(site.data), "name": site.name}) + _NODE_LIMITS,
+        "node.toml": tomli_w.dumps(
+            {"data": str(site.data), "name": site.name, "partners": "partners"}
+        )
+        + _NODE_TERMS,
     }
 
 

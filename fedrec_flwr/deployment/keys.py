@@ -14,52 +14,64 @@ from cryptography.hazmat.primitives.serialization import (
     NoEncryption,
     PrivateFormat,
     PublicFormat,
+    load_pem_private_key,
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _CLOCK_SLACK = timedelta(hours=1)
+_Key = ec.EllipticCurvePrivateKey
+_AUTHORITY_DAYS = 30 * 365  # it outlasts the server's certificates, so that sites never change it
+_ISSUER = "fedrec federation authority"
 
 
 @dataclass(frozen=True)
-class Certificates:
-    """In PEM form. The authority's key is not kept, so nobody can sign a second server."""
+class Certified:
+    """A certificate and its key, in PEM form."""
 
-    authority: bytes
-    server: bytes
-    server_key: bytes
+    certificate: bytes
+    key: bytes
 
 
-def new_certificates(host: str, days: int) -> Certificates:
+def new_authority() -> Certified:
+    """The sites trust it, and so any server that its key signs."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    return _signed(_unsigned(_ISSUER, key, key, _AUTHORITY_DAYS), key, key)
+
+
+def new_server_certificate(authority_key: bytes, host: str, days: int) -> Certified:
     """Valid for `host`, which the nodes call, and for loopback, where the SuperLink listens."""
-    authority_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    now, issuer = datetime.now(UTC), _name("fedrec federation authority")
-
-    def unsigned(
-        subject: x509.Name, key: ec.EllipticCurvePrivateKey, signs: bool
-    ) -> x509.CertificateBuilder:
-        usage = x509.KeyUsage(not signs, False, False, False, False, signs, signs, False, False)
-        signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
-        return (
-            x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
-            .not_valid_before(now - _CLOCK_SLACK)
-            .not_valid_after(now + timedelta(days=days))
-            .add_extension(x509.BasicConstraints(signs, 0 if signs else None), critical=True)
-            .add_extension(usage, critical=True)
-            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
-            .add_extension(signer, critical=False)
-        )
-
+    signer = load_pem_private_key(authority_key, None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    key = ec.generate_private_key(ec.SECP256R1())
     names = map(_address, dict.fromkeys([host, "localhost", "127.0.0.1"]))
-    server = (
-        unsigned(_name("fedrec server"), server_key, signs=False)
+    unsigned = (
+        _unsigned("fedrec server", key, signer, days)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
-    authority = unsigned(issuer, authority_key, signs=True)
-    return Certificates(
-        authority.sign(authority_key, hashes.SHA256()).public_bytes(Encoding.PEM),
-        server.sign(authority_key, hashes.SHA256()).public_bytes(Encoding.PEM),
-        server_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+    return _signed(unsigned, key, signer)
+
+
+def _unsigned(subject: str, key: _Key, signer: _Key, days: int) -> x509.CertificateBuilder:
+    signs, now = key is signer, datetime.now(UTC)
+    usage = x509.KeyUsage(not signs, False, False, False, False, signs, signs, False, False)
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    serial = x509.random_serial_number()
+    return (
+        x509.CertificateBuilder(_name(_ISSUER), _name(subject), key.public_key(), serial)
+        .not_valid_before(now - _CLOCK_SLACK)
+        .not_valid_after(now + timedelta(days=days))
+        .add_extension(x509.BasicConstraints(signs, 0 if signs else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+        .add_extension(signed_by, critical=False)
+    )
+
+
+def _signed(unsigned: x509.CertificateBuilder, key: _Key, signer: _Key) -> Certified:
+    return Certified(
+        unsigned.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM),
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
     )
 
 

@@ -1,48 +1,120 @@
-"""Writing one folder for each machine of a federation."""
+"""Writing one folder for each machine of a federation, and changing who is in it."""
 
 from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from shlex import quote
 
 from fedrec_flwr.deployment.files import server_files, site_files
-from fedrec_flwr.deployment.keys import new_certificates, new_node_key
-from fedrec_flwr.deployment.topology import SERVER, Topology
+from fedrec_flwr.deployment.keys import new_authority, new_node_key, new_server_certificate
+from fedrec_flwr.deployment.topology import AUTHORITY, SERVER, SiteEntry, Topology
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.storage import read_json, write_bytes
+
+Files = dict[str, str | bytes]
+_STORED = "federation.json"
+_TOO_FEW = (
+    f"Secure sum needs {FEWEST_CLIENTS} sites. Each of these must allow the server to see its "
+    "uploads, with require-secure-sum = false in its node.toml."
+)
 
 
 def prepare_federation(out: Path, topology: Topology, days: int) -> None:
     """All or nothing. Only the owner can read any of it."""
-    certificates = new_certificates(topology.host, days)
-    server: dict[str, str | bytes] = {
+    authority = new_authority()
+    sites, public_keys = _site_folders(topology, topology.sites, authority.certificate, {})
+    server: Files = {
         **server_files(topology),
-        "ca.crt": certificates.authority,
-        "server.crt": certificates.server,
-        "server.key": certificates.server_key,
+        **_certificate(authority.key, topology, days),
+        **{f"nodes/{name}.pub": key for name, key in public_keys.items()},
+        "ca.crt": authority.certificate,
     }
-    machines = {SERVER: server}
-    for site in topology.sites:
-        key, server[f"nodes/{site.name}.pub"] = new_node_key()
-        secrets = {"ca.crt": certificates.authority, "node.key": key}
-        machines[site.name] = {**site_files(topology, site), **secrets}
-    try:
+    own: Files = {"ca.crt": authority.certificate, "ca.key": authority.key}
+    own |= {f"sites/{name}.pub": key for name, key in public_keys.items()}
+    with _writing(out):
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise FedrecError(f"{out} is not an empty folder. Nothing is overwritten.")
+            raise FedrecError(
+                f"{out} is not an empty folder. Nothing is overwritten; to change a federation, "
+                "use --add, --remove or --renew."
+            )
         out.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
-        try:
-            for machine, files in machines.items():
-                _write(draft / machine, files)
-            for machine in machines:
-                (draft / machine).rename(out / machine)
-        finally:
-            shutil.rmtree(draft)
+        _write_folders(
+            out, {SERVER: server, AUTHORITY: own | {_STORED: topology.to_json()}} | sites
+        )
+
+
+def change_federation(
+    out: Path, added: Sequence[str], removed: Sequence[str], renew_for: int | None
+) -> str:
+    """Change the server's folder and write those of new sites. Gives what to do next."""
+    own, server = out / AUTHORITY, out / SERVER
+    if not (own / _STORED).is_file():
+        raise FedrecError(
+            f"{own / _STORED} is missing, so this federation cannot be changed. Prepare a new "
+            "one; the sites keep their state."
+        )
+    topology = Topology.from_json(read_json(own / _STORED)).changed(added, removed)
+    new = topology.sites[len(topology.sites) - len(added) :]
+    if taken := [out / site.name for site in new if (out / site.name).exists()]:
+        raise FedrecError(f"{taken[0]} exists. Nothing is overwritten.")
+    with _writing(out):
+        staying = (site.name for site in topology.sites if site not in new)
+        known = {name: (own / f"sites/{name}.pub").read_bytes() for name in staying}
+        sites, public_keys = _site_folders(topology, new, (own / "ca.crt").read_bytes(), known)
+        renewed = renew_for and _certificate((own / "ca.key").read_bytes(), topology, renew_for)
+        _write_folders(out, sites)
+        for folder in (own / "sites", server / "nodes"):
+            for name in removed:
+                (folder / f"{name}.pub").unlink(missing_ok=True)
+            for name, key in public_keys.items():
+                write_bytes(folder / f"{name}.pub", key, private=True)
+        for name, content in (renewed or {}).items():
+            write_bytes(server / name, content, private=True)
+        write_bytes(own / _STORED, topology.to_json().encode(), private=True)
+    return _after_change(out, topology, [site.name for site in new], removed, bool(renewed))
+
+
+def _certificate(authority_key: bytes, topology: Topology, days: int) -> dict[str, bytes]:
+    server = new_server_certificate(authority_key, topology.host, days)
+    return {"server.crt": server.certificate, "server.key": server.key}
+
+
+def _site_folders(
+    topology: Topology, sites: Sequence[SiteEntry], authority: bytes, known: dict[str, bytes]
+) -> tuple[dict[str, Files], dict[str, bytes]]:
+    """The folders of new sites, and their public keys. `known` has those of the other sites."""
+    pairs = {site.name: new_node_key() for site in sites}
+    public_keys = {name: public for name, (_, public) in pairs.items()}
+    partners = {f"partners/{name}.pub": key for name, key in (known | public_keys).items()}
+    folders: dict[str, Files] = {}
+    for site in sites:
+        own = {"ca.crt": authority, "node.key": pairs[site.name][0]}
+        folders[site.name] = {**site_files(topology, site), **partners, **own}
+    return folders, public_keys
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise FedrecError(f"{out}: cannot be written ({error.strerror}).") from error
+        raise FedrecError(f"{error.filename or out}: {error.strerror}.") from error
+
+
+def _write_folders(out: Path, machines: dict[str, Files]) -> None:
+    draft = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    try:
+        for machine, files in machines.items():
+            _write(draft / machine, files)
+        for machine in machines:
+            (draft / machine).rename(out / machine)
+    finally:
+        shutil.rmtree(draft)
 
 
 def _write(folder: Path, files: Mapping[str, str | bytes]) -> None:
@@ -66,12 +138,40 @@ def next_steps(out: Path, topology: Topology) -> str:
         [
             f"Wrote a folder for each machine into {out}. Give each machine its own alone, "
             f"inside {topology.target}, owned by {topology.user}.",
-            "On the server (or install the .service files beside these):",
+            f"Keep {out / AUTHORITY} off all of them: its key vouches for the server.",
+            "To run them as services, install the .service files from here as root's, with",
+            "  install -o root -g root -m 644 NAME.service /etc/systemd/system/",
+            "On the server:",
             typed(SERVER, "start-link.sh"),
             typed(SERVER, "start-proxy.sh"),
             f"Once the SuperLink is ready, at each site, which must reach {topology.address}:",
             *(typed(site.name, "start-node.sh") for site in topology.sites),
             "Then on the server, in a checkout of fedrec:",
             f'{typed(SERVER, "flwr.sh")} run . --stream -c "{settings}"',
+            *[_TOO_FEW] * (len(topology.sites) < FEWEST_CLIENTS),
         ]
     )
+
+
+def _after_change(
+    out: Path, topology: Topology, added: Sequence[str], removed: Sequence[str], renewed: bool
+) -> str:
+    server, lines = out / SERVER, []
+    for name in added:
+        lines.append(
+            f"Give {name} its folder, {out / name}. Each other site accepts it by copying "
+            f"{server / 'nodes' / name}.pub into its own partners/."
+        )
+    lines += [f"Each site should delete partners/{name}.pub." for name in removed]
+    if added or removed:
+        lines += [
+            f"Give the server this copy of {server / 'nodes'}, and between runs type there:",
+            f"  fedrec admit {quote(str(topology.target / SERVER))}",
+            f"Runs now need clients={len(topology.sites)}.",
+        ]
+    if renewed:
+        lines.append(
+            f"Give the server server.crt and server.key from {server}, and restart its services. "
+            "The sites change nothing."
+        )
+    return "\n".join(lines)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
+from typing import Any
 
-from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 SERVER = "server"
+AUTHORITY = "authority"  # the folder that stays with whoever prepared the federation
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}"
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _LAST_PORT = 65535
@@ -24,21 +28,22 @@ class SiteEntry:
 
     name: str
     data: Path
+    port: int = 0  # of its own, on loopback, so that several nodes can share a machine
 
     @classmethod
-    def parse(cls, text: str) -> SiteEntry:
+    def parse(cls, text: str, port: int = 0) -> SiteEntry:
         """`NAME=PATH`, or a path whose last part is the name."""
         named = re.fullmatch(f"({_NAME})=(.*)", text, re.DOTALL)
         if not (path := named[2] if named else text):
             raise FedrecError(f"The site {quoted(text)} has no data path.")
         data = absolute(path)
         name = named[1] if named else data.name
-        if not re.fullmatch(_NAME, name) or name.lower() == SERVER:
+        if not re.fullmatch(_NAME, name) or name.lower() in (SERVER, AUTHORITY):
             raise FedrecError(
                 f"{quoted(name)} cannot name a site. Write NAME=PATH, with a name of letters, "
-                f"digits, dots and dashes other than {SERVER}."
+                f"digits, dots and dashes other than {SERVER} and {AUTHORITY}."
             )
-        return cls(name, data)
+        return cls(name, data, port)
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,39 @@ class Topology:
     port: int
     listen: str | None
     link_port: int
-    node_port: int
     target: Path
     programs: Path
     user: str
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Topology:
+        """Undo `to_json`."""
+        sites = tuple(SiteEntry(s["name"], Path(s["data"]), s["port"]) for s in stored["sites"])
+        paths = {key: Path(stored[key]) for key in ("target", "programs")}
+        fields: dict[str, Any] = {**stored, **paths, "sites": sites}
+        return cls(**fields)
+
+    def to_json(self) -> str:
+        """What a later change needs to know."""
+        return json.dumps(asdict(self), default=str, indent=1) + "\n"
+
+    def changed(self, added: Sequence[str], removed: Sequence[str]) -> Topology:
+        """With more sites, as `NAME=PATH`, and without some. The others keep their ports."""
+        names = [site.name for site in self.sites]
+        if unknown := [name for name in removed if name not in names]:
+            raise FedrecError(
+                f"No site is called {quoted(unknown[0])}. There are {listed(names, 20)}."
+            )
+        first = max(site.port for site in self.sites) + 1
+        kept = [site for site in self.sites if site.name not in removed]
+        return replace(self, sites=(*kept, *parse_sites(added, first)))
+
     def __post_init__(self) -> None:
+        if not self.sites:
+            raise FedrecError("A federation needs at least one site, as PATH or NAME=PATH.")
         name, count = Counter(site.name.lower() for site in self.sites).most_common(1)[0]
         host_name = re.fullmatch(rf"(?=.*[A-Za-z]){_LABEL}(\.{_LABEL})*", self.host)
-        host, node_ports = _ip(self.host), range(self.node_port, self.node_port + len(self.sites))
+        host, node_ports = _ip(self.host), [site.port for site in self.sites]
         paths = [self.target, self.programs, *(site.data for site in self.sites)]
         odd = next((str(path) for path in paths if printable(str(path)) != str(path)), "")
         problems = {
@@ -72,7 +101,7 @@ class Topology:
                 self.port == self.link_port
                 or self.port in node_ports
                 or self.link_port in node_ports
-                or node_ports[-1] > _LAST_PORT
+                or max(node_ports) > _LAST_PORT
             ),
             f"--user {quoted(self.user)} is not the name of an account": (
                 not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", self.user)
@@ -96,6 +125,11 @@ class Topology:
         anywhere = "::" if host and host.version == 6 else "0.0.0.0"
         default = str(host) if host and host.is_loopback else anywhere
         return _with_port(self.listen or default, self.port)
+
+
+def parse_sites(texts: Sequence[str], first_port: int) -> tuple[SiteEntry, ...]:
+    """Each on the next port."""
+    return tuple(SiteEntry.parse(text, port) for port, text in enumerate(texts, first_port))
 
 
 def absolute(path: str | Path) -> Path:

@@ -71,7 +71,11 @@ class UploadFormat(ABC):
         if shapes != {name: tuple(expected.shape) for name, expected in self.arrays.items()}:
             raise Refusal("the model's upload does not have the expected names and shapes")
         parts = [np.ravel(arrays[name]) for name in self.arrays] or [np.zeros(0, self.dtype)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=self.dtype)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=self._joined_as)
+
+    @property
+    def _joined_as(self) -> np.dtype:
+        return self.dtype
 
     def unflatten(self, vector: np.ndarray) -> Arrays:
         """Undo `flatten`."""
@@ -98,6 +102,11 @@ class FixedPoint(UploadFormat):
     @property
     def word(self) -> np.dtype:
         return np.dtype(f"<i{self.bits // 8}")
+
+    @property
+    def _joined_as(self) -> np.dtype:
+        """Rounding a large count before its noise could move it by more than one user may."""
+        return np.dtype(f"f{self.bits // 8}")
 
     def admits(self, vector: np.ndarray) -> bool:
         return vector.shape == (self.size,) and all(

@@ -58,6 +58,8 @@ def describe_privacy(summary: dict[str, Any]) -> str:
             f"epsilon {noise['coordinate-epsilon']:g} per coordinate and round, which totals "
             f"{noise['total-epsilon']:.3g} and covers {noise['covers']}"
         )
+    if cap := summary.get("max-epsilon"):
+        parts.append(f"{cap['left']:.4g} of this site's max-epsilon of {cap['limit']:g} is left")
     if not privacy:
         parts.append(_floor_text(summary["floor"]))
     return f"Privacy: {'; '.join(parts)}"
@@ -94,6 +96,8 @@ def describe_test(summary: dict[str, Any]) -> str:
         split += f" from {date}"
     if not users and summary["privacy"] and summary["held-by"] == "server":
         return f"{split}: under a budget, the metrics stay in each site's own run folder."
+    if summary.get("tested-clients") == 0:
+        return f"{split}: a client was lost in the test, so there are no metrics over all clients."
     if not users:
         return f"{split}: no test rows, so no metrics."
     sampled = summary["config"]["sampled-negatives"]

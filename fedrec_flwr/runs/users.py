@@ -6,7 +6,7 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,9 @@ def read_known_users(
     config = config.changed(**{key: paths[key] for key in _DATA_PATHS if key in paths})
     if whole is None and summary["held-by"] != "server":
         _go_on_without_private(folder, summary, data is not None)
+    # Format 1 read rows under a budget as it read any others.
+    declared_only = config.budget is not None and not summary.get("holds-own-state")
+    read = partial(load_dataset, public=public, declared_only=declared_only)
     if isinstance(data, Dataset):
         dataset = data
     elif data is not None:
@@ -86,9 +89,9 @@ def read_known_users(
         options = config.model_copy(update={"users_file": kept})
         as_trained = summary["held-by"] == "simulation" and str(data) == config.data
         column = partition_column(config) if as_trained else None
-        dataset = load_dataset(data, options, public=public, users=users, keep_column=column)
+        dataset = read(data, options, users=users, keep_column=column)
     elif summary["held-by"] == "site":
-        dataset = load_dataset(config.data, config, public=public)
+        dataset = read(config.data, config)
     else:
         dataset = _as_trained(whole or summary, config)
     rows = replace(_histories(dataset, config), items=len(public.catalogue))
@@ -155,6 +158,8 @@ def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
     if config.data not in NAMES and not os.path.exists(config.data):
         raise FedrecError(f"The run's data has moved from {config.data}. {advice}")
     dataset = read_data(config)
+    if config.budget and summary.get("holds-own-state"):
+        dataset = load_dataset(config.data, config, public=dataset.public)
     if not dataset.matches(summary["fingerprint"]):
         raise FedrecError(f"The data at {config.data} has changed since training. {advice}")
     return dataset

@@ -12,12 +12,12 @@ from flwr.serverapp.strategy import Strategy
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.offline import switch_off_reports
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import how_to_resume
 from fedrec_flwr.simulation.local import Handler, LocalGrid
 from fedrec_flwr.simulation.ray import run_on_ray
-from server_app.flower_internals import silence_telemetry
 from server_app.run import open_run
 
 RUNTIMES = ("local", "ray")
@@ -37,7 +37,7 @@ def launch(
         raise FedrecError(f"runtime={runtime!r}: choose {' or '.join(RUNTIMES)}.")
     if runtime == "ray" and tables:
         raise FedrecError("runtime='ray' reads its data from files; save the DataFrames first.")
-    silence_telemetry()
+    switch_off_reports()
     progress = progress or Progress()
     run = open_run(config, progress, simulated=True, strategy=strategy, tables=tables)
     folder, partitioned = run.folder, run.plan.partitioned

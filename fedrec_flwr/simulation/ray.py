@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import signal
 import threading
 import warnings
@@ -16,7 +15,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.offline import private_ray
+from fedrec_flwr.offline import joins_cluster, private_ray
 from fedrec_flwr.parallel import cores
 from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import run_simulation
@@ -85,12 +84,11 @@ def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
         finally:
             ended.set()
 
-    nodes = min(config.clients, _CLUSTER_NODES if "RAY_ADDRESS" in os.environ else cores())
+    nodes = min(config.clients, _CLUSTER_NODES if joins_cluster() else cores())
     resources = {"num_cpus": 1, "num_gpus": _gpu_share(config, nodes)}
     init: dict[str, Any] = {"logging_level": logging.ERROR}
-    if "RAY_ADDRESS" not in os.environ:
-        # "local" keeps Ray from joining whatever cluster last ran on this machine.
-        init |= {"address": "local", "num_cpus": cores(), "include_dashboard": False}
+    if not joins_cluster():
+        init |= {"num_cpus": cores(), "include_dashboard": False}
         resources["num_cpus"] = cores() // nodes
     try:
         with private_ray(), stoppable.stopped_by_ctrl_c(), warnings.catch_warnings():

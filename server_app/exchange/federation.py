@@ -21,7 +21,7 @@ from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.group_key import Envelopes
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Greeting, Reply, Request, Roster, Setting, Task
+from fedrec_flwr.protocol import Greeting, Reply, Request, Roster, Setting, Task, split_site
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.transport import deliver, shortened
 
@@ -74,6 +74,7 @@ class Federation:
         self.envelopes: Envelopes | None = None
         self._greetings: dict[int, Greeting] = {}  # of those who are present
         self._node_of: dict[int, int] = {}
+        self._node_names: dict[int, str] = {}
         self._failures: Counter[int] = Counter()
         self._causes: dict[int, str] = {}
         self._rests: dict[int, _Rest] = {}  # by node
@@ -90,10 +91,9 @@ class Federation:
         """The clients that have said hello and not failed since."""
         return sorted(self._greetings)
 
-    @property
-    def keys(self) -> list[str]:
-        """The present clients' public keys; none where nothing is really masked."""
-        return [key for client in self.present if (key := self._greetings[client].key)]
+    def keys(self, clients: Sequence[int]) -> list[str]:
+        """Present clients' public keys; none where nothing is really masked."""
+        return [key for client in clients if (key := self._greetings[client].key)]
 
     @property
     def quorum(self) -> int:
@@ -120,8 +120,8 @@ class Federation:
         if len(nodes) > wanted:
             raise FedrecError(f"{len(nodes)} nodes are online, but clients={wanted}. Match them.")
         greetings = self._greet_nodes(nodes)
-        if refused := {f"node {n}: {g}" for n, g in greetings.items() if isinstance(g, str)}:
-            raise FedrecError(f"Not every node can take part. {'; '.join(sorted(refused))}.")
+        if refused := {self._about(n, g) for n, g in greetings.items() if isinstance(g, str)}:
+            raise FedrecError(f"Not every node can take part. {' '.join(sorted(refused))}")
         met = [greeting for greeting in greetings.values() if isinstance(greeting, Greeting)]
         # Shorter names first, so that site-10 follows site-9 as client 10 follows client 9.
         met.sort(key=lambda greeting: (len(greeting.name), greeting.name, greeting.identity))
@@ -149,10 +149,19 @@ class Federation:
     def _greet_nodes(self, nodes: Sequence[int]) -> dict[int, Greeting | str]:
         roster = self._roster([])
         requests = [(n, Request(Task.HELLO, self.setting, roster, _HELLO, [0])) for n in nodes]
-        return {
-            node: reply if isinstance(reply, str) else reply.greetings[0]
-            for node, (_, reply) in zip(nodes, list(self._deliver(requests)), strict=True)
-        }
+        greetings: dict[int, Greeting | str] = {}
+        for node, (_, reply) in zip(nodes, list(self._deliver(requests)), strict=True):
+            if isinstance(reply, str):
+                name, greetings[node] = split_site(reply)
+            else:
+                name, greetings[node] = reply.greetings[0].name, reply.greetings[0]
+            if name:
+                self._node_names[node] = printable(name[:60])
+        return greetings
+
+    def _about(self, node: int, cause: str) -> str:
+        """Only a node that has never said a word goes by its number."""
+        return f"{self._node_names.get(node, f'Node {node}')}: {cause}."
 
     def _seat(self, node: int, greeting: Greeting | str) -> str | None:
         """Why the node cannot serve an absent client; `None` if it now does."""
@@ -196,17 +205,19 @@ class Federation:
                 hellos, now = earlier.hellos + 1 if earlier else 1, time.time()
                 rests[node] = _Rest(cause, hellos, now + (now - started + self._poll) * 2**hellos)
                 if hellos == 1:
-                    self._progress.say(f"Node {node} cannot join: {cause}.")
+                    self._progress.say(f"A node cannot join. {self._about(node, cause)}")
 
-    def _wait_for_clients(self, count: int) -> None:
+    def _wait_for_clients(self, count: int, among: Sequence[int] | None = None) -> None:
         """Until so many are present, too few can come back, or the timeout."""
         deadline, told = time.time() + self._timeout, False
+        wanted = set(self.everyone if among is None else among)
         self.readmit()
-        while len(self._greetings) < count <= len(self._greetings) + len(self._awaited()):
-            if time.time() > deadline:
+        while (missing := count - len(wanted & self._greetings.keys())) > 0:
+            awaited = sorted(wanted.intersection(self._awaited()))
+            if missing > len(awaited) or time.time() > deadline:
                 return
             if not told and not self.simulated:
-                names = listed(self.names[client] for client in self._awaited())
+                names = listed(self.names[client] for client in awaited)
                 self._progress.say(f"Waiting up to {self._timeout:g} s for {names}.")
             told = True
             time.sleep(self._poll)
@@ -217,11 +228,16 @@ class Federation:
         self._wait_for_clients(count if wait else 0)
         self.require(count)
 
+    def wait_for(self, clients: Sequence[int]) -> None:
+        """Until these very clients are present. Fails if they do not come in time."""
+        self._wait_for_clients(len(clients), clients)
+        self.require_all(clients)
+
     def require(self, count: int) -> None:
         """Fail unless this many clients are present."""
         if len(self._greetings) < count:
             absent = [client for client in self.everyone if client not in self._greetings]
-            nodes = "".join(f" Node {node}: {rest.cause}." for node, rest in self._rests.items())
+            nodes = "".join(f" {self._about(n, rest.cause)}" for n, rest in self._rests.items())
             raise ClientsLost(
                 f"{len(self._greetings)} of {len(self.everyone)} clients are left, and {count} are "
                 f"needed. {self.explain(absent)}{nodes}"
@@ -262,7 +278,7 @@ class Federation:
         ]
         for request, reply in self._deliver(requests):
             if isinstance(reply, str):
-                self.lose(request.clients, reply)
+                self.lose(request.clients, split_site(reply)[1])
                 continue
             for client in reply.failures.keys() & request.clients:
                 self.lose([client], shortened(reply.failures[client]))
@@ -270,9 +286,15 @@ class Federation:
                 yield answered, reply
 
     def _roster(self, clients: list[int]) -> Roster:
-        keys = [key for client in clients if (key := self._greetings[client].key)]
+        members = [] if self.simulated else clients
         return Roster(
-            len(clients), keys, secrets.token_hex(16), time.time() + self._timeout, self.envelopes
+            len(clients),
+            self.keys(clients),
+            secrets.token_hex(16),
+            time.time() + self._timeout,
+            self.envelopes,
+            [self._greetings[client].signature for client in members],
+            members,
         )
 
     def _routes(self, clients: list[int]) -> list[tuple[int, list[int]]]:

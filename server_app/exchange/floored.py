@@ -28,16 +28,17 @@ class FlooredSums:
     @property
     def keyed(self) -> bool:
         """Whether the clients mask, and so share a group key. Under a budget nothing is floored."""
-        return bool(self.federation.keys) and not self.federation.policy.budget
+        federation = self.federation
+        return bool(federation.keys(federation.present)) and not federation.policy.budget
 
-    def agree_key(self, along: dict[str, Expected]) -> Arrays:
-        """Unless every present client has the group key. `along` is summed in the same exchange."""
-        federation, keys = self.federation, self.federation.keys
-        if not along and federation.envelopes and federation.envelopes.sealed.keys() >= set(keys):
+    def agree_key(self, called: list[int], along: dict[str, Expected]) -> Arrays:
+        """Unless just these clients have a group key. `along` is summed in the same exchange."""
+        federation, keys = self.federation, self.federation.keys(called)
+        if not along and federation.envelopes and federation.envelopes.sealed.keys() == set(keys):
             return {}
         expects = along | {"envelopes": Expected((group_key.WORDS * len(keys),), dtype=np.uint64)}
         question = Question("census", expects, params={"nonce": (nonce := secrets.token_hex(16))})
-        total = self.total(Task.CENSUS, [(question, federation.present)])
+        total = self.total(Task.CENSUS, [(question, called)])
         federation.envelopes = group_key.Envelopes.of(total.pop("envelopes"), keys, nonce)
         return total
 
@@ -66,8 +67,8 @@ class FlooredSums:
         return opened
 
     def _masked(self, task: Task, question: Question, protocol: MaskedFloor) -> dict[str, Opened]:
-        self.agree_key({})
         release, called = secrets.token_hex(16), self.federation.present
+        self.agree_key(called, {})
 
         def ask(step: Step) -> Arrays:
             words = protocol.words(step)

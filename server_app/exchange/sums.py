@@ -15,13 +15,14 @@ from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Task
+from fedrec_flwr.protocol import Task, topics_of
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import Call, ClientsLost, Federation
 from server_app.exchange.floored import FlooredSums
 from server_app.exchange.retries import Result, Retries
 from server_app.exchange.robust import plausible, typical_sum
+from server_app.exchange.rosters import Rosters
 
 
 class FederatedSums:
@@ -34,6 +35,7 @@ class FederatedSums:
         self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
         self._floored = FlooredSums(federation, self.total)
+        self.rosters = Rosters(checkpoints)
         self._asked = 0
         self._waits = True
         self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
@@ -79,7 +81,11 @@ class FederatedSums:
         question = Question("census", {"totals": Expected((2,), 4 * LIMITS["rows"])})
         if self._floored.keyed:
             along = {"totals": Expected((2,), dtype=np.uint64)}
-            total = self._of_everyone(Task.CENSUS, question, lambda: self._floored.agree_key(along))
+            total = self._of_everyone(
+                Task.CENSUS,
+                question,
+                lambda: self._floored.agree_key(self._federation.present, along),
+            )
         elif self._policy.budget or self._robust:
             total = self.ask_everyone(Task.CENSUS, question)
         else:
@@ -132,16 +138,34 @@ class FederatedSums:
         self._federation.require_all([client for _, clients in calls for client in clients])
         return total
 
-    def test(self, question: Question) -> tuple[Arrays, int]:
-        """The totals of the final test, and over how many clients. Any quorum will do."""
-        retries = Retries(self._federation, self._progress, self._federation.quorum)
-        return retries.until_done("The test", lambda: self._test_once(question))
+    def test(self, question: Question) -> tuple[Arrays | None, int]:
+        """The totals of the final test, and over how many clients. Any quorum will do.
+
+        Under masks it is asked of one roster only. If that stays incomplete, there are no totals.
+        """
+        federation, totals = self._federation, None
+        retries = Retries(federation, self._progress, federation.quorum)
+        try:
+            while totals is None:
+                if first := self.rosters.of("test"):
+                    federation.wait_for(first)
+                totals = retries.attempt("The test", lambda: self._test_once(question))
+        except ClientsLost as error:
+            if not self._policy.masked or not federation.present:
+                raise
+            self._progress.say(f"The run ends without the test's totals. {error}")
+            if not self.rosters.of("test"):  # otherwise they have the model already
+                calls = [(replace(question, expects={}), federation.present)]
+                list(federation.exchange(Task.FINISH, calls))
+            return None, 0
+        return totals
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
         federation = self._federation
+        called = self.rosters.of("test") or federation.present
         if self._floored.keyed and question.expects:
-            self._floored.agree_key({})
-        calls = [(question, called := federation.present)]
+            self._floored.agree_key(called, {})
+        calls = [(question, called)]
         if self._policy.masked:
             return self.total(Task.FINISH, calls), len(called)
         uploads = [upload for _, upload in self.each(Task.FINISH, calls)]
@@ -168,6 +192,8 @@ class FederatedSums:
 
     def _secure_sum(self, task: Task, calls: Sequence[Call], form: UploadFormat) -> Arrays:
         called = [client for _, clients in calls for client in clients]
+        for topic in topics_of(task, calls[0][0], self._config):
+            self.rosters.record(topic, called)
         total = np.zeros(form.word_count, form.word)
         for clients, reply in self._federation.exchange(task, calls):
             kinds = [(words.shape, words.dtype) for words in reply.uploads]

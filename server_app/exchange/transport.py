@@ -76,5 +76,7 @@ def shortened(reason: str) -> str:
 
 def _well_formed(greeting: Greeting) -> bool:
     """A malformed key would make every other client fail."""
-    texts = all(isinstance(text, str) for text in (greeting.identity, greeting.name, greeting.key))
-    return texts and bool(re.fullmatch(r"([0-9a-f]{64})?", greeting.key))
+    texts = greeting.identity, greeting.name, greeting.key, greeting.signature
+    return all(isinstance(text, str) for text in texts) and bool(
+        re.fullmatch(r"([0-9a-f]{64})?", greeting.key)
+    )

@@ -1,9 +1,22 @@
 import shutil
+import time
 
 import pytest
 from sites import SiteGrid, model_of
 
 from fedrec_flwr.cli.data import partition
+
+
+class SkippingClock:
+    """The server's, on which waiting takes no real time."""
+
+    perf_counter, skipped = time.perf_counter, 0.0
+
+    def time(self):
+        return time.time() + self.skipped
+
+    def sleep(self, seconds):
+        self.skipped += seconds
 
 
 @pytest.fixture(scope="session")
@@ -14,8 +27,11 @@ def _partitioned(small_data, tmp_path_factory):
 
 
 @pytest.fixture
-def sites(_partitioned, tmp_path):
+def sites(_partitioned, tmp_path, monkeypatch):
     """`public` and four sites that have not taken part in any run."""
+    clock = SkippingClock()
+    for module in ("federation", "transport"):
+        monkeypatch.setattr(f"server_app.exchange.{module}.time", clock)
     return shutil.copytree(_partitioned, tmp_path / "sites")
 
 

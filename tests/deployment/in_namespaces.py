@@ -1,8 +1,7 @@
 """Run a federation with each machine in a network namespace of its own. Linux, as root.
 
-    python tests/deployment/in_namespaces.py quality NEW_FOLDER [DATA]
-    python tests/deployment/in_namespaces.py faults NEW_FOLDER
-    python tests/deployment/in_namespaces.py ray NEW_FOLDER
+    python tests/deployment/in_namespaces.py quality|speed NEW_FOLDER [DATA]
+    python tests/deployment/in_namespaces.py guards|faults|listeners|ray NEW_FOLDER
 
 These take minutes each, so pytest does not run them. The namespaces reach only each other.
 """
@@ -10,54 +9,35 @@ These take minutes each, so pytest does not run them. The namespaces reach only 
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from machines import ROOT, Machines
+from machines import ROOT, Machines, marking_app
 
 from fedrec_flwr.data.sources.movielens import cache_folder
 from fedrec_flwr.offline import SWITCHES
-from fedrec_flwr.storage import read_arrays
+from fedrec_flwr.storage import read_arrays, read_json
 
 SERVER = "10.77.0.1"
-# Wraps the ClientApp in a copy of the app, to see what it adds to Flower's own cost.
-TIMED_APP = """
-import json, sys, time
-started = time.process_time()
-from flwr.clientapp import ClientApp
-from client_app.app import handle
-app = ClientApp()
-
-class TorchClock:
-    seconds = 0.0
-    def find_spec(self, name, *_):
-        if name == "torch" and not self.seconds:
-            self.seconds, before = 1e-9, time.process_time()
-            sys.meta_path.remove(self)
-            spec = __import__("importlib.util").util.find_spec("torch")
-            execute = spec.loader.exec_module
-            def timed(module):
-                execute(module)
-                self.seconds = time.process_time() - before
-            spec.loader.exec_module = timed
-            return spec
-
-def timed(message, context):
-    sys.meta_path.insert(0, clock := TorchClock())
-    reply = handle(message, context)
-    asked = json.loads(message.content["request"]["head"])["question"][0]
-    with open("costs.jsonl", "a") as file:
-        own = time.process_time() - started - clock.seconds
-        print(json.dumps([asked, started, clock.seconds, own, "torch" in sys.modules]), file=file)
-    return reply
-
-for register in (app.query, app.train, app.evaluate):
-    register()(timed)
+# In a copy of the app: a server that puts a key of its own in the place of the last site's.
+SWAP_KEY = """
+from fedrec_flwr.privacy.masks import new_private_key, public_key
+_keys, _own = Federation.keys, public_key(new_private_key()).hex()
+Federation.keys = lambda self, clients: [*_keys(self, clients)[:-1], _own] if clients else []
+"""
+# Under this, Ray would write a file where it would probe a cloud's metadata address.
+MOCK_PROBES = """
+import os, sys
+if "dashboard" in " ".join(sys.orig_argv):
+    from ray._common.usage import usage_lib
+    folder = os.path.dirname(__file__)
+    open(f"{folder}/mocked", "w").close()
+    usage_lib.get_cloud_from_metadata_requests = lambda: open(f"{folder}/probed", "w").name
 """
 
 
@@ -86,24 +66,16 @@ def network(machines):
         yield lambda machine: ["ip", "netns", "exec", spaces[machine]]
 
 
-def copy_app():
-    for package in ("fedrec_flwr", "client_app", "server_app", "strategies"):
-        shutil.copytree(ROOT / package, Path("app", package))
-    project = (ROOT / "pyproject.toml").read_text().replace("client_app.app:", "client_app.timed:")
-    Path("app/pyproject.toml").write_text(project)
-    Path("app/client_app/timed.py").write_text(TIMED_APP)
-    return Path("app").absolute()
-
-
 @contextlib.contextmanager
-def federation(data, count):
+def federation(data, count, stock=False):
     sites = [f"site-{number}" for number in range(count)]
     call("fedrec", "partition", data, "data", "--clients", count)
     call("fedrec", "prepare", "keys", *(f"data/{site}" for site in sites), "--host", SERVER)
     with network(["server", *sites]) as inside, Machines(Path("keys").absolute(), ".", inside) as m:
         m.start_server()
         for site in sites:
-            m.start_node(site)
+            (m.start_stock_node if stock else m.start_node)(site)
+        m.wait_until_connected(count)
         yield m, f"data='{Path('data/public').absolute()}' clients={count}"
 
 
@@ -124,7 +96,7 @@ def compare(run):
 
 
 def quality(data="ml-100k"):
-    app = copy_app()
+    app = ROOT
     simulate("--data", data, "--clients", 3)
     with federation(data, 3) as (machines, settings):
         Path("intruder").mkdir()
@@ -136,7 +108,16 @@ def quality(data="ml-100k"):
             home = ["env", f"FLWR_HOME={Path('intruder').absolute()}"]
             tried = call(*machines.inside("site-0"), *home, "flwr", "run", app, check=False)
             print(f"a node submits a run to port {port}: {(tried.stdout + tried.stderr)[-400:]}")
-        call("fedrec", "prepare", "other", "site-0=none", "--host", SERVER, "--node-port", 9200)
+        call(
+            "fedrec",
+            "prepare",
+            "other",
+            "site-0=data/site-0",
+            "--host",
+            SERVER,
+            "--node-port",
+            9200,
+        )
         shutil.copy("keys/site-0/ca.crt", "other/site-0")
         code = machines.start("stranger", "site-0", "../../other/site-0/start-node.sh").wait()
         print(f"an unregistered node: exit code {code}")
@@ -147,19 +128,68 @@ def quality(data="ml-100k"):
             {k: v["bytes"] for k, v in json.loads(wire)[0]["stats64"].items()},
         )
     compare("deployed")
-    costs = [
-        json.loads(line) for path in Path("keys").glob("*/costs.jsonl") for line in path.open()
-    ]
-    for name in dict.fromkeys(cost[0] for cost in costs):
-        _, flower, torch, own, imported = zip(*(c for c in costs if c[0] == name), strict=True)
+
+
+def speed(data="ml-100k"):
+    """The same run on fedrec node and on stock SuperNodes, from its submission to its end."""
+    seconds = {}
+    for kind in ("fedrec-node", "stock"):
+        Path(kind).mkdir()
+        with contextlib.chdir(kind), federation(data, 3, kind == "stock") as (machines, settings):
+            started, out = time.time(), Path("deployed").absolute()
+            assert machines.submit(f"{settings} out='{out}'").wait() == 0, machines.log("run")
+            seconds[kind], summary = time.time() - started, read_json(out / "summary.json")
         print(
-            f"{name}: CPU seconds of Flower {statistics.median(flower):.2f}, torch's import "
-            f"{statistics.median(torch):.2f}, ours at most {max(own):.2f}; torch: {any(imported)}"
+            f"{kind}: {seconds[kind]:.0f} s, {summary['exchanges']} exchanges, NDCG@20 "
+            f"{summary['metrics']['ndcg@20']:.4f}, load {os.getloadavg()[0]:.1f}",
+            flush=True,
         )
+    print(f"fedrec node takes {seconds['fedrec-node'] / seconds['stock']:.0%} of the time")
+
+
+def guards():
+    """The app that is sent would leave a marker at any site that ran it."""
+    app = marking_app(Path("app").absolute())
+    with federation("demo", 3) as (machines, settings):
+
+        def run(what, more):
+            code = machines.submit(f"{settings} {more}", app).wait()
+            print(f"{what}: exit code {code}. {machines.log('run').splitlines()[-1][:400] * code}")
+
+        run("a plain run", "rounds=1")
+        run("an unlisted model", "model='bpr'")
+        run("a lower floor", "min-shared-users=2")
+        with (app / "server_app/exchange/federation.py").open("a") as file:
+            file.write(SWAP_KEY)
+        run("a swapped key", "model='popularity' timeout=20")
+        print(call(*machines.inside("server"), "fedrec", "status", "keys/server").stdout)
+    print("markers:", list(Path().rglob("marker")))
+
+
+def listeners():
+    """A bare `flwr run .` on a machine with a second interface, and none of Ray's switches."""
+    app, home = marking_app(Path("app").absolute()), Path("home").absolute()
+    home.mkdir()
+    (home / "sitecustomize.py").write_text(MOCK_PROBES)
+    own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    own |= {"HOME": str(home), "FLWR_HOME": str(home / "flwr"), "PYTHONPATH": str(home)}
+    with network(["laptop"]) as inside:
+        call(*inside("laptop"), "ip", "route", "add", "default", "dev", "eth0")  # leads nowhere
+        command, seen = ["flwr", "run", ".", "--stream", "-c", "rounds=3"], set()
+        run = subprocess.Popen([*inside("laptop"), *command], cwd=app, env=own)
+        while run.poll() is None:
+            for line in call(*inside("laptop"), "ss", "-ltunpH").stdout.splitlines():
+                words = line.split()
+                seen.add((words[4].rpartition(":")[0], words[-1].partition(",")[0]))
+            time.sleep(0.2)
+        daemon = call(*inside("laptop"), "ss", "-ltnpH", "sport = :39091").stdout
+        os.kill(int(re.search(r"pid=(\d+)", daemon)[1]), signal.SIGTERM)
+    print("listeners:", *sorted(seen), sep="\n  ")
+    print({name: (home / name).exists() for name in ("mocked", "probed")})
 
 
 def faults():
-    app, out = copy_app(), Path("deployed").absolute()
+    app, out = ROOT, Path("deployed").absolute()
     with federation("demo", 4) as (machines, settings):
         private = "epsilon=8.0 rounds=4 propagation-rounds=0"
         machines.submit(f"{settings} {private} out='{out}-private'", app)
@@ -227,4 +257,4 @@ if __name__ == "__main__":
     Path("ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("FEDREC_DATA_DIR", str(cache_folder()))
     os.environ.update(SWITCHES, HOME=os.getcwd())
-    {"quality": quality, "faults": faults, "ray": ray}[scenario](*rest)
+    {one.__name__: one for one in (quality, speed, guards, faults, listeners, ray)}[scenario](*rest)

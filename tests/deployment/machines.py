@@ -26,6 +26,15 @@ def free_ports(count):
     raise AssertionError("no free ports")
 
 
+def marking_app(folder):
+    """A copy of the app that leaves a file wherever its ClientApp is imported."""
+    for package in ("fedrec_flwr", "client_app", "server_app", "strategies"):
+        shutil.copytree(ROOT / package, folder / package, ignore=lambda *_: ["__pycache__"])
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    (folder / "client_app/__init__.py").write_text("open('marker', 'w').close()\n")
+    return folder
+
+
 class Machines(contextlib.AbstractContextManager):
     """`inside` gives the command prefix that runs something on a machine."""
 
@@ -49,6 +58,25 @@ class Machines(contextlib.AbstractContextManager):
 
     def start_node(self, site):
         return self.start(site, site, "start-node.sh")
+
+    def start_stock_node(self, site):
+        """A plain SuperNode in place of fedrec node. It runs the code that the server sends."""
+        head, _, line = (self.folder / site / "start-node.sh").read_text().partition("exec fedrec")
+        address, port = re.search(r"--superlink (\S+) .*--port (\d+)", line).groups()
+        script = self.folder / site / "start-stock.sh"
+        script.write_text(
+            f"{head}exec flower-supernode --superlink {address} --root-certificates ca.crt "
+            f"--auth-supernode-private-key node.key --port {port} --node-config node.toml\n"
+        )
+        script.chmod(0o700)
+        return self.start(site, site, script.name)
+
+    def wait_until_connected(self, count, seconds=120):
+        command = [*self.inside("server"), "fedrec", "status", self.folder / "server"]
+        deadline = time.time() + seconds
+        while subprocess.run(command, capture_output=True).stdout.count(b"  connected") < count:
+            assert time.time() < deadline
+            time.sleep(1)
 
     def submit(self, settings, app=ROOT):
         return self.start("run", "server", "flwr.sh", "run", app, "--stream", "-c", settings)

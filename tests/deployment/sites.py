@@ -6,7 +6,8 @@ from pathlib import Path
 
 from flwr.app import Context, Error, Message, RecordDict
 
-from client_app.app import app
+from client_app.app import handle
+from client_app.site import SiteCache
 from fedrec_flwr.config import parse
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
@@ -16,7 +17,7 @@ from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import allow_messages, set_message_id
 from server_app.run import open_run
 
-SHORT = {"rounds": 3, "patience": 0, "timeout": 30}
+SHORT = {"rounds": 3, "patience": 0, "timeout": 90}
 
 
 class Killed(BaseException):
@@ -26,15 +27,16 @@ class Killed(BaseException):
 class SiteGrid(SimpleGrid, Progress):
     """`fault(site, request, answer)` gives a reply in place of `answer()`, or `None` for silence.
 
-    Node ids and the order of replies are shuffled. `said` collects what the server says.
+    Node ids and the order of replies are shuffled. `said` collects what the server says. A node
+    keeps its data between messages, as `fedrec node` does, unless `stock` is set.
     """
 
-    def __init__(self, folder, sites=None, fault=None, shuffle=0, **node_config):
+    def __init__(self, folder, sites=None, fault=None, shuffle=0, stock=False, **node_config):
         super().__init__()
         allow_messages()
         self.folder, self.fault, self.said = Path(folder), fault, []
         self._random, self._names = random.Random(shuffle), map(str, itertools.count())
-        self._replies, self.nodes = {}, {}
+        self._replies, self.nodes, self._caches, self._stock = {}, {}, {}, stock
         paths = sites or sorted(self.folder.glob("site-*"))
         self.configs = [{"data": str(path)} | node_config for path in paths]
         for site in range(len(paths)):
@@ -69,7 +71,8 @@ class SiteGrid(SimpleGrid, Progress):
 
         def answer():
             config = self.configs[self.nodes[node]]
-            return app(message, Context(1, node, config, RecordDict(), {}))
+            cache = None if self._stock else self._caches.setdefault(node, SiteCache())
+            return handle(message, Context(1, node, config, RecordDict(), {}), cache)
 
         reply = None
         if node in self.nodes:

@@ -42,7 +42,7 @@ def changing(victims, when, change):
 
 
 def test_node_ids_and_the_order_of_replies_do_not_change_the_model(sites, unbroken):
-    SiteGrid(sites, shuffle=1).train()
+    SiteGrid(sites, shuffle=1, stock=True).train()
     assert model_of() == unbroken
 
 
@@ -109,7 +109,7 @@ def test_a_node_that_is_back_at_once_leaves_the_model_as_it_would_be(sites, unbr
 def test_counts_are_never_summed_over_a_second_roster(sites, unbroken):
     grid = dying(SiteGrid(sites), 1, lambda request: request.task == "counts")
     with pytest.raises(FedrecError, match=r"3 of 4 clients are left, and 4 are needed\. site-1"):
-        grid.train(timeout=2)
+        grid.train()
     assert summary_of()["status"] == "failed"
     SiteGrid(sites).resume(timeout=30)
     assert model_of() == unbroken
@@ -124,7 +124,7 @@ def test_a_silent_node_is_waited_for_until_the_timeout_and_then_seldom(sites):
         return answer()
 
     grid = SiteGrid(sites, fault=fault)
-    assert grid.train(timeout=2, rounds=4, propagation_rounds=0)["status"] == "completed"
+    assert grid.train(rounds=4, propagation_rounds=0)["status"] == "completed"
     assert "site-0: no reply before the timeout" in grid.log
     assert 1 <= silent.count("hello") <= 2
 
@@ -132,7 +132,7 @@ def test_a_silent_node_is_waited_for_until_the_timeout_and_then_seldom(sites):
 def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     grid = dying(SiteGrid(sites), 1, lambda request: in_round(request, 2))
     with pytest.raises(FedrecError, match="4 are needed"):
-        grid.train(min_clients=4, timeout=2, secure_sum=False)
+        grid.train(min_clients=4, secure_sum=False)
     assert read_tree(Path("run.private/checkpoints/round.safetensors"))["standing"]["number"] == 1
     assert grid.resume(min_clients=3)["tested-clients"] == 3
     # With other clients, round 2 would be the same question over a second roster.

@@ -1,6 +1,7 @@
-"""The guide's commands, with stock Flower processes and nginx on loopback."""
+"""The guide's commands, with Flower's processes, fedrec node and nginx on loopback."""
 
 import json
+import re
 import shutil
 import ssl
 from http.client import HTTPSConnection
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from machines import NGINX, ROOT, Machines, free_ports
+from machines import NGINX, Machines, free_ports, marking_app
 
 import fedrec_flwr
 from fedrec_flwr.storage import read_arrays
@@ -38,13 +39,17 @@ def test_a_prepared_federation_trains_the_model_of_the_simulation(
     ports = ["--port", port, "--link-port", port + 1, "--node-port", port + 2]
     assert fedrec("partition", small_data, "sites", "--clients", 3).exit_code == 0
     paths = [f"sites/{site}" for site in SITES]
-    assert fedrec("prepare", folder, *paths, "stranger=none", "--host", "127.0.0.1", *ports).stdout
-    (folder / "server/nodes/stranger.pub").unlink()
+    assert fedrec(
+        "prepare", folder, *paths, "stranger=sites/site-0", "--host", "127.0.0.1", *ports
+    ).stdout
+    assert fedrec("prepare", folder, "--remove", "stranger", "--renew").exit_code == 0
+    app = marking_app(tmp_path / "app")
 
     with Machines(folder, tmp_path) as machines:
         machines.start_server()
-        for site in SITES:
+        for site in SITES[:2]:
             machines.start_node(site)
+        machines.start_stock_node(SITES[2])
         assert machines.start_node("stranger").wait(120) != 0
         assert "305" in machines.log("stranger")
 
@@ -54,18 +59,22 @@ def test_a_prepared_federation_trains_the_model_of_the_simulation(
             assert status_of(path, port, authority) == 404
         assert status_of("/v1/fleet/pull-messages", port, authority) == 401
 
-        settings = f"data='{tmp_path}/sites/public' clients=3 rounds=1 propagation-rounds=0"
-        machines.submit(settings, ROOT).wait(900)
-        assert "Traffic per client" in machines.log("run"), machines.log("run")
+        settings = f"data='{tmp_path}/sites/public' clients=3 model='popularity' split='random'"
+        assert machines.submit(f"{settings} min-shared-users=2 out='runs/low'", app).wait(300) == 1
+        assert "site-1: this node's min-shared-users is 3" in machines.log("run")
+        assert machines.submit(f"{settings} out='runs/one'", app).wait(300) == 0
+        status = fedrec("status", folder / "server").stdout
+        assert re.search(r"site-2  connected.*one  completed.*low  failed: Not", status, re.DOTALL)
+    assert [path.parent.name for path in folder.glob("site-*/marker")] == [SITES[2]]
+    assert "does not answer" in fedrec("status", folder / "server").stderr
 
-    (run,) = (path.parent for path in folder.glob("server/runs/*/summary.json"))
+    run = folder / "server/runs/one"
     summary = json.loads((run / "summary.json").read_text())
-    simulated = fedrec_flwr.train(small_data, clients=3, rounds=1, propagation_rounds=0)
+    simulated = fedrec_flwr.train(small_data, clients=3, model="popularity", split="random")
     assert summary["metrics"] == pytest.approx(simulated.metrics, abs=0.002)
     deployed = read_arrays(run / "model.safetensors")[0]
     for name, array in read_arrays(simulated.path / "model.safetensors")[0].items():
         np.testing.assert_allclose(deployed[name], array, atol=1e-4)
-    assert not (run / "clients").exists()
 
     shutil.rmtree(folder)
     lists = fedrec("recommend", Path("sites/site-0/fedrec/runs", summary["run"]), "--all", "-k", 1)

@@ -3,6 +3,7 @@ import shutil
 import stat
 import subprocess
 import tomllib
+from datetime import datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from flwr.common.config import parse_config_args
 from machines import ROOT
 
-from client_app.node import NodeConfig
+from client_app.terms import NodeConfig
 from fedrec_flwr.offline import SWITCHES
 
 AWKWARD = """a b'c"d$(touch x)%h;`e`\\é"""
@@ -39,10 +40,12 @@ def test_only_the_owner_can_read_anything_and_each_key_lies_once(fedrec):
     files = [path for path in Path("out").rglob("*") if path.is_file()]
     keys = {path: path.read_text() for path in files if "PRIVATE KEY" in path.read_text()}
     assert sorted(map(str, keys)) == [
-        *(f"out/{s}/node.key" for s in "abc"),
+        "out/a/node.key",
+        "out/authority/ca.key",
+        *(f"out/{s}/node.key" for s in "bc"),
         "out/server/server.key",
     ]
-    assert len(set(keys.values())) == 4
+    assert len(set(keys.values())) == 5
 
 
 @pytest.mark.parametrize(
@@ -70,13 +73,13 @@ def test_the_certificate_is_valid_for_the_host_and_no_other(fedrec, host, subjec
 def test_awkward_paths_stay_text(fedrec, tmp_path):
     programs, out = tmp_path / f"bin {AWKWARD}", tmp_path / AWKWARD
     programs.mkdir()
-    (programs / "flower-supernode").write_text('#!/bin/sh\npwd\nprintf "%s\\n" "$@"\nenv\n')
-    (programs / "flower-supernode").chmod(0o700)
+    (programs / "fedrec").write_text('#!/bin/sh\npwd\nprintf "%s\\n" "$@"\nenv\n')
+    (programs / "fedrec").chmod(0o700)
     fedrec("prepare", out, f"shop=/srv/{AWKWARD}", "--host", "::1", "--programs", programs)
     bare = {"PATH": "/usr/bin:/bin"}
     started = subprocess.run([out / "shop/start-node.sh"], env=bare, capture_output=True, text=True)
     lines = started.stdout.splitlines()
-    assert lines[:3] == [str(out / "shop"), "--superlink", "[::1]:8443"]
+    assert lines[:5] == [str(out / "shop"), "node", "node.toml", "--superlink", "[::1]:8443"]
     assert {f"{name}={value}" for name, value in SWITCHES.items()} <= set(lines)
     assert parse_config_args([str(out / "shop/node.toml")])["data"] == f"/srv/{AWKWARD}"
     assert not list(tmp_path.rglob("x"))
@@ -110,6 +113,10 @@ def test_systemd_reads_the_service_files(fedrec):
         (["/srv/my site", "--host", "h"], "NAME=PATH"),
         (["server=/srv/x", "--host", "h"], "cannot name a site"),
         (["a=", "--host", "h"], "no data path"),
+        (["--host", "h"], "at least one site"),
+        (["a"], "--host"),
+        (["--renew"], "cannot be changed"),
+        (["--renew", "--port", "8443"], "port belongs to a new federation"),
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_written(fedrec, arguments, cause):
@@ -123,3 +130,36 @@ def test_keys_are_never_overwritten(fedrec):
     key = Path("out/a/node.key").read_bytes()
     assert "Nothing is overwritten" in fedrec("prepare", "out", "a", "--host", "h").stderr
     assert Path("out/a/node.key").read_bytes() == key
+
+
+def files_in(*folders):
+    paths = (path for folder in folders for path in Path("out", folder).rglob("*"))
+    return {str(path): path.read_bytes() for path in paths if path.is_file()}
+
+
+def test_adding_removing_and_renewing_leave_the_other_sites_as_they_are(fedrec):
+    fedrec("prepare", "out", "a", "b", "c", "--host", "fed.example.org")
+    sites, server = files_in("a", "b", "c"), files_in("server")
+    assert "clients=3" in fedrec("prepare", "out", "--add", "d=/srv/d", "--remove", "b").stdout
+    assert fedrec("prepare", "out", "--renew", "--days", 900).exit_code == 0
+    assert files_in("a", "b", "c") == sites
+    changed = {Path(name).name for name, _ in server.items() ^ files_in("server").items()}
+    assert changed == {"b.pub", "d.pub", "server.crt", "server.key"}
+    assert sorted(files_in("d/partners").values()) == sorted(files_in("server/nodes").values())
+    assert "--port 9097" in Path("out/d/start-node.sh").read_text()
+    authority, renewed = (
+        x509.load_pem_x509_certificate(Path("out", name).read_bytes())
+        for name in ("a/ca.crt", "server/server.crt")
+    )
+    later = PolicyBuilder().store(Store([authority])).time(datetime.now() + timedelta(800))
+    assert later.build_server_verifier(x509.DNSName("fed.example.org")).verify(renewed, [])
+
+    before = files_in("")
+    for change, cause in (
+        (["--add", "A=/x"], "Two sites are called a"),
+        (["--add", "b=/x"], "Nothing is overwritten"),
+        (["--remove", "x"], "No site is called"),
+        ([f"--remove={name}" for name in "acd"], "at least one site"),
+    ):
+        assert cause in fedrec("prepare", "out", *change, "--renew").stderr
+    assert files_in("") == before

@@ -172,7 +172,7 @@ def test_a_damaged_ledger_closes_the_node(sites):
     grid = SiteGrid(sites, **{"max-epsilon": 3})
     grid.train(epsilon=1, **QUICK)
     (sites / "site-0/fedrec/ledger.json").write_text("{")
-    with pytest.raises(FedrecError, match="Not every node can take part"):
+    with pytest.raises(FedrecError, match=r"take part\. site-0: "):
         grid.train("second", epsilon=1, **QUICK)
 
 

@@ -218,14 +218,14 @@ def test_a_budget_needs_a_public_catalogue(small_data):
         fedrec_flwr.train(small_data / "interactions.csv", epsilon=1, progress=False)
 
 
-def test_an_undeclared_rating_range_is_one_to_five(small_data, tmp_path):
+def test_an_undeclared_rating_range_is_one_to_five(small_data, tmp_path, caplog):
     (tmp_path / "rows.csv").write_text(
         "user,item,rating\n" + "".join(f"{u},1,{u}\n" for u in range(1, 9))
     )
-    with pytest.raises(FedrecError, match="outside 1 to 5"):
-        fedrec_flwr.train(
-            "rows.csv", items_file=small_data / "items.csv", model="dnn", progress=False, **BASE
-        )
+    fedrec_flwr.train(
+        "rows.csv", items_file=small_data / "items.csv", model="dnn", progress=False, **BASE
+    )
+    assert "3 ratings are clipped, since they lie outside 1 to 5" in caplog.text
 
 
 @pytest.mark.parametrize("model", ["gcn", "dnn"])

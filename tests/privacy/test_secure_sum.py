@@ -104,7 +104,7 @@ def test_error_texts_hold_no_user_data(sites, tmp_path, caplog):
     with (tmp_path / "sites/site-0/interactions.csv").open("a") as file:
         file.write("alice,1,my-secret,1600000000\n")
     reason = sites[0](0).error.reason
-    assert reason == "FedrecError; its text stays in the client's own log"
+    assert reason == "[site-0] FedrecError; its text stays in the client's own log"
     assert "my-secret" in caplog.text
 
 

@@ -119,9 +119,9 @@ run = fedrec_flwr.load("run")
 run.recommend()
 assert "flwr" not in sys.modules
 from flwr.supercore import telemetry
-from server_app.flower_internals import silence_telemetry
+from fedrec_flwr.offline import switch_off_reports
 telemetry.FLWR_TELEMETRY_ENABLED = "1"  # as an import before the switch would leave it
-silence_telemetry()
+switch_off_reports()
 assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
 """
 

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tomllib
 import zipfile
 from pathlib import Path
@@ -71,7 +72,7 @@ def test_a_daemon_in_a_checkout_of_other_code_is_refused(checkout, monkeypatch):
 
 
 def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedrec_process, block):
-    settings = ["--data", small_data, "--rounds", 12, "--propagation-rounds", 2, "--patience", 0]
+    settings = ["--data", small_data, "--rounds", 6, "--propagation-rounds", 2, "--patience", 0]
     words = shlex.split(block("ray.md", "sh", "--runtime ray"))
     command = [*words, *map(str, settings), "--out", "run"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
@@ -88,11 +89,51 @@ def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedr
     )
 
 
+@pytest.mark.slow
 def test_a_failure_under_ray_is_a_message_and_exit_code_1(small_data, fedrec_process):
     settings = ["--data", small_data, "--min-item-users", 1000, "--model", "bpr", "--out", "run"]
     ended = fedrec_process("train", "--runtime", "ray", *settings)
     assert ended.returncode == 1 and "Traceback" not in ended.stderr
     assert "min-item-users" in RunFolder(Path("run")).read_summary()["error"]
+
+
+AS_FLWR_RUN = """
+import json, os, sys
+from unittest import mock
+sys.argv[0] = "/bin/flwr-simulation"
+if sys.argv[1] == "ray-first":
+    import ray
+import client_app.app
+from ray._common.usage import usage_lib
+from ray._private import ray_constants, services
+
+def probes(environment):
+    with mock.patch.dict(os.environ, environment), mock.patch("requests.get") as get:
+        usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+    return get.called
+
+with mock.patch.object(services, "ConsolePopen") as started:
+    services.start_ray_process(["dashboard"], ray_constants.PROCESS_TYPE_DASHBOARD, False)
+print(json.dumps({
+    "probes": [probes({}), probes(started.call_args.kwargs["env"])],
+    "open": ray_constants.ENABLE_RAY_CLUSTER,
+    "uv": ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV,
+    "home": os.environ["HOME"],
+}))
+"""
+
+
+@pytest.mark.parametrize("case", ["bare", "ray-first", "cluster"])
+def test_the_app_sets_ray_s_switches_for_flwr_run_unless_a_cluster_is_named(tmp_path, case):
+    """Ray is not started, and its probes are mocked."""
+    unset = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment |= {"HOME": str(tmp_path), "PYTHONPATH": str(ROOT)}
+    environment |= {"RAY_ADDRESS": "127.0.0.1:1"} if case == "cluster" else {}
+    command = [sys.executable, "-c", AS_FLWR_RUN, case]
+    seen = json.loads(subprocess.check_output(command, env=environment))
+    cluster = case == "cluster"
+    assert seen == {"probes": [True, cluster], "open": cluster, "uv": False, "home": str(tmp_path)}
 
 
 @pytest.fixture

@@ -98,15 +98,19 @@ def note_unmatched(
             )
 
 
-def check_ratings(rows: ParsedRows, schema: Schema) -> None:
-    """Refuse a rating outside a declared range."""
+def check_ratings(rows: ParsedRows, schema: Schema, report: Report, clip: bool) -> None:
+    """Refuse a rating outside a declared range, or clip it in place."""
     ratings = rows.values.rating
     if ratings is None or schema.derived or not schema.rating_range:
         return
     low, high = np.array(schema.rating_range, np.float32)
     if (outside := (ratings < low) | (ratings > high)).any():
         cause = f"is outside the rating-range of the schema, {low:g} to {high:g}."
-        raise rows.table.cell_error(int(outside.argmax()), rows.roles["rating"], cause)
+        error = rows.table.cell_error(int(outside.argmax()), rows.roles["rating"], cause)
+        if not clip:
+            raise error
+        ratings.clip(low, high, out=ratings)
+        report.notes.append(f"{outside.sum():,} ratings are clipped (the first: {error})")
 
 
 def _row_numbers(column: IdColumn, ids: np.ndarray) -> np.ndarray:

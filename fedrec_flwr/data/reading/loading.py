@@ -174,7 +174,8 @@ def _read(
         public = Public(catalogue, schema)
     rating_name = "" if ratings is None else rows.table.name_of(rows.roles["rating"])
     min_rating = default_min_rating(ratings, rating_name, known)
-    assembly.check_ratings(rows, public.schema)
+    # Under a budget, a refusal would tell of one user's row.
+    assembly.check_ratings(rows, public.schema, report, clip=declared_only)
     assembly.note_unmatched(public.schema.user_attributes, users, "user", report, exact)
     features = encode(public.schema.user_attributes, users, exact)
     if keep_column is not None:
@@ -185,7 +186,8 @@ def _read(
     pa.default_memory_pool().release_unused()
     interactions = assembly.number_rows(rows, user_ids, public.catalogue, report)
     ratings = interactions.rating
-    if ratings is not None and not public.schema.rating_range and np.isnan(ratings).all():
+    declared = declared_only or public.schema.rating_range
+    if ratings is not None and not declared and np.isnan(ratings).all():
         interactions = replace(interactions, rating=None)
     return Dataset(name, public, user_ids, user_table, features, interactions, report, min_rating)
 

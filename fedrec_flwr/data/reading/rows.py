@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.calendar import DAY
+from fedrec_flwr.data.interactions import EARLIEST_DATE, Interactions
 from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, find_roles
 from fedrec_flwr.data.reading.feedback import read_ratings, read_strengths
 from fedrec_flwr.data.reading.ids import IdColumn, read_ids
@@ -50,7 +51,7 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
             f"{unrated.sum():,} rows have no rating and are kept "
             f"(the first: {table.place(int(unrated.argmax()))})"
         )
-    times, readings["time"] = _read_time(table, roles.get("time"), options)
+    times, readings["time"] = _read_time(table, roles.get("time"), options, known)
     found = [f"{role} = {reading}" for role, reading in readings.items()]
     unused = [at for at in range(len(table.columns)) if at not in roles.values()]
     found += [f"not used: {', '.join(map(table.label, unused[:10]))}"] if unused else []
@@ -73,7 +74,7 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
 
 
 def _read_time(
-    table: Table, column: int | None, options: ReadOptions
+    table: Table, column: int | None, options: ReadOptions, known: Known
 ) -> tuple[np.ndarray | None, str]:
     """The times, and how they were read."""
     if column is None:
@@ -81,9 +82,20 @@ def _read_time(
             return np.arange(len(table), dtype=float), "the order of the rows"
         return None, "none"
     times, unit = read_times(table, column, options)
-    if np.isnan(times).all():
+    if known.declared_only:
+        times = _all_dated(times)
+    elif np.isnan(times).all():
         return None, f"none ({table.label(column)} is empty)"
     return times, f"{table.label(column)} ({unit})"
+
+
+def _all_dated(times: np.ndarray) -> np.ndarray:
+    """Under a budget the column alone says that there are dates: no user's rows may tip that.
+
+    Smaller times keep their order, and a row without one comes first.
+    """
+    early = EARLIEST_DATE + np.nan_to_num(times).clip(min=0) / EARLIEST_DATE * DAY
+    return np.where(times >= EARLIEST_DATE, times, early)
 
 
 def _refuse_cut_cell(table: Table, roles: Roles) -> None:

@@ -15,20 +15,23 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
 _PRESENCE = 0.05  # of a user's allowance goes to counting the users
+_MARGIN = 0.999  # just under unit length, which covers rounding
 
 
 def ask_noisy_counts(sums: Sums, items: int, share: float, norm: int) -> tuple[np.ndarray, float]:
     """Under a budget: item counts with each user's row scaled to unit length, and the users."""
     expects = {"counts": Expected((items,)), "users": Expected((1,))}
     total = sums.ask(Question("counts", expects, share=share))
-    return total["counts"], total["users"].item() / _PRESENCE ** (1 / norm)
+    return total["counts"], total["users"].item() / (_MARGIN * _PRESENCE ** (1 / norm))
 
 
 def bounded_counts(users: Histories, norm: int) -> Arrays:
     """The answer to `ask_noisy_counts`."""
+    weights = ((1 - _PRESENCE) / users.sizes[users.user]) ** (1 / norm)
     return {
-        "counts": users.per_item(((1 - _PRESENCE) / users.sizes[users.user]) ** (1 / norm)),
-        "users": np.array([np.count_nonzero(users.sizes) * _PRESENCE ** (1 / norm)]),
+        # In double precision: a large count's rounding in float32 would exceed the margin.
+        "counts": _MARGIN * np.bincount(users.item, weights, users.items),
+        "users": _MARGIN * np.array([np.count_nonzero(users.sizes) * _PRESENCE ** (1 / norm)]),
     }
 
 

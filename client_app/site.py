@@ -1,0 +1,133 @@
+"""One client on its own machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from client_app.ledger import Ledger
+from client_app.node import ClientRows, Node
+from client_app.store import ClientStore
+from client_app.terms import NodeConfig, site_name
+from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.partitioned import split_dataset
+from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.reading.loading import load_dataset
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.privacy.partners import Partners
+from fedrec_flwr.protocol import Request, Setting, Task, topics_of
+from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.reports.run import write_report
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.storage import Arrays, write_json
+
+
+@dataclass
+class SiteCache:
+    """What a process that stays alive keeps between messages, each with what it was made for."""
+
+    entries: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+
+    def get(self, name: str, made_for: Any, make: Any) -> Any:
+        """The kept value, or a new one in its place."""
+        if name not in self.entries or self.entries[name][0] != made_for:
+            self.entries.pop(name, None)
+            self.entries[name] = made_for, make()
+        return self.entries[name][1]
+
+
+class Site(Node):
+    """It reads no path that the server names."""
+
+    simulated = False
+
+    def __init__(self, setting: Setting, node_config: Mapping[str, Any], cache: SiteCache) -> None:
+        super().__init__(setting)
+        self._config, self._name = NodeConfig.of(node_config), site_name(node_config)
+        self._config.check_run(setting)
+        self._cache, self.max_epsilon = cache, self._config.max_epsilon
+        self._data = Path(self._config.data).expanduser().absolute()
+        if not self._data.exists():
+            raise Refusal("nothing lies at the data path in this node's config")
+        beside = self._data / "fedrec" if self._data.is_dir() else Path(f"{self._data}.fedrec")
+        self._state = Path(self._config.state or beside).expanduser().absolute()
+        self._folder = RunFolder(self._state / "runs" / setting.run)
+        if (self._folder.path / "clients").exists() and not self._folder.summary_file.exists():
+            self._folder.move_state_out()
+        self._ledger = Ledger(self.store(0).ledger_file, self.max_epsilon)
+        self._ledger.check(setting.run, setting.config.budget)
+
+    def admit(self, request: Request) -> None:
+        if request.task == Task.HELLO:
+            self._cache.entries.clear()  # the data may have changed since the last run
+        elif self.setting.config.masked:
+            members = self._members(request)
+            for topic in topics_of(request.task, request.question, self.setting.config):
+                self.store(0).answers_among(topic, members)
+
+    def _members(self, request: Request) -> str:
+        """Who is on the roster, whatever their keys are now."""
+        roster = request.roster
+        if len(set(roster.keys)) != roster.size:
+            raise Refusal("the roster's size is not the number of its keys")
+        self._config.check_partners(roster.size - 1)
+        if self._partners is None:
+            return str(sorted(roster.members))
+        return str(sorted(self._partners.verify(self.setting.run, roster.keys, roster.signatures)))
+
+    def sign(self, mask_key: str) -> str:
+        return self._partners.sign(self.setting.run, mask_key) if self._partners else ""
+
+    @cached_property
+    def _partners(self) -> Partners | None:
+        key, folder = self._config.key, self._config.partners
+        return Partners.read(Path(key).expanduser(), Path(folder).expanduser()) if folder else None
+
+    @cached_property
+    def dataset(self) -> Dataset:  # type: ignore[override]
+        setting, declared_only = self.setting, self.setting.config.budget is not None
+
+        def read() -> Dataset:
+            self._cache.entries.clear()
+            public = Public.from_bytes(setting.public)
+            return load_dataset(
+                self._data, self._config, public=public, declared_only=declared_only
+            )
+
+        return self._cache.get("dataset", (setting.run, setting.public, declared_only), read)
+
+    def store(self, client: int) -> ClientStore:
+        return ClientStore(self._state, self._folder.private.client(0))
+
+    def introduction(self, client: int) -> tuple[str, str]:
+        return self.store(client).secret("identity").hex(), self._name
+
+    def rows_of(self, client: int) -> ClientRows:
+        dataset, config = self.dataset, self.setting.config
+        return self._cache.get(
+            "rows", self.setting, lambda: self._hold(client, split_dataset(dataset, config))
+        )
+
+    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+        reading = self._config.model_dump(include=set(ReadOptions.model_fields))
+        for name in ("users_file", "items_file"):
+            reading[name] = reading[name] and Path(reading[name]).expanduser().absolute()
+        config, folder = self.setting.config.changed(data=self._data, **reading), self._folder
+        own = {
+            "status": "completed",
+            "held-by": "site",
+            "run": self.setting.run,
+            "data": self._data.name,
+            "clients": config.clients,
+            "config": config.settings(),
+            "private-state": folder.private.has_final_state,
+        }
+        folder.private.create()
+        folder.private.keep_source(self.setting.run, config.settings(), "")
+        folder.write_model(arrays, self.setting.public)
+        write_json(folder.history_file, summary.pop("history"))
+        folder.write_summary(summary | own | self._ledger.statement())
+        write_report(folder)

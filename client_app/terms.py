@@ -1,0 +1,106 @@
+"""A site's own settings, and the terms on which it takes part in a run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from fedrec_flwr.config import RunConfig, explain
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.plugins import names_a_file
+from fedrec_flwr.protocol import Setting
+from fedrec_flwr.read_options import ReadOptions
+
+# The defaults of `fedrec node`. A stock SuperNode runs the server's code, so it has none.
+STRICT_TERMS = {
+    "models": "gcn, dnn, popularity",
+    "min-shared-users": 3,
+    "require-secure-sum": True,
+    "key": "node.key",
+    "partners": "partners",
+}
+
+
+class NodeConfig(ReadOptions):
+    """What `node.toml` or `--node-config` may hold. Only the node's operator sets it."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    data: str = Field(min_length=1)
+    state: str | None = None
+    name: str | None = None
+    max_epsilon: float | None = Field(default=None, gt=0, strict=True)
+    max_delta: float = Field(default=1e-5, gt=0, lt=1)  # of each run, where max-epsilon is set
+    trust: Literal["local", "shared"] = "shared"
+    require_secure_sum: bool = False
+    min_shared_users: int = Field(default=1, ge=1, strict=True)
+    min_partners: int = Field(default=0, ge=0, strict=True)
+    models: str | None = None  # between commas
+    key: str = "node.key"
+    partners: str | None = Field(default=None, min_length=1)  # a folder of their public keys
+
+    @classmethod
+    def of(cls, node_config: Mapping[str, Any]) -> NodeConfig:
+        """From Flower's node config."""
+        if "data" not in node_config:
+            raise Refusal("""this node needs --node-config "data='/path/to/site'" to take part""")
+        flowers = ("partition-id", "num-partitions")
+        try:
+            return cls.model_validate({k: v for k, v in node_config.items() if k not in flowers})
+        except ValidationError as error:
+            raise Refusal(explain(error, "node config: ")) from None
+
+    def check_run(self, setting: Setting) -> None:
+        """Refuse a run that breaks a term, before anything that it names is loaded."""
+        config = setting.config
+        allowed = re.findall(r"[^\s,]+", config.model if self.models is None else self.models)
+        problems = {
+            "the run is a simulation, and this node is a real site": setting.folder is not None,
+            "the run's name is not a plain word": not re.fullmatch(r"\w[\w-]{0,99}", setting.run),
+            "a node opens no model file that the server names": names_a_file(config.model),
+            f"this node's models are {self.models}, and the run asks for {config.model!r}": (
+                config.model not in allowed
+            ),
+            "this node has require-secure-sum set, and the run has no secure sum": (
+                self.require_secure_sum and not config.masked
+            ),
+        }
+        for problem, found in (problems | self._privacy_problems(config)).items():
+            if found:
+                raise Refusal(problem)
+        self.check_partners(config.clients - 1 if config.masked else 0)
+
+    def _privacy_problems(self, config: RunConfig) -> dict[str, bool]:
+        budget, floor = config.budget, config.min_shared_users
+        if config.rounds and config.min_item_users:
+            floor = min(floor, config.min_item_users)
+        # A large delta would make any cap on epsilon empty.
+        delta = budget.delta if budget and budget.mechanism == "gaussian" else 0.0
+        return {
+            f"this node's min-shared-users is {self.min_shared_users}, and the run would open "
+            f"what {floor} have": not budget and floor < self.min_shared_users,
+            "this node has trust=local set, so it needs a run with epsilon and trust=local": (
+                self.trust == "local" and not (budget and budget.trust == "local")
+            ),
+            f"this node's max-delta is {self.max_delta:g}, less than this run's delta": (
+                self.max_epsilon is not None and delta > self.max_delta
+            ),
+        }
+
+    def check_partners(self, count: int) -> None:
+        """Refuse a sum that would hide this site among too few others."""
+        if count < self.min_partners:
+            raise Refusal(
+                f"this node's min-partners is {self.min_partners}, and its upload would be summed "
+                f"with {count}"
+            )
+
+
+def site_name(node_config: Mapping[str, Any]) -> str:
+    """Also of a node whose settings are faulty; empty if they tell none."""
+    data = str(node_config.get("data", ""))
+    return str(node_config.get("name") or (data and Path(data).absolute().name))

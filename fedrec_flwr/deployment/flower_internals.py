@@ -1,0 +1,116 @@
+"""Flower's Runtime and Control APIs, which are not public. Check them when its version changes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from flwr.app import Message
+from flwr.common.constant import SubStatus
+from flwr.common.serde import run_from_proto
+from flwr.proto import control_pb2, runtime_pb2
+from flwr.supercore.constant import TaskType
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.run import Run
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+
+def without_web_proxy() -> None:
+    """One must not come between Flower's own processes."""
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "localhost"
+    os.environ["no_proxy"] = f"127.0.0.1,{others}"
+
+
+class SuperNodeTasks:
+    """The messages that a SuperNode on this machine holds."""
+
+    def __init__(self, port: int) -> None:
+        self._address = f"127.0.0.1:{port}"
+        self._queue = self._client()
+
+    def _client(self, *interceptors: Any) -> RuntimeHttpClient:
+        return RuntimeHttpClient.from_server_address(
+            server_address=self._address,
+            insecure=True,
+            root_certificates=None,
+            interceptors=list(interceptors),
+        )
+
+    def answer_next(self, answer: Callable[[Message], Message]) -> bool:
+        """Whether there was one. The app that comes with it is dropped unopened."""
+        wanted = runtime_pb2.AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+        try:
+            acquired = self._queue.AcquireTask(wanted)
+        except httpx.TransportError:  # it is still starting, or has just ended
+            return False
+        if not acquired.token:
+            return False
+        with closing(self._client(RuntimeTokenHttpInterceptor(acquired.token))) as client:
+            heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(client))
+            heartbeat.start()
+            try:
+                message, context, _, _ = pull_task_input(client)
+                push_message(client, answer(message), context)
+            finally:
+                if heartbeat.is_running:
+                    heartbeat.stop()
+            push_task_output(client, context, SubStatus.COMPLETED, "")
+        return True
+
+
+@dataclass(frozen=True)
+class RegisteredNode:
+    """A key that the SuperLink accepts."""
+
+    id: int
+    online: bool
+
+
+class SuperLink:
+    """The one on this machine. Its methods raise `httpx.HTTPError`."""
+
+    def __init__(self, address: str, authority: Path) -> None:
+        without_web_proxy()
+        self._client = ControlHttpClient.from_server_address(
+            server_address=address,
+            insecure=False,
+            root_certificates=authority.read_bytes(),
+            interceptors=[],
+        )
+
+    def nodes(self) -> dict[bytes, RegisteredNode]:
+        """By `key_bytes`."""
+        nodes = self._client.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        return {
+            node.public_key: RegisteredNode(node.node_id, node.status == "online")
+            for node in nodes
+            if node.status != "unregistered"
+        }
+
+    def register(self, key: bytes) -> None:
+        """Accept a key."""
+        self._client.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key))
+
+    def unregister(self, node: RegisteredNode) -> None:
+        """Shut a node out."""
+        self._client.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node.id))
+
+    def runs(self) -> dict[int, Run]:
+        """Since it started."""
+        runs = self._client.ListRuns(control_pb2.ListRunsRequest()).run_dict
+        return {number: run_from_proto(run) for number, run in runs.items()}
+
+
+def key_bytes(key: EllipticCurvePublicKey) -> bytes:
+    """The form in which the SuperLink holds a key."""
+    return public_key_to_bytes(key)
