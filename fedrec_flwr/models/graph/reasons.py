@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _HOPS = ("neighbours", *ORDERED)
 _FOLLOWED = (*BANDS, *_HOPS, "content", "layers")
 _PEAKS = 4
-_MINOR = 0.15  # of the largest weight; a lighter part hardly changes which row counts most
+_MINOR = 0.33  # of the largest weight; a lighter part hardly changes which row counts most
 
 
 class RowEffects:
