@@ -3,9 +3,9 @@
     python benchmarks/serving.py DATA [--run RUN]
 
 DATA is a folder with interactions.csv. Each server gets the same random users over 32 loopback
-connections, in turns. fedrec's replies also hold titles and three reasons an item. Its cache is
-off, but for the last line, where every user has asked before. CPU time is the server's alone, and
-says more than the rate on a busy machine.
+connections, in turns. fedrec's replies also hold titles and three reasons an item. It is measured
+as it runs by default, once it has prepared its lists, and with `--cache-mib 0`, where it scores
+each request as it does one with a basket or a filter. CPU time is the server's alone.
 """
 
 from __future__ import annotations
@@ -67,13 +67,13 @@ def started(*command: str) -> Iterator[tuple[psutil.Process, int]]:
             server.terminate()
 
 
-async def load(port: int, paths: list[str], seconds: float, once: bool = False) -> list[float]:
+async def load(port: int, paths: list[str], seconds: float) -> list[float]:
     """Each reply's seconds. The client is bare, since it shares the machine."""
     times, end = [], time.perf_counter() + seconds
 
     async def connection(first: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        while (sent := time.perf_counter()) < end and not (once and first >= len(paths)):
+        while (sent := time.perf_counter()) < end:
             path, first = paths[first % len(paths)], first + CONNECTIONS
             writer.write(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
             head = await reader.readuntil(b"\r\n\r\n")
@@ -121,12 +121,15 @@ def main() -> None:
         serve = *fedrec, "serve", run, "--port", "0"
         ours = stack.enter_context(started(*serve, "--cache-mib", "0"))
         caching = stack.enter_context(started(*serve))
-        uvloop.run(load(caching[1], paths, 600, once=True))
+        began = time.perf_counter()
+        while caching[0].cpu_percent(1) > 5:
+            pass
+        print(f"fedrec prepared its lists within {time.perf_counter() - began:.0f} s")
         entrants = {
             "implicit ALS": (*als, paths),
-            "fedrec": (*ours, paths),
-            "fedrec, reasons=0": (*ours, [f"{path}&reasons=0" for path in paths]),
-            "fedrec, from its cache": (*caching, paths),
+            "fedrec": (*caching, paths),
+            "fedrec, no cache": (*ours, paths),
+            "fedrec, no cache or reasons": (*ours, [f"{path}&reasons=0" for path in paths]),
         }
         for entrant in entrants.values():
             measure(*entrant, 0.5)

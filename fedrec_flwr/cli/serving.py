@@ -24,7 +24,9 @@ def serve(
     poll: Annotated[
         float, typer.Option(min=0.01, max=86400, help="Seconds between looks for changed files.")
     ] = 1.0,
-    cache_mib: Annotated[int, typer.Option(min=0, help="Memory for repeated replies.")] = 128,
+    cache_mib: Annotated[
+        int, typer.Option(min=0, help="Memory for lists scored ahead; 0 scores each request.")
+    ] = 128,
     access_log: Annotated[
         bool, typer.Option("--access-log", help="Log each request, with its user's id.")
     ] = False,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
-from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -19,20 +19,20 @@ from fedrec_flwr.parallel import cores
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.ranker import NEW_USER, Lists, Ranker
 from fedrec_flwr.runs.users import KnownUsers
+from fedrec_flwr.serving.prepared import PreparedLists
 
 _PLACES_AT_ONCE = 2000  # lists x k; the reasons' memory grows with it
 _MOST_AT_ONCE = 64
 _CELLS_OF_A_THREAD = 300_000  # lists x items
-_BYTES_AN_ENTRY = 250
 
 
 class Served:
     """A ranker with what replies say of its items. A request keeps the one that it began with."""
 
-    def __init__(self, ranker: Ranker, known: KnownUsers | None) -> None:
+    def __init__(self, ranker: Ranker, known: KnownUsers | None, cache_bytes: int) -> None:
         self.ranker, self._known, catalogue = ranker, known, ranker.public.catalogue
         self.users = len(known.ids) if known else 0
-        self.ids = catalogue.ids
+        self.ids, self.prepared = catalogue.ids, PreparedLists(ranker, self.users, cache_bytes)
         titles = [""] * len(catalogue) if catalogue.titles is None else catalogue.titles
         self.titles = np.array([title or None for title in titles], object)
 
@@ -55,7 +55,13 @@ class Served:
         ]
 
 
-_Kind = tuple[Served, bool, int, int]  # whether similar items are asked for, k, and reasons
+class _Task(Enum):
+    RECOMMEND = auto()
+    PREPARE = auto()
+    SIMILAR = auto()
+
+
+_Kind = tuple[Served, _Task, int, int]  # with k and reasons; one batch is of one kind
 
 
 @dataclass(slots=True)
@@ -68,34 +74,27 @@ class _Waiting:
 class Answers:
     """What arrives while a batch is scored is the next batch, so no request waits for company."""
 
-    def __init__(self, cache_bytes: int) -> None:
-        self._waiting = defaultdict[_Kind, list[_Waiting]](list)
-        self._cache_bytes, self._threads = cache_bytes, cores()
+    def __init__(self) -> None:
+        self._waiting, self._threads = defaultdict[_Kind, list[_Waiting]](list), cores()
         self._scoring, self._busy = ThreadPoolExecutor(self._threads, "fedrec-scoring"), 0
-        self._cache = _Cache(None, 0)
 
     async def to(self, served: Served, subject: int, query: Query, similar: bool) -> bytes:
         """A user's list, or an item's similar ones."""
-        if not self._cache.belongs_to(served):
-            self._cache = _Cache(served, self._cache_bytes)
-        cache, key = self._cache, (subject, similar, query.k, query.reasons)
-        plain = (
-            query.allowed is None and not query.ignored and (similar or not query.describes_user)
-        )
-        if plain and (kept := cache.get(key)):
-            return kept
+        task, scored = _Task.SIMILAR if similar else _Task.RECOMMEND, query
+        if not similar and served.prepared.covers(subject, query):
+            if reply := _prepared_reply(served, subject, query):
+                return reply
+            if query.reasons:  # some models take far longer with them
+                task, scored = _Task.PREPARE, served.prepared.query
         loop = asyncio.get_running_loop()
         waiting = _Waiting(subject, query, loop.create_future())
-        self._waiting[served, similar, query.k, query.reasons].append(waiting)
+        self._waiting[served, task, scored.k, scored.reasons].append(waiting)
         loop.call_soon(self._dispatch)  # after the other requests that have been read by now
-        reply = await waiting.reply
-        if plain:
-            cache.put(key, reply)
-        return reply
+        return await waiting.reply
 
     def _dispatch(self) -> None:
         while self._waiting and self._busy < self._threads:
-            served, similar, k, _ = kind = next(iter(self._waiting))
+            served, task, k, _ = kind = next(iter(self._waiting))
             # A further thread gains only where numpy, which frees the interpreter, has much to do.
             if self._busy and len(self._waiting[kind]) * len(served.ids) < _CELLS_OF_A_THREAD:
                 return
@@ -104,7 +103,7 @@ class Answers:
                 batch, self._waiting[kind] = batch[:size], batch[size:]
             self._busy += 1
             loop = asyncio.get_running_loop()
-            scored = loop.run_in_executor(self._scoring, _replies, served, similar, batch)
+            scored = loop.run_in_executor(self._scoring, _replies, served, task, batch)
             scored.add_done_callback(partial(self._deliver, batch))
 
     def _deliver(self, batch: list[_Waiting], scored: asyncio.Future[list[bytes]]) -> None:
@@ -119,44 +118,34 @@ class Answers:
         asyncio.get_running_loop().call_soon(self._dispatch)
 
 
-class _Cache:
-    """The latest replies of one `Served`, which it does not keep alive."""
-
-    def __init__(self, served: Served | None, room: int) -> None:
-        self._served, self._room = weakref.ref(served) if served else None, room
-        self._replies = OrderedDict[Hashable, bytes]()
-
-    def belongs_to(self, served: Served) -> bool:
-        return self._served is not None and self._served() is served
-
-    def get(self, key: Hashable) -> bytes | None:
-        if (reply := self._replies.get(key)) is not None:
-            self._replies.move_to_end(key)
-        return reply
-
-    def put(self, key: Hashable, reply: bytes) -> None:
-        if key not in self._replies:
-            self._replies[key] = reply
-            self._room -= len(reply) + _BYTES_AN_ENTRY
-        while self._room < 0:
-            self._room += len(self._replies.popitem(last=False)[1]) + _BYTES_AN_ENTRY
-
-
-def _replies(served: Served, similar: bool, waiting: Sequence[_Waiting]) -> list[bytes]:
+def _replies(served: Served, task: _Task, waiting: Sequence[_Waiting]) -> list[bytes]:
     subjects, queries = np.array([one.subject for one in waiting]), [one.query for one in waiting]
-    lists = (served.ranker.similar if similar else served.ranker.lists)(subjects, queries)
-    replies = []
-    for one, items in zip(waiting, _entries(served, lists), strict=True):
-        reply: dict[str, Any] = {"items": items, "ignored": one.query.ignored}
-        replies.append(to_json(reply if similar else reply | {"new_user": one.subject == NEW_USER}))
-    return replies
+    if task == _Task.PREPARE:
+        served.prepared.score(np.unique(subjects))
+        return [_prepared_reply(served, one.subject, one.query) for one in waiting]
+    ranker = served.ranker
+    lists = (ranker.similar if task == _Task.SIMILAR else ranker.lists)(subjects, queries)
+    return [
+        _reply(items, one.query, None if task == _Task.SIMILAR else one.subject)
+        for one, items in zip(waiting, _entries(served, lists), strict=True)
+    ]
+
+
+def _prepared_reply(served: Served, user: int, query: Query) -> bytes:
+    """Empty until the user's list is scored."""
+    lists = served.prepared.get(user, query)
+    return b"" if lists is None else _reply(_entries(served, lists)[0], query, user)
+
+
+def _reply(items: list[dict[str, Any]], query: Query, user: int | None) -> bytes:
+    reply = {"items": items, "ignored": query.ignored}
+    return to_json(reply if user is None else reply | {"new_user": user == NEW_USER})
 
 
 def _entries(served: Served, lists: Lists) -> list[list[dict[str, Any]]]:
     because = served.ids[lists.because].tolist()
-    counts = (lists.because >= 0).sum(axis=2)
-    for line, place in np.argwhere(counts < lists.because.shape[2]).tolist():
-        del because[line][place][counts[line, place] :]
+    for line, place, _ in zip(*np.nonzero(lists.because < 0), strict=True):
+        because[line][place].pop()  # the missing reasons come last
     columns = (
         served.ids[lists.items].tolist(),
         lists.scores.astype(np.float64).round(6).tolist(),

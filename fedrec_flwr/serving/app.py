@@ -33,9 +33,7 @@ _ERRORS: dict[int | str, Any] = {
 _MOST_FOUND = 20
 
 
-def build_app(
-    follower: Follower, hosts: Collection[str] | None, token: str | None, cache_bytes: int
-) -> FastAPI:
+def build_app(follower: Follower, hosts: Collection[str] | None, token: str | None) -> FastAPI:
     """`hosts` are the names that it answers to, if not all."""
     app = FastAPIOffline(
         title="fedrec",
@@ -47,7 +45,7 @@ def build_app(
     )
     metrics = _metrics(follower)
     app.add_middleware(Guard, hosts, token, metrics)
-    _add_lists(app, follower, Answers(cache_bytes))
+    _add_lists(app, follower)
     _add_the_rest(app, follower, metrics)
     _add_errors(app)
     app.router.routes.sort(key=lambda route: getattr(route, "path", "") != "/recommend")
@@ -58,7 +56,9 @@ def build_app(
     return app
 
 
-def _add_lists(app: FastAPI, follower: Follower, answers: Answers) -> None:
+def _add_lists(app: FastAPI, follower: Follower) -> None:
+    answers = Answers()
+
     async def answer(served: Served, subject: int, query: Query, similar: bool = False) -> Response:
         body = await answers.to(served, subject, query, similar)
         return Response(body, media_type="application/json")
@@ -160,6 +160,7 @@ def _metrics(follower: Follower) -> CollectorRegistry:
     gauges = {
         "users": ("Known users.", lambda: follower.served.users),
         "items": ("Items in the catalogue.", lambda: len(follower.served.ids)),
+        "prepared_lists": ("Lists that are scored already.", lambda: len(follower.served.prepared)),
         "swaps": ("Changes of the run or the data since the start.", lambda: follower.swaps),
         "stale": ("1 while a newer run or newer data is unusable.", lambda: bool(follower.problem)),
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import threading
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,15 @@ class _Loaded:
 class Follower:
     """`run` is a run folder, a link to one, or a folder of runs."""
 
-    def __init__(self, run: Path, data: str | None = None, new_items: Path | None = None) -> None:
+    def __init__(
+        self,
+        run: Path,
+        data: str | None = None,
+        new_items: Path | None = None,
+        cache_bytes: int = 0,
+    ) -> None:
         self._run, self._data, self._new_items = run.expanduser().absolute(), data, new_items
+        self._cache_bytes = cache_bytes
         self._added: dict[str, dict[Any, Any]] = {}  # items, which outlast the run they were for
         self._loaded: _Loaded | None = None
         self._loaded_data: Stamp = ()
@@ -68,7 +76,7 @@ class Follower:
     def follow(self, stop: threading.Event, seconds: float) -> None:
         """Look so often, until `stop`. Files must have stood still since the last look."""
         last, waits = self._handled, 0
-        while not stop.wait(seconds):
+        while not stop.wait(self._work_ahead(seconds)):
             now = self._state(runs_in(self._run))
             waits = waits + 1 if now != self._handled else 0
             if waits and (now == last or waits > _MOST_WAITS):
@@ -102,6 +110,16 @@ class Follower:
         self._report(_wording(*failures[0]) if failures else None)
         gc.collect()  # the last model's arrays must not wait for Python's own timing
 
+    def _work_ahead(self, seconds: float) -> float:
+        """Prepare lists for at most so long, and give the seconds that are left."""
+        end = time.monotonic() + seconds
+        try:
+            self.served.prepared.work_ahead(seconds)
+        except Exception:  # the files must still be followed
+            log.exception("Lists cannot be prepared ahead of their requests.")
+            self.served.prepared.stop_working_ahead()
+        return max(end - time.monotonic(), 0)
+
     def _state(self, runs: list[FoundRun]) -> Stamp:
         return tuple(runs), *(data_stamp([path]) for path in self._watched)
 
@@ -132,7 +150,7 @@ class Follower:
             ranker = replace(loaded.stored, data=loaded.data)
             if added:
                 ranker = ranker.with_items(pd.DataFrame(list(added.values())).fillna(""))
-            served = Served(ranker, ranker.known if loaded.data else None)
+            served = Served(ranker, ranker.known if loaded.data else None, self._cache_bytes)
         except FedrecError as error:
             raise _BadData(error) from None
         trial = np.array([NEW_USER, *range(min(served.users, 1))])

@@ -39,10 +39,10 @@ def serve(
     log.setLevel(logging.INFO)
     gc.freeze()  # the libraries' objects, which each swap's collection would walk while all waits
     threadpool_limits(1, "blas")  # its idle threads spin, and take the core that speaks HTTP
-    follower = Follower(run, data, new_items)
+    follower = Follower(run, data, new_items, cache_mib * 2**20)
     name = f"[{host}]" if ":" in host else host
     hosts = ("localhost", "127.0.0.1", "[::1]", name) if is_loopback(host) else None
-    app = build_app(follower, hosts, token, cache_mib * 2**20)
+    app = build_app(follower, hosts, token)
     level = "info" if access_log else "warning"
     config = uvicorn.Config(
         app, log_level=level, access_log=access_log, ws="none", proxy_headers=False

@@ -108,7 +108,7 @@ def test_swaps_under_load_fail_no_request_and_keep_memory_flat(serving, swaps):
     point_at("a")
     stop, memory = threading.Event(), []
     with (
-        serving("current", "--poll", 0.01, "--cache-mib", 0) as http,
+        serving("current", "--poll", 0.01) as http,
         ThreadPoolExecutor(4) as pool,
     ):
 

@@ -57,6 +57,15 @@ def test_requests_that_are_scored_together_each_get_their_own_list(http, shop):
             assert [row["item"] for row in reply.json()["items"]] == alone
 
 
+def test_a_prepared_list_is_the_one_that_is_scored_on_request(http, shop):
+    while "fedrec_prepared_lists 151.0" not in http.get("/metrics").text:
+        assert "Traceback" not in http.log.read_text()
+    scored = shop.recommend(k=4, reasons=2)
+    replies = [http.get(f"/recommend?user={user}&k=4&reasons=2") for user in scored["user"][::4]]
+    prepared = [[row["item"], row["because"]] for reply in replies for row in reply.json()["items"]]
+    assert prepared == scored[["item", "because"]].to_numpy().tolist()
+
+
 def test_unknown_users_and_items_fail_no_request(http):
     stranger = http.get("/recommend?user=someone-private&k=3").json()
     assert stranger == http.post("/recommend", json={"k": 3}).json() and stranger["new_user"]

@@ -43,7 +43,7 @@ class RowEffects:
         if name in OF_A_REPEAT:
             values = self._weights[name] * np.asarray(part.data)
             self._repeats = values if self._repeats is None else self._repeats + values
-        elif name in self._major:
+        elif name in self._major or name == "content":
             self._peaks[name] = _best_items(part)
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ class RowEffects:
         return effects
 
     def _of_graph(self, known: Histories, targets: np.ndarray) -> Iterator[np.ndarray]:
-        parts = self._parts
+        parts, k = self._parts, targets.shape[1]
         bands = [band for band, name in enumerate(BANDS) if name in self._peaks]
         inputs = parts.low_rank.inputs(known.item) if bands else None
         for name, peaks in self._peaks.items():
@@ -76,11 +76,13 @@ class RowEffects:
                 assert inputs is not None
                 outputs = parts.low_rank.filtered_outputs(BANDS.index(name), columns)
                 shares = _products(outputs, inputs, known)
+                yield self._weights[name] * self._falls(name, shares, known, k)
             elif name in _HOPS:
-                shares = _entries(parts.hop_of(name), known, columns)
-            else:
-                continue
-            yield self._weights[name] * self._falls(name, shares, known, targets.shape[1])
+                counting = parts.row_weights(name, known, (known.age - 1).clip(min=0)) > 0
+                rows, falls = known.keep(counting), np.zeros((k, len(counting)), np.float32)
+                shares = _entries(parts.hop_of(name), rows, columns)
+                falls[:, counting] = self._weights[name] * self._falls(name, shares, rows, k)
+                yield falls
 
     def _falls(self, name: str, shares: np.ndarray, rows: Histories, k: int) -> np.ndarray:
         """`shares` is what each row, unweighted, gives the k targets and then the best items."""
@@ -88,14 +90,14 @@ class RowEffects:
         weights, if_younger = weigh(rows, rows.age), weigh(rows, (rows.age - 1).clip(min=0))
         totals = _per_user(shares * weights, rows)
         without = np.repeat(totals, rows.sizes, axis=1) - _losses(shares, rows, weights, if_younger)
-        least = 1e-4 * totals.max(axis=0).clip(min=1e-20)  # below it lies rounding error
+        least = 1e-4 * totals[k:].max(axis=0).clip(min=1e-20)  # below it lies rounding error
         before = np.repeat(self._softened(totals, least, k), rows.sizes, axis=1)
         return before - self._softened(without, least[rows.user], k)
 
     def _softened(self, sums: np.ndarray, least: np.ndarray, k: int) -> np.ndarray:
-        scaled = sums[:k] * (1 / (self._parts.softness * np.maximum(sums.max(axis=0), least)))
+        scaled = sums[:k] * (1 / (self._parts.softness * np.maximum(sums[k:].max(axis=0), least)))
         scaled += 1
-        return np.log(np.maximum(scaled, 1, out=scaled), out=scaled)
+        return np.log(scaled.clip(1, 1 + 1 / self._parts.softness, out=scaled), out=scaled)
 
     def _of_layers(self, targets: np.ndarray, count: int) -> np.ndarray:
         """To first order, which is exact until a ReLU switches."""
@@ -106,7 +108,9 @@ class RowEffects:
         pooling = head.layers.pooling(numbered)
         effects = np.zeros((targets.shape[1], count), np.float32)
         for pool, slope in enumerate(np.split(slopes, head.layers.pools, axis=2)):
-            weights = pooling[pool * len(rows) : (pool + 1) * len(rows)].sum(axis=0)
+            own = slice(*pooling.indptr[[pool * len(rows), (pool + 1) * len(rows)]])
+            weights = np.zeros(count, np.float32)
+            weights[pooling.indices[own]] = pooling.data[own]
             if_younger = np.where(rows.age > 0, np.roll(weights, -1), weights)
             effects += _losses(_products(slope, inputs, rows), rows, weights, if_younger)
         return effects
@@ -155,17 +159,20 @@ def _products(outputs: np.ndarray, inputs: np.ndarray, rows: Histories) -> np.nd
 
 
 def _entries(hop: sparse.csr_array, rows: Histories, columns: np.ndarray) -> np.ndarray:
-    """Columns x rows. An item that has two columns fills only the first."""
+    """Columns x rows."""
     users, width = columns.shape
     place = np.zeros((users, hop.shape[1]), np.min_scalar_type(width))
     np.put_along_axis(place, columns[:, ::-1], np.arange(width, 0, -1), axis=1)
     reached = hop[rows.item]
     offsets = np.repeat(np.arange(users) * hop.shape[1], np.diff(reached.indptr[rows.starts]))
     column = place.ravel().take(reached.indices + offsets)
-    found = np.flatnonzero(column)
+    found = np.flatnonzero(column > 0)
     shares = np.zeros((width, len(rows.item)), np.float32)
     row = np.searchsorted(reached.indptr, found, side="right") - 1
     shares[column[found] - 1, row] = reached.data[found]
+    # A best item may be a target too, whose column has taken its entries.
+    first = np.take_along_axis(place, columns[:, -_PEAKS:], axis=1).T.astype(int) - 1
+    shares[-_PEAKS:] = np.take_along_axis(shares, first[:, rows.user], axis=0)
     return shares
 
 
