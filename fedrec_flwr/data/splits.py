@@ -42,7 +42,9 @@ class Validation:
     @classmethod
     def among(cls, users: int, goal: str, date: float | None = None) -> Validation:
         """Enough of so many users to choose settings, and few enough to be quick."""
-        rate = min(0.5 if date is None else 1.0, VALIDATION_USERS / max(users, 1))
+        # At a date everyone hides their rows anyway, so scoring more users costs only time.
+        most, wanted = (0.5, VALIDATION_USERS) if date is None else (1.0, 2 * VALIDATION_USERS)
+        rate = min(most, wanted / max(users, 1))
         return cls(rate, date, goal == "leave-one-out")
 
 

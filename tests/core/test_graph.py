@@ -145,10 +145,12 @@ def test_content_is_a_ridge_regression():
         sparse.random_array((4, 150), density=0.1, dtype="f", rng=1).tocsr(),
     )
     design = np.column_stack([np.ones(200), terms.toarray()])
-    gram = design[known].T @ design[known] + np.eye(31)
+    gram = design[known].T @ design[known] + 2 * np.eye(31)
     expected = design @ np.linalg.solve(gram, design[known].T @ liked.T.toarray())
     liked.resize((4, 200))
-    assert Content(terms, known).likeness(liked) == pytest.approx(expected.T, abs=0.02)
+    assert Content(terms, known).exact_likeness(liked, np.arange(200)) == pytest.approx(
+        expected.T, abs=0.02
+    )
 
 
 def test_the_clients_parabolas_give_the_pooled_softmax_fit():

@@ -18,7 +18,8 @@ _WORD = re.compile(r"\w\w+")
 _MOST_WORDS = 60  # of one item
 _MOST_TERMS = 20_000
 _ATTRIBUTES_LENGTH = 0.8  # of a typical item's; its text has length 1
-_PENALTY = 2.0
+# Beside the graph, rough likeness helps most. An item outside it has only the exact words.
+_ROUGH_PENALTY, _EXACT_PENALTY = 20.0, 2.0
 _DIRECTIONS, _STEPS = 192, 3
 
 
@@ -60,22 +61,31 @@ class Content:
         basis = random_basis(known.shape[1], _DIRECTIONS, 0)
         for _ in range(_STEPS):
             basis, values = orthonormalise(known.T @ (known @ basis))
-        self._basis, self._rest = basis, _PENALTY + values[-1]
-        self._damping = 1 - self._rest / (_PENALTY + values)
+        self._basis, self._values = basis, values
 
     def likeness(self, history: sparse.csr_array) -> np.ndarray:
         """Users x catalogue, from users x catalogue."""
+        return self._regressed(history, self._terms, _ROUGH_PENALTY)
+
+    def exact_likeness(self, history: sparse.csr_array, items: np.ndarray) -> np.ndarray:
+        """Users x these items, which the graph lacks."""
+        return self._regressed(history, self._terms[items], _EXACT_PENALTY)
+
+    def _regressed(
+        self, history: sparse.csr_array, terms: sparse.csr_array, penalty: float
+    ) -> np.ndarray:
         profiles = (history @ self._terms).T.toarray(order="C")
-        return np.ascontiguousarray((self._terms @ self._solve(profiles)).T)
+        return np.ascontiguousarray((terms @ self._solve(profiles, penalty)).T)
 
     def between(self, items: np.ndarray, users: Histories) -> np.ndarray:
         """From users x k items, k x rows: what each row gives to its own user's `likeness`."""
         targets, shares = self._terms[items.ravel()], self._terms[users.item].T.tocsc()
         leading, k, blocks = self._leading, items.shape[1], []
+        damping, rest = self._inverse(_ROUGH_PENALTY)
         for user, (start, end) in enumerate(pairwise(users.starts.tolist())):
             common = (targets[user * k : (user + 1) * k] @ shares[:, start:end]).toarray()
-            damped = (leading[items[user]] * self._damping) @ leading[users.item[start:end]].T
-            blocks.append((common - damped) / self._rest)
+            damped = (leading[items[user]] * damping) @ leading[users.item[start:end]].T
+            blocks.append((common - damped) / rest)
         return np.hstack(blocks)
 
     @cached_property
@@ -84,11 +94,17 @@ class Content:
 
     def predicted(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The rows that these items would have, given those of the graph's items."""
-        return self._terms[items] @ self._solve(self._known.T @ rows)
+        return self._terms[items] @ self._solve(self._known.T @ rows, _EXACT_PENALTY)
 
-    def _solve(self, moments: np.ndarray) -> np.ndarray:
-        moments -= self._basis @ (self._damping[:, None] * (self._basis.T @ moments))
-        moments /= self._rest
+    def _inverse(self, penalty: float) -> tuple[np.ndarray, float]:
+        """It is (1 - basis x damping x basis') / rest."""
+        rest = penalty + float(self._values[-1])
+        return 1 - rest / (penalty + self._values), rest
+
+    def _solve(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        damping, rest = self._inverse(penalty)
+        moments -= self._basis @ (damping[:, None] * (self._basis.T @ moments))
+        moments /= rest
         return moments
 
 

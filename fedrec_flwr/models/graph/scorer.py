@@ -158,13 +158,19 @@ class GcnScorer(Scorer):
             lowest + parts.of_items.get("trending", parts.of_items["popularity"])[self._outside] / 2
         )
 
-    def _by_content(self, users: Histories, likeness: np.ndarray) -> np.ndarray:
-        """Like the user's items in content, and like what such users take, in equal parts."""
+    def _by_content(self, users: Histories, rough: np.ndarray) -> np.ndarray:
+        """Like the user's items in content, and like what such users take, in equal parts.
+
+        The best of them gets as much as the content part, `rough`, gives any.
+        """
         parts = self.parts
-        assert parts is not None
-        known = users.liked.on(parts.items)
+        assert parts is not None and parts.content is not None
+        liked, known = users.liked, users.liked.on(parts.items)
+        likeness = parts.content.exact_likeness(
+            liked.matrix(parts.weights_of(liked)), self._outside
+        )
         tastes = parts.low_rank.vectors(known, parts.weights_of(known))[1] @ self._outside_rows.T
-        likeness = np.expm1(likeness)
-        best = likeness.max(axis=1, keepdims=True).clip(min=1)
-        tastes *= best / np.abs(tastes).max(axis=1, keepdims=True).clip(min=1e-20)
-        return np.arcsinh((likeness + tastes) / 2)
+        both = sum(
+            s / np.abs(s).max(axis=1, keepdims=True).clip(min=1e-20) for s in (likeness, tastes)
+        )
+        return rough.max(axis=1, keepdims=True).clip(min=1) * both / 2
