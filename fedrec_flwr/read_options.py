@@ -53,7 +53,7 @@ class ReadOptions(BaseModel):
         description="More ids that, like NA, stand for nobody; none keeps NA as an id.",
     )
     attribute_spelling: Literal["loose", "exact"] | None = Field(
-        default=None, description="exact: Red and red differ, and 5 kg is not a number."
+        default=None, description="exact: Red and red differ, 5 kg is no number, and 12 is no code."
     )
     separator: str | None = Field(
         default=None, description="What separates cells: ; | :: tab space ..."
@@ -79,10 +79,7 @@ class ReadOptions(BaseModel):
 
 
 def format_1_reading(settings: Mapping[str, Any]) -> dict[str, str]:
-    """What to add to the settings (dashed keys) of a run from 0.1.0 to read its data as it did.
-
-    The data must be loaded with the run's own catalogue and schema.
-    """
+    """What to add to the settings (dashed keys) of a run from 0.1.0 to read its data as it did."""
     off = ("strength-column", "event-column", "return-column", "title-column")
     return {
         "rating-column": settings.get("rating-column") or "any",

@@ -102,13 +102,15 @@ def _infer(
     numbers = {cell: n for cell in counts if not math.isnan(n := to_number(cell))}
     if not exact and len(counts) > _BINS[role]:
         numbers |= _amounts(counts)
-    if sum(counts[cell] for cell in numbers) >= MOSTLY * total and not _are_codes(words, numbers):
+    if sum(counts[cell] for cell in numbers) >= MOSTLY * total and not _are_codes(
+        words, numbers, exact
+    ):
         # Ages and years are amounts, unless they are so few that they stand for groups.
         most = _BINS[role] if {"year", "age"} & set(words) else _FEW_VALUES
         few = len(numbers) <= most and all(n.is_integer() for n in numbers.values())
         if not few or near_unique:
             values = np.repeat(list(numbers.values()), [counts[cell] for cell in numbers])
-            return _binned(name, np.sort(values), role)
+            return _binned(name, np.sort(values), role, exact)
     marks = "|,;" if holds_lists(column) else "|"
     separator = next((mark for mark in marks if any(mark in cell for cell in counts)), None)
     holders = _holders(counts, separator, exact)
@@ -148,25 +150,27 @@ def _holders(counts: Counter[str], separator: str | None, exact: bool) -> Counte
     return Counter({commonest[value]: count for value, count in holders.items()})
 
 
-def _are_codes(words: list[str], numbers: dict[str, float]) -> bool:
+def _are_codes(words: list[str], numbers: dict[str, float], exact: bool) -> bool:
     """Whether digits are labels, such as ids, postcodes or phone numbers, and not amounts."""
     if words[-1] in ("id", "code", "key", "isbn", "sku") or any(
         re.match(r"0\d|\+\d{7}", cell) for cell in numbers
     ):
         return True
     nouns = [word for word in words if not word.isdecimal()]
-    if nouns and nouns[-1] in _CODED and all(map(float.is_integer, numbers.values())):
+    if not exact and nouns and nouns[-1] in _CODED and all(map(float.is_integer, numbers.values())):
         return True
     lengths = {len(cell) if cell.isdecimal() else 0 for cell in numbers}
     return len(lengths) == 1 and min(lengths) >= (5 if words[0] == "column" else 9)
 
 
-def _binned(name: str, values: np.ndarray, role: str) -> tuple[Attribute, list[int]] | str:
+def _binned(
+    name: str, values: np.ndarray, role: str, exact: bool
+) -> tuple[Attribute, list[int]] | str:
     """Quantile bins, none with too few holders."""
     least, bins, edges, starts = _LEAST_HOLDERS[role], _BINS[role], [], [0]
     distinct = np.unique(values)
     cuts = distinct if len(distinct) <= bins else values[np.arange(1, bins) * len(values) // bins]
-    if cuts[-1] == distinct[0]:
+    if not exact and cuts[-1] == distinct[0]:
         cuts = distinct[1:2]  # nearly all have the lowest value, such as 0: set the rest apart
     for cut in cuts.tolist():
         # An exact quantile would publish one user's own income or weight.
