@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from flwr.app import Context, Error, Message
@@ -38,7 +40,7 @@ def handle(message: Message, context: Context, cache: SiteCache | None = None) -
     """Flower would send an exception's text to the server, and it may quote users' rows."""
     try:
         request = Request.unpack(message.content)
-        reply = _answer(request, context, cache or SiteCache())
+        reply = _answer(request, context, cache)
         reasons = set(reply.failures.values())
         if reply.uploads or reply.entries or len(reasons) != 1:
             return Message(reply.pack(), reply_to=message)
@@ -60,16 +62,18 @@ def _safe_reason(error: Exception, context: Context) -> str:
     return str(error)
 
 
-def _open_node(setting: Setting, context: Context, cache: SiteCache) -> Node:
+def open_node(
+    setting: Setting, node_config: Mapping[str, Any], cache: SiteCache | None = None
+) -> Node:
     """Whether a node is simulated follows from how it was started, never from the request."""
-    in_process, ray = context.node_config.get(IN_PROCESS), sys.modules.get("ray")
-    if "data" not in context.node_config and (in_process or (ray and ray.is_initialized())):
+    in_process, ray = node_config.get(IN_PROCESS), sys.modules.get("ray")
+    if "data" not in node_config and (in_process or (ray and ray.is_initialized())):
         return SimulatedNode(setting, bool(in_process) and in_process != WITH_MASKS)
-    return Site(setting, context.node_config, cache)
+    return Site(setting, node_config, cache or SiteCache())
 
 
-def _answer(request: Request, context: Context, cache: SiteCache) -> Reply:
-    node = _open_node(request.setting, context, cache)
+def _answer(request: Request, context: Context, cache: SiteCache | None) -> Reply:
+    node = open_node(request.setting, context.node_config, cache)
     node.admit(request)
     tasks = Tasks(request, node)
     if request.task == Task.HELLO:

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from flwr.app import Context, Message
 
+from client_app.app import open_node
 from client_app.floored import release_key
-from client_app.node import open_node
 from client_app.tasks import train_round
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.partitioned import PartitionedData
