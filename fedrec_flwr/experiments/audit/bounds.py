@@ -18,7 +18,7 @@ _GUESSED_PARTS = (0.1, 0.3, 0.6, 1.0)  # the attacker may abstain on the least c
 
 def auc(scores: np.ndarray, present: np.ndarray) -> float:
     """The chance that a present suspect scores above an absent one."""
-    inside, outside = scores[present], scores[~present]
+    inside, outside = scores[present].astype(float), scores[~present].astype(float)
     return float(stats.mannwhitneyu(inside, outside).statistic / (len(inside) * len(outside)))
 
 

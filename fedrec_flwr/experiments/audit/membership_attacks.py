@@ -15,11 +15,13 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uploads
 from fedrec_flwr.models import census
 from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.graph.pairs import pair_entries
 from fedrec_flwr.privacy.floor.entries import Entries, floored
 from fedrec_flwr.protocol import Reply, Request
 
 SERVER, INFORMED = "server", "server that knows all other rows"
 _MOST_COORDINATES = 2**14  # of a release; more would add time, not much knowledge
+_MOST_PAIRS = 2**16
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,14 @@ class ServerAttack:
         return [np.linalg.solve(system[:, :-1] + prior, system[:, -1]) for system in systems]
 
     def _study(self, request: Request, reply: Reply) -> None:
-        if request.question.tables:
-            return self._study_counts(request, reply) if request.question.name == "counts" else None
-        for upload in linear_uploads(request, reply, self._public, _MOST_COORDINATES):
-            self._weigh(request, *upload)
+        question = request.question
+        if not question.tables:
+            for upload in linear_uploads(request, reply, self._public, _MOST_COORDINATES):
+                self._weigh(request, *upload)
+        elif question.name == "counts":
+            self._study_counts(request, reply)
+        elif "pairs" in question.tables and request.setting.config.masked:
+            self._study_pairs(request, reply)  # without masks, the counts already tell all
 
     def _study_counts(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
@@ -95,6 +101,23 @@ class ServerAttack:
                 return spread(census.entries(question, data))[known].astype(float)
 
             self._weigh(request, clients, seen[known], contribution)
+
+    def _study_pairs(self, request: Request, reply: Reply) -> None:
+        question, setting = request.question, request.setting
+        opened = floored(reply.entries[0]["pairs"], setting.config.min_shared_users)
+        chosen = np.random.default_rng(0).permutation(len(opened.keys))[:_MOST_PAIRS]
+        if not len(chosen):
+            return
+        chosen = chosen[np.argsort(opened.keys[chosen])]
+        keys = opened.keys[chosen]
+
+        def contribution(users: Histories) -> np.ndarray:
+            fit = ClientData(users, setting.config.seed, setting.validation).fit.liked
+            own = pair_entries(fit.on(question.arrays["items"]), question.params["events"])
+            places = np.searchsorted(keys, own.keys).clip(max=len(keys) - 1)
+            return np.bincount(places, own.values[0] * (keys[places] == own.keys), len(keys))
+
+        self._weigh(request, request.clients, opened.values[0, chosen], contribution)
 
     def _weigh(
         self, request: Request, clients: list[int], seen: np.ndarray, contribution: Contribution

@@ -48,7 +48,10 @@ def noise_check(
         budgeted = config.changed(epsilon=epsilon)
         attack = _UploadAttack(PartitionedData.of(dataset, with_defaults(budgeted)), present)
         overheard_run(budgeted, only(dataset, present), attack)
-        rows += attack.findings()
+        if not (found := attack.findings()):
+            progress.say(f"model={config.model} sends no sums over users, so nothing is measured.")
+            break
+        rows += found
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -23,7 +23,7 @@ from fedrec_flwr.simulation.local import with_masks
 from fedrec_flwr.storage import Arrays, unprefixed
 
 CLIENTS, MEMBER_CLIENTS = 10, 8  # the member is the first eight, acting as one
-_ROUNDS = 4  # whose updates are kept; later ones repeat them
+_ROUNDS = 8  # whose updates are kept; later ones repeat them
 
 
 class Recording:
