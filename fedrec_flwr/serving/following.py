@@ -48,7 +48,7 @@ class _Loaded:
     @property
     def paths(self) -> list[Path]:
         names = self.data, self.users_file, self.items_file
-        return [Path(name) for name in names if name and name not in NAMES]
+        return [Path(name).expanduser() for name in names if name and name not in NAMES]
 
 
 class Follower:
