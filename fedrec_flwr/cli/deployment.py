@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import os
 import sysconfig
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,6 +93,9 @@ def node(
     port: Annotated[int, _port("This node's own port, on loopback.")] = 9094,
 ) -> None:
     """Take part in a federation on this site's terms, and run none of the server's code."""
+    # Threads that spin while they wait would starve other nodes on this machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     from fedrec_flwr.deployment.node import run_node
 
     raise typer.Exit(run_node(config, superlink, authority or config.with_name("ca.crt"), port))

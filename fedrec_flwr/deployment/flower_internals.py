@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -29,6 +31,31 @@ def without_web_proxy() -> None:
     """One must not come between Flower's own processes."""
     others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "localhost"
     os.environ["no_proxy"] = f"127.0.0.1,{others}"
+
+
+class _Pace:
+    """Stands in for the SuperNode's `time`. It would sleep 3 s before each message of a run."""
+
+    _busy_until = 0.0
+
+    def sleep(self, seconds: float) -> None:
+        if seconds < 1:  # it waits for a reply, so a run is going
+            self._busy_until = time.monotonic() + 60
+            seconds /= 5
+        elif time.monotonic() < self._busy_until:
+            seconds /= 8
+        time.sleep(seconds)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(time, name)
+
+
+def run_supernode() -> None:
+    """`flower-supernode`, but quicker to look for the next message while a run is going."""
+    from flwr.supernode.cli import flower_supernode
+
+    vars(importlib.import_module("flwr.supernode.start_client_internal"))["time"] = _Pace()
+    flower_supernode()
 
 
 class SuperNodeTasks:
@@ -114,3 +141,7 @@ class SuperLink:
 def key_bytes(key: EllipticCurvePublicKey) -> bytes:
     """The form in which the SuperLink holds a key."""
     return public_key_to_bytes(key)
+
+
+if __name__ == "__main__":
+    run_supernode()

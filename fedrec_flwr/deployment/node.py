@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import sysconfig
 import time
 from functools import partial
 from pathlib import Path
@@ -20,11 +19,12 @@ from client_app.app import handle
 from client_app.site import SiteCache
 from client_app.terms import STRICT_TERMS, NodeConfig, site_name
 from fedrec_flwr.config import read_toml
+from fedrec_flwr.deployment import flower_internals
 from fedrec_flwr.deployment.flower_internals import SuperNodeTasks, without_web_proxy
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.partners import Partners
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.15
 _PATHS = ("data", "state", "key", "partners", "users-file", "items-file")
 
 
@@ -54,7 +54,7 @@ def run_node(config_file: Path, superlink: str, authority: Path, port: int) -> i
         "--host": "127.0.0.1",
         "--port": port,
     }
-    program = Path(sysconfig.get_path("scripts"), "flower-supernode")
+    command = [sys.executable, "-P", "-m", flower_internals.__name__]
     without_web_proxy()
     logging.getLogger("flwr.fedrec").info(
         "%s runs only its installed code, for the models %s.",
@@ -62,7 +62,7 @@ def run_node(config_file: Path, superlink: str, authority: Path, port: int) -> i
         settings["models"],
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with subprocess.Popen([program, *(f"{k}={v}" for k, v in options.items())]) as supernode:
+    with subprocess.Popen([*command, *(f"{k}={v}" for k, v in options.items())]) as supernode:
         try:
             tasks, answer = SuperNodeTasks(port), partial(_answer, settings, SiteCache())
             while supernode.poll() is None:

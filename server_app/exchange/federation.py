@@ -79,7 +79,7 @@ class Federation:
         self._causes: dict[int, str] = {}
         self._rests: dict[int, _Rest] = {}  # by node
         self._timeout = setting.config.timeout or (86_400 if self.simulated else 600)
-        self._poll = 0.005 if self.simulated else 0.5
+        self._poll = 0.005 if self.simulated else 0.25
 
     @property
     def everyone(self) -> list[int]:
