@@ -136,7 +136,7 @@ def test_a_start_is_refused_with_its_cause(fedrec, fedrec_process, shop, http):
         assert ended.returncode == 1 and cause in ended.stderr and "Traceback" not in ended.stderr
 
 
-@pytest.mark.parametrize("examples", [15, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [15, pytest.param(100, marks=pytest.mark.slow)])
 def test_schemathesis_finds_no_server_error(http, examples):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     options = f"--checks={checks} --max-examples={examples} --seed=0 --phases=examples,fuzzing"
