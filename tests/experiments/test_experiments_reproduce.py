@@ -86,7 +86,8 @@ def test_sampled_negatives_are_labelled(data, no_plots):
     findings = reproduce(SHORT | protocol | {"data": data}, paper="peng")
     page = (findings.folder / "report.html").read_text(encoding="utf-8")
     assert "among 30 sampled negatives" in page and "cannot be compared with full ranking" in page
-    ours = single(data, model="popularity", rounds=0, clients=1, **protocol).metrics["ndcg@20"]
+    untrained = {"model": "popularity", "rounds": 0, "local-epochs": None}
+    ours = single(data, clients=1, **untrained | protocol).metrics["ndcg@20"]
     assert table(findings, "peng-baselines").loc["popularity", "NDCG@20"] == pytest.approx(
         ours, 1e-5
     )

@@ -126,7 +126,7 @@ def test_failures_and_an_interrupt_lose_nothing(quick, monkeypatch):
     [
         ({"epsilon": 3}, {}, "no budget covers"),
         ({"strategy-options": "epsilon=3"}, {}, "no budget covers"),
-        ({"model": "gcn", "rounds": 0}, {}, "no training to tune"),
+        ({"model": "gcn", "rounds": 0, "local-epochs": None}, {}, "no training to tune"),
         ({"out": "best.txt"}, {}, r"ends in \.toml"),
         ({}, {"metric": "rmse"}, "such as dnn"),
         ({}, {"count": 0}, "at least one trial"),
