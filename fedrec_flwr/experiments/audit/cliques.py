@@ -16,6 +16,7 @@ _WORK = 3_000_000  # intersections of two items' neighbours, in one attack
 _SEEDS_A_USER = 30
 _TOLERANCE = 0.25  # of a weight; the next one is twice as large
 _MOST_CHAINS = 10_000
+_CHAIN_WORK = 200_000_000  # look-ups of a follower
 
 
 class _Edges:
@@ -130,6 +131,8 @@ def chains(graph: Graph) -> Guesses:
     for seed in order[: min(_SEEDS_A_USER * graph.users, _MOST_CHAINS)]:
         chain = forward.extended([int(steps.row[seed]), int(steps.col[seed])])
         found[tuple(sorted(backward.extended(chain[::-1])))] += 1
+        if forward.work + backward.work > _CHAIN_WORK:
+            break
     return [np.array(chain) for chain, _ in found.most_common()]
 
 
@@ -137,7 +140,7 @@ class _Followers(dict[int, dict[int, float]]):
     """The rows of a matrix, each read when it is first wanted."""
 
     def __init__(self, steps: sparse.csr_array) -> None:
-        self._steps = steps
+        self._steps, self.work = steps, 0
 
     def __missing__(self, item: int) -> dict[int, float]:
         at = slice(*self._steps.indptr[item : item + 2])
@@ -153,6 +156,7 @@ class _Followers(dict[int, dict[int, float]]):
             # The nearest leaves the most of the others to follow it.
             last = self[chain[-1]]
             near = sorted(following, key=last.__getitem__)[-8:]
+            self.work += 2 * len(near) * len(following)
             chain.append(max(near, key=lambda item: len(self[item].keys() & following)))
             following = (self[chain[-1]].keys() & following) - {chain[-1]}
         return chain
@@ -163,6 +167,9 @@ def with_added_rows(graph: Graph, guess: np.ndarray) -> np.ndarray:
     if graph.added is None or len(guess) < 2:
         return guess
     starts, items = graph.added.indptr, graph.added.indices
-    linked = np.concatenate([items[starts[item] : starts[item + 1]] for item in guess])
-    candidates, links = np.unique(linked, return_counts=True)
-    return np.union1d(guess, candidates[links == len(guess)])
+    rows = (items[starts[item] : starts[item + 1]] for item in guess)
+    linked = next(rows)
+    for row in rows:
+        if not len(linked := np.intersect1d(linked, row, assume_unique=True)):
+            return guess
+    return np.union1d(guess, linked)

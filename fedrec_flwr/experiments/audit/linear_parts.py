@@ -18,6 +18,12 @@ from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 Contribution = Callable[[Histories], np.ndarray]
 
 
+def senders(request: Request) -> list[list[int]]:
+    """The clients behind each part of the reply."""
+    masked = request.setting.config.masked
+    return [request.clients] if masked else [[client] for client in request.clients]
+
+
 def linear_uploads(
     request: Request, reply: Reply, public: Public, most_coordinates: int
 ) -> list[tuple[list[int], np.ndarray, Contribution]]:
@@ -34,10 +40,9 @@ def linear_uploads(
             return np.zeros(len(chosen))
         return layout.flatten(answer(ClientData(users, 0)))[chosen].astype(float)
 
-    groups = [request.clients] if config.masked else [[client] for client in request.clients]
     return [
         (clients, (layout.from_words(upload) if config.masked else upload)[chosen], contribution)
-        for clients, upload in zip(groups, reply.uploads, strict=True)
+        for clients, upload in zip(senders(request), reply.uploads, strict=True)
     ]
 
 

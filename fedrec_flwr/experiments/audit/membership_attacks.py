@@ -12,11 +12,11 @@ from client_app.app import app
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uploads
+from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uploads, senders
 from fedrec_flwr.models import census
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.graph.pairs import pair_entries
-from fedrec_flwr.privacy.floor.entries import Entries, floored
+from fedrec_flwr.privacy.floor.entries import Entries, added, floored
 from fedrec_flwr.protocol import Reply, Request
 
 SERVER, INFORMED = "server", "server that knows all other rows"
@@ -79,20 +79,19 @@ class ServerAttack:
                 self._weigh(request, *upload)
         elif question.name == "counts":
             self._study_counts(request, reply)
-        elif "pairs" in question.tables and request.setting.config.masked:
-            self._study_pairs(request, reply)  # without masks, the counts already tell all
+        elif "pairs" in question.tables and len(request.clients) == request.roster.size:
+            self._study_pairs(request, reply)  # of many unmasked clients, the counts tell enough
 
     def _study_counts(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
         masked, size = setting.config.masked, question.tables["fit"].keys
-        groups = [request.clients] if masked else [[client] for client in request.clients]
 
         def spread(entries: dict[str, Entries]) -> np.ndarray:
             return np.concatenate(
                 [floored(entries[n], 1).spread(size)[0] for n in ("fit", "later")]
             )
 
-        for clients, entries in zip(groups, reply.entries, strict=True):
+        for clients, entries in zip(senders(request), reply.entries, strict=True):
             seen = spread(entries)
             known = seen > 0 if masked else seen >= 0
 
@@ -104,20 +103,26 @@ class ServerAttack:
 
     def _study_pairs(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
-        opened = floored(reply.entries[0]["pairs"], setting.config.min_shared_users)
-        chosen = np.random.default_rng(0).permutation(len(opened.keys))[:_MOST_PAIRS]
-        if not len(chosen):
+        masked, parts = setting.config.masked, [part["pairs"] for part in reply.entries]
+        keys = floored(added(parts), setting.config.min_shared_users if masked else 1).keys
+        keys = np.sort(np.random.default_rng(0).permutation(keys)[:_MOST_PAIRS])
+        if not len(keys):
             return
-        chosen = chosen[np.argsort(opened.keys[chosen])]
-        keys = opened.keys[chosen]
+
+        def sampled(entries: Entries) -> np.ndarray:
+            places = np.searchsorted(keys, entries.keys).clip(max=len(keys) - 1)
+            return np.bincount(
+                places, entries.values[0] * (keys[places] == entries.keys), len(keys)
+            )
 
         def contribution(users: Histories) -> np.ndarray:
             fit = ClientData(users, setting.config.seed, setting.validation).fit.liked
-            own = pair_entries(fit.on(question.arrays["items"]), question.params["events"])
-            places = np.searchsorted(keys, own.keys).clip(max=len(keys) - 1)
-            return np.bincount(places, own.values[0] * (keys[places] == own.keys), len(keys))
+            return sampled(
+                pair_entries(fit.on(question.arrays["items"]), question.params["events"])
+            )
 
-        self._weigh(request, request.clients, opened.values[0, chosen], contribution)
+        for clients, entries in zip(senders(request), parts, strict=True):
+            self._weigh(request, clients, sampled(entries), contribution)
 
     def _weigh(
         self, request: Request, clients: list[int], seen: np.ndarray, contribution: Contribution
