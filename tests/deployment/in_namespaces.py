@@ -163,7 +163,7 @@ def guards():
             file.write(SWAP_KEY)
         run("a swapped key", "model='popularity' timeout=20")
         print(call(*machines.inside("server"), "fedrec", "status", "keys/server").stdout)
-    print("markers:", list(Path().rglob("marker")))
+    print("markers at the sites:", list(Path().glob("*/site-*/**/marker")))
 
 
 def listeners():

@@ -30,11 +30,9 @@ def test_sites_end_with_the_simulation_s_model_and_lists(model, sites, small_dat
     assert lists["item"].tolist() == expected["item"].tolist()
 
 
-# Each starts Ray anew. gcn has a test of its own, and bpr stands for those with user embeddings.
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in MODELS if name not in ("gcn", "bpr")]
-
-
-@pytest.mark.parametrize("model", ["bpr", *SLOW])
+# Each starts Ray anew. gcn has a test of its own.
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "gcn"])
 def test_ray_ends_with_the_model_of_one_process(model, small_data, fedrec_process, own_ray_folder):
     options = [f"--{key}={value}" for key, value in short(model).items()]
     ended = fedrec_process("train", "--data", small_data, "--runtime=ray", "--out=run", *options)

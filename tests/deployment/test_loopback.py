@@ -47,10 +47,9 @@ def test_a_prepared_federation_trains_the_model_of_the_simulation(
 
     with Machines(folder, tmp_path) as machines:
         machines.start_server()
-        for site in SITES[:2]:
+        for site in SITES:
             machines.start_node(site)
-        machines.start_stock_node(SITES[2])
-        assert machines.start_node("stranger").wait(120) != 0
+        assert machines.start_stock_node("stranger").wait(120) != 0
         assert "305" in machines.log("stranger")
 
         authority = folder / "site-0/ca.crt"
@@ -60,12 +59,19 @@ def test_a_prepared_federation_trains_the_model_of_the_simulation(
         assert status_of("/v1/fleet/pull-messages", port, authority) == 401
 
         settings = f"data='{tmp_path}/sites/public' clients=3 model='popularity' split='random'"
-        assert machines.submit(f"{settings} min-shared-users=2 out='runs/low'", app).wait(300) == 1
-        assert "site-1: this node's min-shared-users is 3" in machines.log("run")
         assert machines.submit(f"{settings} out='runs/one'", app).wait(300) == 0
+
+        shutil.copy(folder / "stranger/partners/stranger.pub", folder / "server/nodes")
+        assert fedrec("admit", folder / "server").stdout == "stranger may join.\n"
+        machines.start_stock_node("stranger")
+        lower = settings.replace("clients=3", "clients=4 min-shared-users=2 out='runs/low'")
+        assert machines.submit(lower, app).wait(300) == 1
+        refusing = re.findall(r"(\S+): this node's min-shared-users", machines.log("run"))
+        assert sorted(set(refusing)) == SITES and "stranger" not in machines.log("run")
         status = fedrec("status", folder / "server").stdout
-        assert re.search(r"site-2  connected.*one  completed.*low  failed: Not", status, re.DOTALL)
-    assert [path.parent.name for path in folder.glob("site-*/marker")] == [SITES[2]]
+        assert re.search(r"site-2 +connected.*low  failed: Not.*one  completed", status, re.DOTALL)
+    # Only the stock SuperNode ran the code that was sent.
+    assert [path.parent.name for path in folder.glob("*/marker")] == ["stranger"]
     assert "does not answer" in fedrec("status", folder / "server").stderr
 
     run = folder / "server/runs/one"
