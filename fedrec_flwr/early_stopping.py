@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+REAL_GAIN = 1e-3  # relative; less than this is kept, but does not renew the patience
+
 
 @dataclass
 class EarlyStopping:

@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.text import listed
-from fedrec_flwr.early_stopping import EarlyStopping
+from fedrec_flwr.early_stopping import REAL_GAIN, EarlyStopping
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Question
@@ -25,8 +25,6 @@ from server_app.exchange.retries import Retries
 from server_app.exchange.robust import typical_sum
 from server_app.exchange.sums import FederatedSums, plain_sum
 from server_app.strategy_round import StrategyRound
-
-_REAL_GAIN = 1e-3  # relative; less than this is kept, but does not renew the patience
 
 
 @dataclass
@@ -238,5 +236,5 @@ class Rounds:
         at.history[-1]["validation"] = {"ndcg@20": float(means[choice])} | errors
         # Both terms lie between 0 and 1.
         score = float(means[choice]) + (1 - errors["rmse"] / span if errors else 0.0)
-        if self._stopping.keeps(score, _REAL_GAIN * float(means[choice])):
+        if self._stopping.keeps(score, REAL_GAIN * float(means[choice])):
             at.best_round, at.best_weights, at.best_choice = at.number, at.weights, choice

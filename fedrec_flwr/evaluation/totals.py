@@ -46,6 +46,11 @@ def validation_means(totals: np.ndarray) -> np.ndarray:
     return totals[:-1] / max(totals[-1], 1)
 
 
+def validation_noise(means: np.ndarray, users: float) -> float:
+    """About one standard error of the difference between two candidates' means."""
+    return 0.3 * float(np.sqrt(means.max() / max(users, 1)))
+
+
 def ranking_layout(users: int, items: int) -> dict[str, Expected]:
     """The form of `ranking_totals`. `listed` has room for a secret order of the items."""
     bound = max(users, 1)

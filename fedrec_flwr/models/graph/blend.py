@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedrec_flwr.evaluation.totals import validation_noise
 from fedrec_flwr.models.graph.examples import Examples
 from fedrec_flwr.models.graph.parts import GROUPS, OF_A_REPEAT, PARTS
 from fedrec_flwr.privacy.fixed_point import Expected
@@ -78,7 +79,7 @@ def fitted(total: Arrays, prior: np.ndarray) -> np.ndarray:
 
 def chosen(means: np.ndarray, users: float, choices: np.ndarray, prior: np.ndarray) -> int:
     """The best of `choices_of`, where the simpler wins a tie within noise."""
-    noise = 0.3 * np.sqrt(means.max() / max(users, 1))  # about one standard error of a difference
+    noise = validation_noise(means, users)
     is_list = np.arange(len(means)) >= len(means) - len(baselines_of(prior))
     # The layers know no dates, so at one date their gain is more likely luck.
     doubted = (choices[:, PARTS.index("layers")] > 0) & bool(prior[1, PARTS.index("trending")])

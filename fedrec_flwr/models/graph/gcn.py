@@ -48,6 +48,7 @@ class Gcn(Model):
     Options = GcnOptions
     runs_under_budget = False
     hidden: tuple[int, ...] = (256,)
+    extra_users: np.ndarray | None = None  # see `Opening`
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class Gcn(Model):
             items = self.common_items(census.counts)
             return {"items": items, "counts": census.counts[items]}
         items = opening.graph_items(census, self.config.min_shared_users)
-        plan = opening.Opening(self.config, census, items, self._user_features)
+        plan = opening.Opening(self.config, census, items, self._user_features, self.extra_users)
         opened = sums.open(self.graph_question(plan))
         graph, final = plan.graphs(opened, self.width(len(items)))
         fixed = prefixed("graph", graph) | self.fixed_arrays(plan, opened, graph["counts"])

@@ -53,14 +53,21 @@ def orthonormalise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def propagate(
-    pairs: np.ndarray | sparse.csr_array, counts: np.ndarray, basis: np.ndarray, steps: int
+    pairs: np.ndarray | sparse.csr_array,
+    counts: np.ndarray,
+    basis: np.ndarray,
+    steps: int,
+    extra: np.ndarray | None = None,
 ) -> Arrays:
-    """The basis after so many steps, at least one."""
+    """The basis after so many steps, at least one. `extra` has dense rows of further users."""
     # Where directions are few for so many items, popular ones must not take them all.
     power = float(np.interp(len(counts), (5_000, 20_000), (0.42, 0.5)))
     scale = ((counts + _SMOOTHING) ** -power).astype(np.float32)
     for _ in range(steps):
-        basis, values = orthonormalise(_product(pairs, basis * scale[:, None]) * scale[:, None])
+        spread = _product(pairs, sent := basis * scale[:, None])
+        if extra is not None:
+            spread += extra.T @ (extra @ sent)
+        basis, values = orthonormalise(spread * scale[:, None])
     gains = np.array([gain(values, band * len(values)) for band in BANDS])
     return {"scale": scale, "basis": basis, "gains": gains}
 

@@ -63,6 +63,7 @@ class Opening:
     census: Census
     items: np.ndarray
     values: int
+    extra_users: np.ndarray | None = None  # x catalogue; they shape the eigenvectors too
 
     def question(self) -> Question:
         """All tables share their exchanges. The validation rows' pairs are floored alone."""
@@ -119,7 +120,8 @@ class Opening:
         start: np.ndarray,
         steps: int,
     ) -> Arrays:
-        graph = low_rank.propagate(matrix, counts[self.items], start, steps)
+        extra = None if self.extra_users is None else self.extra_users[:, self.items]
+        graph = low_rank.propagate(matrix, counts[self.items], start, steps, extra)
         most = int(np.clip(_HOP_BUDGET * self.census.users / self.census.rows, 64, 512))
         graph |= prefixed("neighbours", neighbours.strongest(matrix, counts[self.items], most))
         with one_thread():

@@ -23,7 +23,7 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
 Gradients = dict[str, tuple[np.ndarray, np.ndarray]]  # each a user's outer product
-_MOST_ITEMS = 1500
+_MOST_ITEMS, _MOST_PAIRED_ITEMS = 16_000, 3_000  # the item x item sum grows with the square
 _FEWEST_ITEMS = 30
 # By norm. In the L1 norm a user's allowance is spread far thinner, so fewer items are affordable.
 _COUNTS_SHARE = {2: 0.1, 1: 0.25}
@@ -96,7 +96,8 @@ class PrivateGcn(Model):
         share = rest * (0.5 if config.rounds else 1.0) if config.propagation_rounds else 0.0
         # More items hold more taste and let in more noise. This balance is fitted, not derived.
         clear = _ITEMS_FACTOR[self.norm] * (max(users, 1) / sums.deviation(rest)) ** 0.65
-        size = min(int(np.clip(clear, _FEWEST_ITEMS, _MOST_ITEMS)), len(counts))
+        most = _MOST_PAIRED_ITEMS if share else _MOST_ITEMS
+        size = min(int(np.clip(clear, _FEWEST_ITEMS, most)), len(counts))
         fixed = {
             "items": np.sort(np.argsort(-counts)[:size]),
             # Positive, in the same order.

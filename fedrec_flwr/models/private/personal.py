@@ -1,7 +1,8 @@
 """Under a budget, a client combines the shared model with one fitted on its own rows alone.
 
-A noised model can be worse than none. The client's own validation rows set the weight of each,
-so joining does not hurt it. Nothing computed here leaves the client.
+A noised model can be worse than none. So it enters the client's own graph only as far as the noise
+allows, and its scores count only where the client's validation rows show a gain. Nothing
+computed here leaves the client.
 """
 
 from __future__ import annotations
@@ -16,14 +17,15 @@ from fedrec_flwr.data.calendar import Days
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
-from fedrec_flwr.data.splits import VALIDATION_USERS
-from fedrec_flwr.early_stopping import EarlyStopping
-from fedrec_flwr.evaluation.totals import validation_means, validation_totals
+from fedrec_flwr.early_stopping import REAL_GAIN, EarlyStopping
+from fedrec_flwr.evaluation.totals import validation_means, validation_noise, validation_totals
 from fedrec_flwr.models import census
 from fedrec_flwr.models.base import Census, Model, Question, Round, Scorer, shared_part
 from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.graph.layers import Layers
 from fedrec_flwr.models.graph.scorer import GcnScorer
+from fedrec_flwr.models.private.directions import extra_users
+from fedrec_flwr.models.private.gcn import PrivateGcn
 from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, floored
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
@@ -38,15 +40,10 @@ class _Alone:
 
     def __init__(self, model: Model, rows: Histories) -> None:
         task = {name: getattr(model.config, name) for name in _OF_THE_TASK}
-        # Without times, the layers gain too little for their cost.
-        task |= {"rounds": None if model.config.use_time else 0}
         config = with_defaults(RunConfig().changed(clients=1, min_shared_users=1, **task))
         self.model = Gcn(config, model.public)
         days = Days.of(rows) if config.goal == "calendar" and rows.time is not None else None
-        hiding = census.plan_validation(config, len(rows), days)
-        self.data = ClientData(
-            rows, config.seed, replace(hiding, rate=min(1, VALIDATION_USERS / len(rows)))
-        )
+        self.data = ClientData(rows, config.seed, census.plan_validation(config, len(rows), days))
 
         def count(question: Question) -> dict[str, Opened]:
             return _all_of(census.entries(question, self.data))
@@ -72,11 +69,13 @@ class _Alone:
             return fixed
         weights, choices = model.initial_weights(fixed), model.choices(fixed)
         stopping = EarlyStopping(config.patience or 0)
-        for number in range(1, config.rounds + 1):
-            weights = model.train(Round(number, fixed, weights, {}, self.data, {})).weights
+        for number in range(config.rounds + 1):
+            if number:
+                weights = model.train(Round(number, fixed, weights, {}, self.data, {})).weights
             totals = model.scorer(fixed | weights).validation(self.data, {}, len(choices))
             choice = model.choose(fixed, totals)
-            if stopping.keeps(float(validation_means(totals)[choice])):
+            score = float(validation_means(totals)[choice])
+            if stopping.keeps(score, REAL_GAIN * score):
                 best = fixed | weights | choices[choice]
             if stopping.should_stop:
                 break
@@ -94,13 +93,17 @@ def fit_personal(
     if np.count_nonzero(data.real.liked.sizes > 1) < _FEWEST_USERS or "items" not in arrays:
         return {}
     alone, items = _Alone(model, data.real), arrays["items"]
+    if isinstance(model, PrivateGcn):
+        alone.model.extra_users = extra_users(arrays, alone.data.fit.liked)
     own = alone.model.scorer(fitted := alone.fitted())
 
     def scores(rows: Histories) -> Iterator[np.ndarray]:
         return _mixed(shared.scores(rows, private), own.scores(rows, {}), items, _OWN_WEIGHTS)
 
     totals = validation_totals(scores, len(_OWN_WEIGHTS), alone.data.validation)
-    weight = np.array([_OWN_WEIGHTS[validation_means(totals).argmax()]], np.float32)
+    means = validation_means(totals)
+    means[0] += validation_noise(means, totals[-1])  # the own model wins a tie
+    weight = np.array([_OWN_WEIGHTS[means.argmax()]], np.float32)
     fitted = shared_part(alone.model.finish(alone, alone.census, fitted))
     return prefixed("own", fitted | {"weight": weight, "shared": items})
 
