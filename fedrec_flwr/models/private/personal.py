@@ -136,7 +136,8 @@ class PersonalScorer(Scorer):
             return scores
         built_for, own = self._last
         if built_for is not private:
-            own = GcnScorer(fitted, Layers(True, Gcn.hidden), self._catalogue)
+            ordered = "skip" not in fitted or len(fitted["skip"]) > fitted["embedding"].shape[1]
+            own = GcnScorer(fitted, Layers(ordered, Gcn.hidden), self._catalogue)
             self._last = private, own
         weights = (fitted["weight"].item(),)
         return next(_mixed(scores, own.scores(users, {}), fitted["shared"], weights))
