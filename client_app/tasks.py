@@ -41,7 +41,8 @@ class Tasks:
         self._weights = unprefixed("weights", request.question.arrays)
         self._lock = threading.Lock()
         self._scorer: Scorer | None = None
-        if request.task == Task.TRAIN and self._model.trains_with_torch:
+        fits_own_model = request.task == Task.FINISH and bool(self.policy.budget)
+        if (request.task == Task.TRAIN or fits_own_model) and self._model.trains_with_torch:
             importlib.import_module("torch")  # before the threads start, which each limit it
         if request.task == Task.FINISH:
             lists = unprefixed("lists", self._question.arrays)
