@@ -105,6 +105,7 @@ def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch)
     had = generator.random((80, 130)) < np.geomspace(0.04, 0.7, 80)[:, None]
     rows = pd.DataFrame(np.argwhere(had), columns=["user", "item"])
     monkeypatch.setattr(factorisation, "_MOST_STEPS", 1000)
+    monkeypatch.setattr(opening, "_SHORTEST", 0)
 
     def rebuilt():
         found = attacked(rows, [3], rounds=0)

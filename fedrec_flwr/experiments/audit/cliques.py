@@ -97,7 +97,7 @@ def matching_pursuit(graph: Graph) -> Guesses:
     for labelled in (0.3, 0.1, 0.0):
         for seed in edges.seeds(graph.users // 3 + 1):
             clique = edges.grown(seed)
-            weight = length_weights(np.array([len(clique)])).item()
+            weight = length_weights(np.array([len(clique)]), graph.shortest).item()
             excess = edges.values(clique) / weight - 1
             if excess.min() > -_TOLERANCE and (excess < _TOLERANCE).mean() >= labelled:
                 edges.subtract(clique, weight)

@@ -49,7 +49,10 @@ def factorisation(graph: Graph) -> Guesses:
         pull = rows @ (trust * errors)
         slope = weights * pull + rows @ (closed * (rows.T @ rows - room).clip(min=0)) / 2
         weights *= np.exp(-0.02 * weight_pace((rows * pull).sum(axis=1, keepdims=True)))
-        by_length = length_weights(rows.sum(axis=1, keepdims=True)).astype(np.float32) / typical
+        by_length = (
+            length_weights(rows.sum(axis=1, keepdims=True), graph.shortest).astype(np.float32)
+            / typical
+        )
         weights = weights.clip(by_length / 2, by_length * 2)
         shake = generator.standard_normal(rows.shape, np.float32) * (1 - step / steps)
         push, heat = (0.15, 0.03) if exact else (0.05, 0.1)

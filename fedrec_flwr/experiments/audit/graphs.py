@@ -28,6 +28,7 @@ class Graph:
     opened: sparse.csr_array  # above 0 where `pairs` is known, though it may be 0
     own_users: sparse.csr_array | None = None  # of each pair: they count toward the floor
     added: sparse.csr_array | None = None  # the validation rows' pairs, where they come apart
+    shortest: int = 1  # no history weighs more than one of this length
 
 
 def of_server(recording: Recording, users: int) -> Graph:

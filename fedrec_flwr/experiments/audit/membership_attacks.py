@@ -118,7 +118,12 @@ class ServerAttack:
         def contribution(users: Histories) -> np.ndarray:
             fit = ClientData(users, setting.config.seed, setting.validation).fit.liked
             return sampled(
-                pair_entries(fit.on(question.arrays["items"]), question.params["events"])
+                pair_entries(
+                    fit.on(question.arrays["items"]),
+                    question.params["events"],
+                    None,
+                    question.params["shortest"],
+                )
             )
 
         for clients, entries in zip(senders(request), parts, strict=True):

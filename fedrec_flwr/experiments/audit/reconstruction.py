@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,13 @@ class _AttackedRun:
         if "graph/neighbours/starts" not in self._model or not users:
             return None
         if observer == HOLDER:
-            return graphs.of_model(self._model, users, self._config.min_shared_users)
-        view = graphs.of_server if observer == SERVER else graphs.of_member
-        return view(self._recording, users)
+            graph = graphs.of_model(self._model, users, self._config.min_shared_users)
+        else:
+            view = graphs.of_server if observer == SERVER else graphs.of_member
+            graph = view(self._recording, users)
+        return replace(
+            graph, shortest=self._recording.requests["pairs"].question.params["shortest"]
+        )
 
     def _guesses(self, observer: str, graph: Graph) -> dict[str, Guesses]:
         attacks = {

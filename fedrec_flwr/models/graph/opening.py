@@ -21,6 +21,8 @@ from fedrec_flwr.storage import Arrays, prefixed
 # Exact sums over more items than users can be solved for those users' rows, if many pairs open.
 _ITEMS_A_USER, _ITEMS_A_USER_IF_SPARSE = 0.9, 1.5
 _SPARSE = 0.1  # users whom the first item past the limit shares with a typical one, by chance
+# A short history among long ones would outweigh them, and stand out in the basis.
+_SHORTEST = 0.75  # of the mean length: no history weighs more than such a one
 _SOFTNESS = 0.1
 # By goal: a row weighs (1 + decay x the number of later rows)^-power.
 _FADING = {"random": (0, 0), "leave-one-out": (1, 1), "temporal": (1, 0.6), "calendar": (1, 0.3)}
@@ -47,9 +49,9 @@ def graph_items(census: Census, floor: int) -> np.ndarray:
 def entries(question: Question, data: ClientData) -> dict[str, Entries]:
     """Some users' part of `Opening.question`."""
     items, events = question.arrays["items"], question.params["events"]
-    fit = data.fit.liked.on(items)
-    answer = {"pairs": pairs.pair_entries(fit, events)}
-    answer["added-pairs"] = pairs.pair_entries(data.added.on(items), events, fit)
+    fit, shortest = data.fit.liked.on(items), question.params["shortest"]
+    answer = {"pairs": pairs.pair_entries(fit, events, None, shortest)}
+    answer["added-pairs"] = pairs.pair_entries(data.added.on(items), events, fit, shortest)
     if "steps" in question.tables:
         answer["steps"] = pairs.step_entries(fit)
     return answer | (newcomers.entries(fit, data.seed) if "values" in question.tables else {})
@@ -79,7 +81,9 @@ class Opening:
             tables["steps"] = pairs.steps_table(size, most, steps)
         if self.values:
             tables |= newcomers.tables(self.values, size, census.users, census.rows)
-        params = {"events": census.events}
+        shortest = int(_SHORTEST * census.counts[self.items].sum() / max(census.users, 1))
+        shortest = shortest if self.config.min_shared_users > 1 else 1
+        params = {"events": census.events, "shortest": max(shortest, 1)}
         return Question("pairs", {}, {"items": self.items}, params, tables=tables)
 
     def graphs(self, opened: dict[str, Opened], dimensions: int) -> tuple[Arrays, Arrays]:

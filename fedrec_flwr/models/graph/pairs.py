@@ -44,20 +44,22 @@ def steps_table(items: int, most_users: int, entries: int) -> Table:
     return Table(key_count(items), (most_users * _HEAVIEST_STEP,) * 2, entries)
 
 
-def length_weights(sizes: np.ndarray) -> np.ndarray:
-    """Of each user's pairs."""
-    return power_of_two(2 * _HEAVIEST_PAIR * np.maximum(sizes, 1) ** -0.84, _HEAVIEST_PAIR)
+def length_weights(sizes: np.ndarray, shortest: int = 1) -> np.ndarray:
+    """Of each user's pairs. No history weighs more than one of `shortest` rows."""
+    return power_of_two(2 * _HEAVIEST_PAIR * np.maximum(sizes, shortest) ** -0.84, _HEAVIEST_PAIR)
 
 
-def pair_entries(users: Histories, events: bool, earlier: Histories | None = None) -> Entries:
+def pair_entries(
+    users: Histories, events: bool, earlier: Histories | None = None, shortest: int = 1
+) -> Entries:
     """The pairs among these rows, and between them and the same users' `earlier` rows."""
     rows = _latest(users)
     left = right = _matrix(rows, events)
-    weights = length_weights(rows.sizes)
+    weights = length_weights(rows.sizes, shortest)
     if earlier is not None:
         involved = np.flatnonzero(rows.sizes)
         new, old = left[involved], _matrix(_latest(earlier.of_users(involved)), events)
-        weights = np.tile(length_weights(np.diff(new.indptr) + np.diff(old.indptr)), 2)
+        weights = np.tile(length_weights(np.diff(new.indptr) + np.diff(old.indptr), shortest), 2)
         left, right = sparse.vstack([new, old], "csr"), sparse.vstack([new + old, new], "csr")
     return _lower_product(left, right, weights, events)
 
