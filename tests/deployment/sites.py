@@ -3,12 +3,14 @@
 import itertools
 import random
 from pathlib import Path
+from unittest import mock
 
 from flwr.app import Context, Error, Message, RecordDict
 
 from client_app.app import handle
 from client_app.site import SiteCache
 from fedrec_flwr.config import parse
+from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
@@ -18,6 +20,11 @@ from server_app.flower_internals import allow_messages, set_message_id
 from server_app.run import open_run
 
 SHORT = {"rounds": 3, "patience": 0, "timeout": 90}
+
+
+def on_one_thread(work, clients, share_cores):
+    """A site would use all cores, and the number of threads changes a sum's last bits."""
+    return in_parallel(work, clients, share_cores=True)
 
 
 class Killed(BaseException):
@@ -72,7 +79,8 @@ class SiteGrid(SimpleGrid, Progress):
         def answer():
             config = self.configs[self.nodes[node]]
             cache = None if self._stock else self._caches.setdefault(node, SiteCache())
-            return handle(message, Context(1, node, config, RecordDict(), {}), cache)
+            with mock.patch("client_app.app.in_parallel", on_one_thread):
+                return handle(message, Context(1, node, config, RecordDict(), {}), cache)
 
         reply = None
         if node in self.nodes:

@@ -92,7 +92,7 @@ def bitmap(recording: Recording, graph: Graph, candidates: np.ndarray) -> np.nda
     assert recording.sifting is not None
     (key, packed), own = recording.sifting, recording.member_entries["pairs"]
     tags = Tags(key, "pairs", (table := recording.protocol("pairs").tables["pairs"]).keys)
-    side, floor = recording.protocol("pairs")._cells(table) // bloom.HASHES, graph.floor
+    side, floor = recording.protocol("pairs").cells(table) // bloom.HASHES, graph.floor
     places = bloom.cells_of(tags.of(own.keys), side).ravel()
     users = np.bincount(places, np.tile(own.users, bloom.HASHES), side * bloom.HASHES)
     lit, missing = np.unpackbits(packed)[: len(users)], (floor - users).clip(min=0).astype(int)

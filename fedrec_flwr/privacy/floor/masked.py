@@ -53,7 +53,7 @@ class MaskedFloor:
         """`ask` gives the sum of all clients' `answer` to a step."""
         tallies = ask(Step("tally", dict.fromkeys(self.tables, 0), {}))
         full = {
-            name: lanes.unpack(tallies[name], self._cells(table), self._most) >= self.floor
+            name: lanes.unpack(tallies[name], self.cells(table), self._most) >= self.floor
             for name, table in self.tables.items()
         }
         hashed = {name: full.pop(name) for name, t in self.tables.items() if self._hashed(t)}
@@ -108,7 +108,7 @@ class MaskedFloor:
         return upload
 
     def _tally(self, table: Table, tags: np.ndarray, users: np.ndarray) -> np.ndarray:
-        tally = np.zeros(self._cells(table), np.uint8)
+        tally = np.zeros(self.cells(table), np.uint8)
         users = np.minimum(users, self.floor).astype(np.uint8)
         if not self._hashed(table):
             tally[tags] = users
@@ -126,7 +126,7 @@ class MaskedFloor:
 
     def passes(self, table: Table, tags: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
         """Whether all of each tag's hashed cells reach the floor."""
-        places = bloom.cells_of(tags, self._cells(table) // bloom.HASHES)
+        places = bloom.cells_of(tags, self.cells(table) // bloom.HASHES)
         return np.asarray((bitmap[places >> 3] >> (7 - (places & 7)) & 1).all(axis=0))
 
     def _values(self, table: Table, own: Entries, keys: np.ndarray, names_keys: bool) -> np.ndarray:
@@ -162,7 +162,7 @@ class MaskedFloor:
 
     def _words(self, step: str, table: Table, size: int) -> int:
         if step == "tally":
-            return lanes.words_for(self._cells(table), self._most)
+            return lanes.words_for(self.cells(table), self._most)
         if step == "sift":
             return bloom.words_for(size)
         return sum(self._value_words(table, size)) + lanes.words_for_set(size, table.keys)
@@ -174,7 +174,7 @@ class MaskedFloor:
     def _most(self) -> int:
         return self.clients * self.floor
 
-    def _cells(self, table: Table) -> int:
+    def cells(self, table: Table) -> int:
         if table.entries is None:
             return tag_space(table.keys)
         hashed = bloom.HASHES * (math.ceil(_CELLS_AN_ENTRY * table.entries) + 64)
@@ -182,7 +182,7 @@ class MaskedFloor:
         return hashed if worthwhile else tag_space(table.keys)
 
     def _hashed(self, table: Table) -> bool:
-        return self._cells(table) != tag_space(table.keys)
+        return self.cells(table) != tag_space(table.keys)
 
 
 def _tags_behind(full: np.ndarray) -> float:
