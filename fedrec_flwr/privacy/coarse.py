@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-_KEPT_BITS = 3  # after the leading one: eight steps from each power of two to the next
-_DROPPED_BITS = 23 - _KEPT_BITS
+_FEW_USERS, _VERY_FEW_USERS = 500, 150
+_FRACTION_BITS = 23  # of a float32
 
 
-def coarse(values: np.ndarray) -> np.ndarray:
-    """Numbers from 0, rounded on a log scale."""
+def coarse(values: np.ndarray, steps: int = 8) -> np.ndarray:
+    """Numbers from 0, rounded to so many steps (a power of two) in each doubling."""
+    step = 2**_FRACTION_BITS // steps
     bits = values.astype(np.float32).view(np.uint32)
-    bits += np.uint32(1 << (_DROPPED_BITS - 1))
-    bits &= np.uint32(2**32 - (1 << _DROPPED_BITS))
+    bits += np.uint32(step // 2)
+    bits &= np.uint32(2**32 - step)
     return bits.view(np.float32)
+
+
+def steps_for_pairs(users: int) -> int:
+    """With few users, finer sums of pairs still let a large member solve for the others' rows."""
+    return 1 if users < _VERY_FEW_USERS else 2 if users < _FEW_USERS else 8
 
 
 def power_of_two(values: np.ndarray, most: int) -> np.ndarray:

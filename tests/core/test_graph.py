@@ -84,7 +84,7 @@ def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
     users = users_of(lists)
     rows = users.matrix().toarray()
     expected = rows.T @ (rows * pairs.length_weights(users.sizes)[:, None])
-    matrix = next(pairs.pair_matrices([floored(pairs.pair_entries(users, False), 1)], ITEMS, False))
+    matrix = next(pairs.pair_matrices([floored(pairs.pair_entries(users, False), 1)], ITEMS, None))
     assert ((matrix.toarray() if sparse.issparse(matrix) else matrix) == expected).all()
     counts, dense = users.per_item(), expected.astype(np.float32)
     one, other = (neighbours.strongest(m, counts, 5) for m in (dense, sparse.csr_array(dense)))
@@ -125,6 +125,7 @@ def test_coarse_values_are_close_few_and_in_order(values):
     rounded = coarse(values)
     assert rounded == pytest.approx(values, rel=1 / 16) and (np.diff(rounded) >= 0).all()
     assert len(np.unique(coarse(np.arange(1024, 2048)))) == 9
+    assert np.unique(coarse(np.arange(1024, 2048), steps=2)).tolist() == [1024, 1536, 2048]
 
 
 def test_tf_idf_is_scikit_learn_s():

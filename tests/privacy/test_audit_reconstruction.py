@@ -116,6 +116,21 @@ def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch)
     assert rebuilt() > 0.5
 
 
+def test_coarser_sums_keep_a_large_member_from_solving_for_few_others(monkeypatch):
+    generator = np.random.default_rng(0)
+    had = generator.random((80, 130)) < np.geomspace(0.15, 0.5, 80)[:, None]
+    rows = pd.DataFrame(np.argwhere(had), columns=["user", "item"])
+    monkeypatch.setattr(factorisation, "_MOST_STEPS", 1000)
+
+    def rebuilt():
+        found = attacked(rows, [3], rounds=0)
+        return found.loc[3, "histories", MEMBER, "factorisation"]["share-on-opened"]
+
+    assert rebuilt() < 0.1
+    monkeypatch.setattr(opening, "steps_for_pairs", lambda users: 8)
+    assert rebuilt() > 0.3
+
+
 def test_only_an_exact_guess_of_a_rare_history_counts():
     sets = [[0, 1], [0, 1], [0, 1], [2, 3, 4], [2, 3, 4], [1, 5, 6], [0, 2, 6], [7]]
     rows = pd.DataFrame([(u, i) for u, s in enumerate(sets) for i in s], columns=["user", "item"])

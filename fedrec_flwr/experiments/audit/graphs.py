@@ -83,7 +83,7 @@ def of_member(recording: Recording, users: int) -> Graph:
 
 def symmetric(table: Opened, size: int) -> sparse.csr_array:
     """A table of pairs as a matrix."""
-    return sparse.csr_array(next(pairs.pair_matrices([table], size, rounded=False)))
+    return sparse.csr_array(next(pairs.pair_matrices([table], size, steps=None)))
 
 
 def _less(total: sparse.csr_array, own: sparse.csr_array) -> sparse.csr_array:

@@ -14,7 +14,7 @@ from fedrec_flwr.models.base import Census, Question
 from fedrec_flwr.models.baselines.lists import shared_list
 from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
 from fedrec_flwr.parallel import one_thread
-from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.privacy.coarse import coarse, steps_for_pairs
 from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.storage import Arrays, prefixed
 
@@ -94,7 +94,8 @@ class Opening:
         tastes = newcomers.tastes(opened, self.values, counts[self.items])
         start = low_rank.random_basis(size, dimensions, config.seed)
         tables = [opened["pairs"], opened["added-pairs"]]
-        matrices = pairs.pair_matrices(tables, size, config.min_shared_users > 1)
+        rounding = steps_for_pairs(census.users) if config.min_shared_users > 1 else None
+        matrices = pairs.pair_matrices(tables, size, rounding)
         graph = self._graph(next(matrices), counts, tastes, start, steps) | {
             "items": self.items,
             "restore": np.ones(1, np.float32),
@@ -104,7 +105,7 @@ class Opening:
         }
         if "steps" in opened:
             forward = pairs.step_matrix(opened["steps"], size)
-            forward.data = self._coarse(forward.data)
+            forward.data = coarse(forward.data, rounding) if rounding else forward.data
             for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
                 kept = neighbours.strongest(matrix, counts[self.items], _STEP_NEIGHBOURS)
                 graph |= prefixed(name, kept)

@@ -144,18 +144,18 @@ def _steps(users: Histories) -> Entries:
 
 
 def pair_matrices(
-    tables: list[Opened], size: int, rounded: bool
+    tables: list[Opened], size: int, steps: int | None
 ) -> Iterator[np.ndarray | sparse.csr_array]:
     """The symmetric sum of the first table of pairs, then of the first two, and so on.
 
-    A well filled one is dense, and is overwritten by the next.
+    `steps` rounds it as `coarse` does. A well filled one is dense, and is overwritten by the next.
     """
     if len(tables[0].keys) < _DENSE_FILL * key_count(size):
         total = sparse.csr_array((size, size), dtype=np.float32)
         for keys, (values,) in tables:
             high, low = _items_of(keys)
             total = total + _directed(high, low, values, values * (high != low), size)
-            data = coarse(total.data) if rounded else total.data
+            data = coarse(total.data, steps) if steps else total.data
             yield sparse.csr_array((data, total.indices, total.indptr), total.shape)
         return
     packed, matrix = np.zeros(key_count(size), np.float32), np.empty((size, size), np.float32)
@@ -164,7 +164,7 @@ def pair_matrices(
         end = min(start + _STRIP, size)
         values = packed[key_count(start) : key_count(end)]
         rows = np.zeros((end - start, end), np.float32)
-        rows[np.tri(*rows.shape, start, dtype=bool)] = coarse(values) if rounded else values
+        rows[np.tri(*rows.shape, start, dtype=bool)] = coarse(values, steps) if steps else values
         rows[:, start:] += np.tril(rows[:, start:], -1).T
         matrix[start:end, :end], matrix[:start, start:end] = rows, rows[:, :start].T
 
