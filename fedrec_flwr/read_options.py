@@ -7,16 +7,18 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+DASHED_KEYS = ConfigDict(
+    frozen=True,
+    extra="forbid",
+    alias_generator=lambda name: name.replace("_", "-"),
+    populate_by_name=True,
+)
+
 
 class ReadOptions(BaseModel):
     """Each field is also a command-line option and a TOML key, in dashed form."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        alias_generator=lambda name: name.replace("_", "-"),
-        populate_by_name=True,
-    )
+    model_config = DASHED_KEYS
 
     user_column: str | None = Field(
         default=None, description="Name or position (from 1) of the user ids."

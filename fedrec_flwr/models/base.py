@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fedrec_flwr.config import RunConfig, explain
 from fedrec_flwr.data.client import ClientData
@@ -24,6 +24,7 @@ from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.evaluation.totals import validation_totals
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
+from fedrec_flwr.read_options import DASHED_KEYS
 from fedrec_flwr.storage import Arrays
 
 
@@ -133,12 +134,7 @@ class Scorer(ABC):
 class Options(BaseModel):
     """Subclass this to declare what `model-options` may hold."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        alias_generator=lambda name: name.replace("_", "-"),
-        populate_by_name=True,
-    )
+    model_config = DASHED_KEYS
 
 
 class ModelBase:
