@@ -72,6 +72,9 @@ class RunConfig(ReadOptions):
     device: str = _setting("auto", "auto, cpu, cuda, cuda:N or mps.")
     out: str | None = _setting(None, "The run folder; by default a new one under runs/.")
     resume: str | None = _setting(None, "An unfinished run to go on with, under its own settings.")
+    continue_from: str = _setting(
+        "auto", "The run whose log this one adds to: auto, none or a run folder.", min_length=1
+    )
 
     epsilon: float | None = _setting(
         None, "Privacy budget of the whole run, for one user.", gt=0, le=1000
@@ -206,6 +209,10 @@ class RunConfig(ReadOptions):
         if self.epsilon is None:
             return None
         return Budget(self.epsilon, self.delta, self.trust, self.mechanism)
+
+    @property
+    def title_floor(self) -> int:
+        return self.min_shared_users
 
     @property
     def masked(self) -> bool:

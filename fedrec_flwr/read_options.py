@@ -79,6 +79,11 @@ class ReadOptions(BaseModel):
         default=None, description="File of titles and item attributes, id first."
     )
 
+    @property
+    def title_floor(self) -> int:
+        """How many users must have a title among the rows. Only a run hands titles over."""
+        return 1
+
 
 def format_1_reading(settings: Mapping[str, Any]) -> dict[str, str]:
     """What to add to the settings (dashed keys) of a run from 0.1.0 to read its data as it did."""

@@ -135,7 +135,10 @@ def own_public(folder: Path, options: RunConfig) -> Public:
 def _public_from_another_process(folder: Path, options: RunConfig) -> Public:
     command = [sys.executable, "-P", "-m", "fedrec_flwr.data.survey", str(folder)]
     done = subprocess.run(
-        [*command, options.model_dump_json(include=set(ReadOptions.model_fields))],
+        [
+            *command,
+            options.model_dump_json(include={*ReadOptions.model_fields, "min_shared_users"}),
+        ],
         capture_output=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         check=False,

@@ -79,9 +79,12 @@ def _pop_texts(
 
 
 def with_titles_from_rows(
-    catalogue: Catalogue, rows: ParsedRows, named_by_user: bool, report: Report
+    catalogue: Catalogue, rows: ParsedRows, named_by_user: bool, floor: int, report: Report
 ) -> Catalogue:
-    """Give each item its commonest title among the usable rows; the first as text, in a tie."""
+    """Give each item its commonest title among the usable rows; the first as text, in a tie.
+
+    The catalogue is handed over with a run, so a title needs `floor` users who have it.
+    """
     column = rows.roles["title"]
     codes, texts = read_titles(rows.table, column)
     texts, places = np.unique(texts, return_inverse=True)
@@ -99,6 +102,13 @@ def with_titles_from_rows(
         label = rows.table.label(column)
         report.notes.append(f"{label} differs among an item's rows, so it gives no titles")
         return catalogue
+    users = pairs.assign(user=rows.users.codes[usable]).groupby(["item", "title"])["user"].nunique()
+    shared = counts[users.reindex(counts.index) >= floor].reset_index().drop_duplicates("item")
+    if withheld := len(commonest) - len(shared):
+        report.notes.append(
+            f"{withheld:,} items get no title from the rows, as fewer than {floor} users have it; "
+            "an items file can give them one"
+        )
     titles = np.full(len(catalogue), "", object)
-    titles[catalogue.rows_of(rows.items.ids)[commonest["item"]]] = texts[commonest["title"]]
+    titles[catalogue.rows_of(rows.items.ids)[shared["item"]]] = texts[shared["title"]]
     return replace(catalogue, titles=titles, derived=True)

@@ -206,7 +206,8 @@ def _read(
         catalogue = build_catalogue(items, seen, declaration, report, exact)
         del items
         if "title" in rows.roles and catalogue.titles is None:
-            catalogue = with_titles_from_rows(catalogue, rows, bool(options.title_column), report)
+            named, floor = bool(options.title_column), options.title_floor
+            catalogue = with_titles_from_rows(catalogue, rows, named, floor, report)
         schema = assembly.build_schema(
             users, None if declared_only else ratings, schema, report, exact
         )
