@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.interactions import Interactions
 
 DAY = 86_400.0  # seconds
 DAYS = 2**16  # until the year 2149
+_MOST_ROWS = 3000  # a user with more is a robot or a shared account, and counts once a day
+_STRAY_SHARE, _STRAY_VISITS = 0.02, 10  # the most that may lie past the end
+_USUAL_DAYS = 28  # that show how busy a day usually is
+_QUIET = 0.1  # of the usual visits
+_BURST, _BURST_SHARE = 5, 0.01  # times the usual rows a visit; of all rows
 
 
 def seconds_of(date: str) -> float:
@@ -23,6 +29,28 @@ def seconds_of(date: str) -> float:
 def date_of(seconds: float) -> str:
     """The ISO date of the day."""
     return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+
+
+def last_day(users: np.ndarray) -> int:
+    """The day on which the data ends, from the number of users on each day.
+
+    Pre-orders, mistyped years and stragglers lie past it: they are few, and their days are far
+    quieter than those before.
+    """
+    visits = np.cumsum(users, dtype=float)
+    if not (total := visits[-1]):
+        return 0
+    most_stray = max(_STRAY_SHARE * total, min(_STRAY_VISITS, total / 10))
+    earliest = int(visits.searchsorted(total - most_stray))
+    usual = users[max(earliest + 1 - _USUAL_DAYS, int(np.argmax(users > 0))) : earliest + 1].mean()
+    return earliest + int(np.cumsum(users[earliest:] - _QUIET * usual).argmax())
+
+
+def latest_time(rows: Histories | Interactions) -> float:
+    """Of the rows that do not lie past the end; 0 without times."""
+    if rows.time is None:
+        return 0.0
+    return float(rows.time.max(initial=0, where=rows.time < Days.of(rows).end))
 
 
 @dataclass(frozen=True)
@@ -44,6 +72,8 @@ class Days:
         user, visit = np.divmod(keys[np.diff(keys, prepend=-1) != 0], DAYS)
         first, last = visit[np.diff(user, prepend=-1) != 0], visit[np.diff(user, append=-1) != 0]
         changes = np.bincount(first + 1, minlength=DAYS) - np.bincount(last + 1, minlength=DAYS)
+        if (outsized := np.bincount(rows.user) > _MOST_ROWS).any():
+            day = np.append(day[~outsized[rows.user]], visit[outsized[user]])
         users, total = (np.bincount(part, minlength=DAYS) for part in (visit, day))
         return cls(users, total, np.cumsum(changes))
 
@@ -60,13 +90,21 @@ class Days:
 
     @property
     def end(self) -> float:
-        """When the last day with rows ends."""
-        return float((np.flatnonzero(self.rows).max(initial=0) + 1) * DAY)
+        """When the `last_day` ends."""
+        return (last_day(self.users) + 1) * DAY
 
     def cut(self, fraction: float) -> float | None:
         """The midnight that best cuts off this part of the rows; `None` if all lie on one day."""
-        days = np.flatnonzero(self.rows)
+        days = np.flatnonzero(self.users[: last_day(self.users) + 1])
         if len(days) < 2:
             return None
-        from_then_on = np.cumsum(self.rows[days][::-1])[::-1] / self.rows.sum()
+        rows = _without_bursts(self.users[days], self.rows[days])
+        from_then_on = np.cumsum(rows[::-1])[::-1] / max(rows.sum(), 1)
         return float(days[1 + np.abs(from_then_on[1:] - fraction).argmin()] * DAY)
+
+
+def _without_bursts(users: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A day with far more rows a user than the days around it counts as one like them."""
+    around = np.pad(rows / users, _USUAL_DAYS // 2, "reflect")
+    usual = users * np.median(sliding_window_view(around, _USUAL_DAYS + 1), axis=1)
+    return np.where((rows > _BURST * usual) & (rows > _BURST_SHARE * rows.sum()), usual, rows)

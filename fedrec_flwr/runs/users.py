@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import latest_time
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.partitioned import (
@@ -51,8 +52,8 @@ class KnownUsers:
 
     @cached_property
     def latest_time(self) -> float:
-        """Of any row; 0 without dates."""
-        return 0.0 if self.rows.time is None else float(self.rows.time.max(initial=0))
+        """Of any row but those past the end of the data; 0 without dates."""
+        return latest_time(self.rows)
 
     def number_of(self, user: str, otherwise: int) -> int:
         """The place of a user who may be unknown."""
