@@ -232,14 +232,14 @@ class RunConfig(ReadOptions):
         return self.changed(**{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 
-KEYS = tuple(name.replace("_", "-") for name in RunConfig.model_fields)
+KEYS = tuple(name.replace("_", "-") for name in RunConfig.model_fields if name != "read_as")
 
 
 def parse(*layers: Mapping[str, Any]) -> RunConfig:
     """Check settings; later layers win. Keys may have dashes or underscores."""
     values = {key.replace("_", "-"): value for layer in layers for key, value in layer.items()}
     for key in values:
-        if key not in KEYS:
+        if key not in KEYS and key != "read-as":
             close = difflib.get_close_matches(key, KEYS, n=1)
             hint = f"Did you mean {close[0]}?" if close else "See fedrec train --help."
             raise FedrecError(f"Unknown setting {key!r}. {hint}")

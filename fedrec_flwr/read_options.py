@@ -48,7 +48,7 @@ class ReadOptions(BaseModel):
         default=None, description="Name or position of a flag or status for returns, or none."
     )
     title_column: str | None = Field(
-        default=None, description="Name or position of the items' titles among the rows, or none."
+        default=None, description="Name of the titles in the items file or among the rows, or none."
     )
     missing_ids: str | None = Field(
         default=None,
@@ -65,7 +65,7 @@ class ReadOptions(BaseModel):
     )
     decimal: Literal["point", "comma"] | None = Field(default=None, description="The decimal mark.")
     encoding: str | None = Field(
-        default=None, description="Text encoding, if not UTF-8, UTF-16 or Windows-1252."
+        default=None, description="Text encoding, such as cp1252, if not UTF-8."
     )
     date_order: Literal["day-first", "month-first", "year-first"] | None = Field(
         default=None, description="How to read a date such as 01/02/03."
@@ -78,11 +78,18 @@ class ReadOptions(BaseModel):
     items_file: str | None = Field(
         default=None, description="File of titles and item attributes, id first."
     )
+    # No option: `as_recorded` sets it, so that an earlier release's run finds its rows as it did.
+    read_as: Literal["0.2"] | None = None
 
     @property
     def title_floor(self) -> int:
         """How many users must have a title among the rows. Only a run hands titles over."""
         return 1
+
+
+def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings (dashed keys). Those of 0.2.0 and earlier lack `read-as`."""
+    return {"read-as": "0.2", **settings}
 
 
 def format_1_reading(settings: Mapping[str, Any]) -> dict[str, str]:

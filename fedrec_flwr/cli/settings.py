@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from fedrec_flwr.config import RunConfig, read_toml
+from fedrec_flwr.config import KEYS, RunConfig, read_toml
 from fedrec_flwr.read_options import ReadOptions
 
 Command = Callable[..., None]
@@ -30,6 +30,7 @@ def with_settings(
 ) -> Callable[[Command], Command]:
     """Replace a command's `settings` parameter by `--config FILE` and one option a setting."""
     names = [n for n in RunConfig.model_fields if (only is None or n in only) and n not in without]
+    names = [name for name in names if name.replace("_", "-") in KEYS]
     names.sort(key=lambda name: name in READING)
 
     def decorate(command: Command) -> Command:

@@ -20,4 +20,4 @@ class Assortment(Catalogue):
     row_of_code: Mapping[str, int]  # an item may have several codes
 
     def rows_of(self, ids: Iterable[str]) -> np.ndarray:
-        return np.array([self.row_of_code.get(str(code), -1) for code in ids], np.int64)
+        return self._found([*map(str, ids)], self.row_of_code)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.data.attributes.encoding import Attribute, feature_names
+from fedrec_flwr.data.spellings import Spellings, other_spelling
 from fedrec_flwr.errors import FedrecError
 
 FORMAT = 1
@@ -59,9 +60,22 @@ class Catalogue:
         """Row numbers of item ids; -1 where unknown."""
         wanted = dict.fromkeys(texts := [*map(str, ids)], -1)
         if len(texts) < _MANY_IDS:
-            return np.array([self._row_of.get(text, -1) for text in texts], np.int64)
+            return self._found(texts, self._row_of)
         wanted.update((item, row) for row, item in enumerate(self.ids) if item in wanted)
-        return np.array([wanted[text] for text in texts], np.int64)
+        unknown = (text for text, row in wanted.items() if row < 0)
+        if others := set(filter(None, map(other_spelling, unknown))):
+            wanted.update((item, row) for row, item in enumerate(self.ids) if item in others)
+        return self._found(texts, wanted)
+
+    def _found(self, texts: list[str], row_of: Mapping[str, int]) -> np.ndarray:
+        rows = np.array([row_of.get(text, -1) for text in texts], np.int64)
+        for at in np.flatnonzero(rows < 0).tolist():
+            rows[at] = self._spellings.find(texts[at], lambda text: row_of.get(text, -1))
+        return rows
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.ids)
 
 
 @dataclass(frozen=True)

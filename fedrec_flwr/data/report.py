@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedrec_flwr.data.reading.known import Findings
 from fedrec_flwr.data.text import listed, printable, quoted
 
 if TYPE_CHECKING:
@@ -43,10 +44,13 @@ class Report:
 
     columns: str = ""  # the interactions' columns in one line, for the short form
     test_file: str = ""
+    title_column: str = ""  # of the items file, as `name_key` spells it
     stamp: str = ""  # of a run's files, before they were read
     readings: list[str] = field(default_factory=list)
     set_aside: list[SetAside] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # notes that the short form has too
+    found: Findings = field(default_factory=Findings)
     outside: list[str] = field(default_factory=list)  # ids of items that the catalogue lacks
     lost: list[SetAside] = field(default_factory=list)  # those of `set_aside` that are interactions
 
@@ -99,6 +103,7 @@ def describe(dataset: Dataset, short: bool = False) -> str:
     if short:
         counts = ", ".join(f"{_count(kinds):,} {reason}" for reason, kinds in aside.items())
         lines += [report.columns, counts and f"Rows set aside: {counts} (see fedrec inspect)"]
+        lines += report.warnings
         if _outsized_user(dataset):  # this form goes into logs, so it names nobody
             lines.append("One user holds an outsized share of the rows (see fedrec inspect)")
     else:
@@ -107,7 +112,7 @@ def describe(dataset: Dataset, short: bool = False) -> str:
             "Read as": report.readings,
             "Content": _content(dataset),
             "Rows set aside": [_first_of(kinds) for kinds in aside.values()] or ["none"],
-            "Notes": [*_outsized_user(dataset), *report.notes],
+            "Notes": [*report.warnings, *_outsized_user(dataset), *report.notes],
         }
         for title, entries in sections.items():
             lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []

@@ -15,11 +15,14 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.folders import Sources, find_sources, holds_sites, site_folders
+from fedrec_flwr.data.reading.known import Findings
 from fedrec_flwr.data.reading.loading import NAMES, Input
 from fedrec_flwr.data.reading.site_file import FolderOptions
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sites import site_options
+from fedrec_flwr.runs.findings import read_findings
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.private import PrivateFolder
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Location:
 
     summary: dict[str, Any]
     config: RunConfig  # with the paths that the run recorded
-    has_private: bool  # whether its private folder is there
+    private: PrivateFolder | None  # if it is there
     data: Input | Dataset | None
     users: pd.DataFrame | None
     site: str | None  # of `partition=sites`, if one was chosen
@@ -51,7 +54,12 @@ class Location:
         if simulates_sites(summary):
             pooled = isinstance(data, Dataset) and data.sites
             config, data = site_options(config), None if pooled else data
-        return cls(whole or summary, config, whole is not None, data, users, site)
+        return cls(whole or summary, config, folder.private if whole else None, data, users, site)
+
+    @property
+    def has_private(self) -> bool:
+        """Whether the run's private folder is there."""
+        return self.private is not None
 
     @property
     def as_site(self) -> bool:
@@ -93,6 +101,13 @@ class Location:
         if not self.has_private or not (self.site_name or self.summary["held-by"] == "site"):
             return None
         return home if (home := Path(self.config.data, self.site_name or "")).exists() else None
+
+    @cached_property
+    def found(self) -> Findings:
+        """What training found about these rows' form."""
+        if self.private is None:
+            return Findings()
+        return read_findings(self.private, self.site_name)
 
     def own_items(self, catalogue: Catalogue) -> OwnItems | None:
         """What one site's folder says of its items. Rows that lie elsewhere use those at home."""

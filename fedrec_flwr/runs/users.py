@@ -29,6 +29,7 @@ from fedrec_flwr.data.reading.catalogue import extend_catalogue
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.loading import NAMES, load_dataset
 from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
+from fedrec_flwr.data.spellings import Spellings
 from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
@@ -57,8 +58,16 @@ class KnownUsers:
 
     def number_of(self, user: str, otherwise: int) -> int:
         """The place of a user who may be unknown."""
+        place = self._spellings.find(user, self._place_of)
+        return otherwise if place < 0 else place
+
+    def _place_of(self, user: str) -> int:
         place = int(self.ids.searchsorted(np.array([user], object)).item())
-        return place if place < len(self.ids) and self.ids[place] == user else otherwise
+        return place if place < len(self.ids) and self.ids[place] == user else -1
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.ids)
 
     def find(self, ids: list[str]) -> np.ndarray:
         """The places of known users."""
@@ -146,6 +155,7 @@ def read_rows(location: Location, public: Public, own_items: OwnItems | None = N
         declared_only=declared_only,
         own_items=own_items or location.own_items(public.catalogue),
         test=config.split == "test-file",  # its rows are nobody's history
+        found=location.found,
     )
     if data is None:
         dataset = read(config.data, config)

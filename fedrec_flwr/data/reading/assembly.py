@@ -14,12 +14,13 @@ from fedrec_flwr.data.attributes.encoding import Attribute
 from fedrec_flwr.data.attributes.inference import infer_attributes
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.limits import check_limit
-from fedrec_flwr.data.public import Catalogue, Schema
+from fedrec_flwr.data.public import Catalogue, Public, Schema
 from fedrec_flwr.data.reading.columns import column_called, show_columns
-from fedrec_flwr.data.reading.feedback import rating_range
+from fedrec_flwr.data.reading.ratings import rating_range
 from fedrec_flwr.data.reading.rows import ParsedRows, sort_rows
 from fedrec_flwr.data.reading.schema_file import Declaration
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.spellings import number_ending, spelled_like
 from fedrec_flwr.data.text import listed, name_key, quoted
 
 
@@ -61,8 +62,29 @@ def check_overlap(rows: ParsedRows, table: pd.DataFrame | None, role: str, repor
         report.notes.append(f"{role}s that the {role}s file lacks: {listed(unlisted, 5)}")
 
 
-def declared_schema(declaration: Declaration | None, declared_only: bool) -> Schema | None:
+def spelled_as_in(table: pd.DataFrame, ids: list[str]) -> pd.DataFrame:
+    """A users file whose ids are as the rows write them: `7.0` for `7`."""
+    if number_ending(table.index[:100]) in (None, number_ending(ids[:100])):
+        return table
+    return table.set_axis(spelled_like(table.index.tolist(), ids))
+
+
+def check_title_column(rows: ParsedRows, given: str | None, report: Report) -> None:
+    """A column that was named must be in the items file or among the rows."""
+    named = given and given.lower() != "none" and name_key(given) != report.title_column
+    if given and named and column_called(rows.table, given) is None:
+        raise rows.table.error(
+            f"title-column={quoted(given)} is absent, and no items file has it. "
+            f"{show_columns(rows.table)}"
+        )
+
+
+def declared_schema(
+    public: Public | None, declaration: Declaration | None, declared_only: bool
+) -> Schema | None:
     """The schema as far as it is known without the rows; None leaves all of it to them."""
+    if public:
+        return public.schema
     declared = declaration.to_schema() if declaration else None
     return Schema() if declared_only and (declared is None or declared.derived) else declared
 

@@ -15,6 +15,7 @@ from fedrec_flwr.data.reading.entities import read_entities
 from fedrec_flwr.data.reading.files import File, read_table
 from fedrec_flwr.data.reading.folders import Sources
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.spellings import spelled_like
 from fedrec_flwr.data.text import escape_id, listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
@@ -57,12 +58,14 @@ class OwnItems:
             raise FedrecError(
                 f"{printable(str(sources.codes))}: none of its items "
                 f"({listed(codes.values(), 3)}) is in the catalogue "
-                f"({listed(catalogue.ids[:3])}, ...). Get the one that goes with it."
+                f"({listed(catalogue.ids[:3])}, ...), so it is from another one. Get the "
+                "codes.csv that fedrec catalogue wrote with this public folder."
             )
         if sources.items is None:
             return cls(codes, None) if codes else None
         known = list(codes) or catalogue.ids.tolist()
         on_sale = read_entities(sources.items, "item", options, report, known)
+        on_sale = on_sale.set_axis(spelled_like(on_sale.index.tolist(), known))
         if not on_sale.index.isin(known).any():
             raise FedrecError(
                 f"{printable(str(sources.items))}: none of its items ({listed(on_sale.index, 3)}) "

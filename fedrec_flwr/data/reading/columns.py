@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,11 +13,12 @@ from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
-from fedrec_flwr.data.reading.known import Known
-from fedrec_flwr.data.reading.names import EXACT_STRENGTH, columns_named
+from fedrec_flwr.data.reading.known import Findings, Known
+from fedrec_flwr.data.reading.names import EXACT_STRENGTH, OTHER_DATES, TIME_WORDS, columns_named
 from fedrec_flwr.data.reading.numbers import TRUTH
 from fedrec_flwr.data.reading.table import Table
-from fedrec_flwr.data.text import MISSING, listed, name_key, quoted
+from fedrec_flwr.data.reading.times import DATE
+from fedrec_flwr.data.text import MISSING, listed, name_key, name_words, quoted
 from fedrec_flwr.read_options import ReadOptions
 
 ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title")
@@ -67,10 +69,13 @@ def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...], know
             if column in roles.values():
                 raise table.error(f"{table.label(column)} is given two roles; check {role}-column.")
             roles[role] = column
+        elif role == "title":
+            continue  # the items file may have it
         elif given.lower() != _KEYWORDS.get(role):
             raise table.error(f"{role}-column={quoted(given)} is absent. {show_columns(table)}")
         elif role == "rating":
             rest.append(role)
+    rest = _as_in_training(table, roles, rest, known.found)
     if table.header:
         _by_name(table, roles, rest, options, known)
     else:
@@ -85,15 +90,68 @@ def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...], know
             raise table.error(f"no {role} column. {show_columns(table)} Set {role}-column.")
     if "item" in rest:
         _prefer_other_item_column(table, roles, "user" in rest, known.catalogue)
+    if table.header and "time" in rest and "time" not in roles and not options.read_as:
+        roles |= _only_date_column(table, roles, known)
     if options.event_weights and "event" in rest and "event" not in roles:
         raise table.error(f"event-weights needs an event-column. {show_columns(table)}")
     return {role: roles[role] for role in (*wanted, "owned") if role in roles}
 
 
+def columns_found(table: Table, roles: Roles, known: Known) -> Findings:
+    """For `find_roles` to read later rows the same way."""
+    columns = {role: table.name_of(at) or str(at + 1) for role, at in roles.items()}
+    flags = [] if "return" in roles else columns_named("return", table.header or [])
+    if any(_are_loans(table, at) for at in flags) or known.found.columns.get("return") == "":
+        columns["return"] = ""
+    return Findings(columns, None if table.header else len(table.columns))
+
+
+def _as_in_training(table: Table, roles: Roles, rest: list[str], found: Findings) -> list[str]:
+    """Give the roles whose columns this table has too, and return the others."""
+    if found.width != (None if table.header else len(table.columns)):
+        return rest
+    names = [table.name_of(at) or str(at + 1) for at in range(len(table.columns))]
+    for role in rest:
+        name = found.columns.get(role)
+        if name and names.count(name) == 1 and names.index(name) not in roles.values():
+            roles[role] = names.index(name)
+    return [role for role in rest if role not in roles and found.columns.get(role) != ""]
+
+
+def _only_date_column(table: Table, roles: Roles, known: Known) -> Roles:
+    """Where no name says time, the cells do. Under a budget no row may decide that."""
+    names = {at: name for at, name in enumerate(table.header or []) if at not in roles.values()}
+    dates = [at for at, name in names.items() if _looks_like_dates(table, at, name)]
+    if not dates:
+        return {}
+    of_others = not OTHER_DATES.isdisjoint(name_words(names[dates[0]]))
+    if len(dates) == 1 and not of_others and not known.declared_only:
+        return {"time": dates[0]}
+    choices = " or ".join(f"time-column={at + 1} ({quoted(names[at])})" for at in dates)
+    raise table.error(f"it has dates that may be its rows' times. Set {choices}, or none.")
+
+
+def _looks_like_dates(table: Table, column: int, name: str) -> bool:
+    """A column that is mostly empty dates something else, such as a cancellation."""
+    pattern = DATE if TIME_WORDS.isdisjoint(name_words(name)) else _TIME
+    cells = table.columns[column].take(np.linspace(0, len(table) - 1, SAMPLE_ROWS, dtype=int))
+    return 2 * sum(bool(pattern.fullmatch(cell[:60])) for cell in cells.to_pylist()) > len(cells)
+
+
+def _are_loans(table: Table, column: int) -> bool:
+    """Where most things come back, they were lent."""
+    return bool(returned_rows(table, column).mean() > 0.5)
+
+
 def column_holding(table: Table, ids: Sequence[str], columns: Sequence[int]) -> int:
     """The first of the columns in which most different ones of these ids occur."""
-    wanted = pa.array(ids, pa.string())
-    return max(columns, key=lambda at: pc.is_in(table.columns[at].unique(), wanted).true_count)
+
+    def whole(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(cells, r"\.0$", "")
+
+    wanted = whole(pa.array(ids, pa.string()))
+    held = {at: pc.is_in(whole(table.columns[at].unique()), wanted).true_count for at in columns}
+    return max(columns, key=held.__getitem__)
 
 
 def _holds(table: Table, column: int, ids: Sequence[str]) -> int:
@@ -108,7 +166,8 @@ def _prefer_other_item_column(
     if table.header:
         other = column_called(table, "parent_asin") if table.name_of(item) == "asin" else None
     else:
-        swapped = _all_match(table, user, _ITEM_ID) and _all_match(table, item, _USER_ID)
+        swapped = _mostly(table, user, _ITEM_ID.fullmatch)
+        swapped = swapped and _mostly(table, item, _USER_ID.fullmatch)
         other = user if swapped and may_swap else None
     if other is None:
         return
@@ -117,10 +176,6 @@ def _prefer_other_item_column(
         if usual > unusual or usual == len(table):
             return
     roles["item"], roles["user"] = other, item if other == user else user
-
-
-def _all_match(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
-    return all(map(pattern.fullmatch, table.columns[column][:SAMPLE_ROWS].to_pylist()))
 
 
 def _by_name(
@@ -163,8 +218,8 @@ def _candidates(
         case "return":
             flags = columns_named("return", names)
             if not known.declared_only:
-                # Where most things come back, they were lent.
-                flags = [at for at in flags if 0 < returned_rows(table, at).mean() <= 0.5]
+                flags = [at for at in flags if returned_rows(table, at).any()]
+                flags = [at for at in flags if not _are_loans(table, at)]
             return flags[:1]
         case "title":
             # Beside the text of a review, a plain "title" is the review's.
@@ -201,7 +256,7 @@ def _by_position(
             roles[role] = found[0]
     are_ratings = known.rating_range or known.declared_only or options.rating_column
     if (
-        "strength" in rest
+        {"strength", "rating"} <= set(rest)
         and not are_ratings
         and "rating" in roles
         and looks_like_counts(table, roles["rating"])

@@ -47,14 +47,17 @@ def read_entities(
     examples = listed(found[role].texts[:3].to_pylist())
     report.readings.append(f"  {role} = {table.label(key)}, such as {examples}")
     usable = [at for at in usable if at != key]
-    title = _title_column(table, usable) if role == "item" else None
+    title = _title_column(table, usable, options) if role == "item" else None
     columns: dict[str, Any] = {}
     if title is not None:
         usable.remove(title)
         columns["title"] = _titles(table.columns[title].combine_chunks()).to_pandas().array
         report.readings.append(f"  title = {table.label(title)}")
+        report.title_column = table.name_of(title)
     taken = {role, *columns}
     for at in usable:
+        if title is not None and name_key(names[at]) == "title" != table.name_of(title):
+            continue  # title-column has named another
         if name_key(names[at]) in taken:
             raise table.error(f"two columns are read as {quoted(names[at])}. Rename one.")
         taken.add(name_key(names[at]))
@@ -83,7 +86,10 @@ def _id_column(table: Table, role: str, usable: list[int], options: ReadOptions)
     return (keys or columns_named("id", table.header) or others or usable)[0]
 
 
-def _title_column(table: Table, usable: list[int]) -> int | None:
+def _title_column(table: Table, usable: list[int], options: ReadOptions) -> int | None:
+    given = None if options.read_as else options.title_column
+    if given and not given.isdecimal() and (named := column_called(table, given)) in usable:
+        return named
     if table.header:
         free = [name if at in usable else "" for at, name in enumerate(table.header)]
         return next(iter(columns_named("title", free)), None)

@@ -1,75 +1,32 @@
-"""What a row says of an item: a rating, a quantity, an event, a return."""
+"""What a row says of an item besides a rating: a quantity, an event, a return."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedrec_flwr.data.attributes.encoding import to_number
-from fedrec_flwr.data.public import ASSUMED_RANGE, lowest_like
 from fedrec_flwr.data.reading.events import known_events
-from fedrec_flwr.data.reading.known import Known
-from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS, YES_OR_NO
-from fedrec_flwr.data.reading.numbers import TRUTH, Cells, read_numbers
+from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS
+from fedrec_flwr.data.reading.numbers import ODD_ROWS, TRUTH, Cells, most_odd_rows, read_numbers
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.text import listed, name_key, quoted
-from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
 
 _RETURNED = ("returned", "return", "refunded", "refund", "cancelled", "canceled", "voided")
 
 
-def default_min_rating(ratings: np.ndarray | None, column_name: str, known: Known) -> float | None:
-    """The lowest rating that is a like; None if all are."""
-    if known.rating_range or ratings is None:
-        return lowest_like(known.rating_range)
-    if known.declared_only:
-        return lowest_like((0, 1) if column_name in YES_OR_NO else ASSUMED_RANGE)
-    return lowest_like(rating_range(ratings))
-
-
-def rating_range(ratings: np.ndarray | None) -> tuple[float, float] | None:
-    """The lowest and the highest rating, if there is any."""
-    if ratings is None or np.isnan(ratings).all():
-        return None
-    # Through text, so that an end is 0.1 and not float32's 0.10000000149.
-    return float(str(np.nanmin(ratings))), float(str(np.nanmax(ratings)))
-
-
-def read_ratings(table: Table, column: int, options: ReadOptions, known: Known) -> np.ndarray:
-    """One float32 a row; NaN where there is no rating."""
-    cells = Cells(table, column)
-    ratings = read_numbers(cells, "rating", options)
-    ratings[np.isin(ratings, _unrated_marks(ratings, options, known))] = np.nan
-    return ratings[cells.codes]
-
-
-def _unrated_marks(ratings: np.ndarray, options: ReadOptions, known: Known) -> list[float]:
-    """The numbers that stand for no rating: -1 beside stars, and 0 too beside 1 to 10."""
-    if given := options.missing_ratings:
-        marks = [] if given.lower() == "none" else [to_number(n) for n in given.split(",")]
-        if any(map(math.isnan, marks)):
-            raise FedrecError(f"missing-ratings={quoted(given)}: write numbers, or none.")
-        return marks
-    ends = known.rating_range
-    if ends is None and not known.declared_only:
-        ends = rating_range(ratings[(ratings != 0) & (ratings != -1)])
-    if ends is None or ends[0] < 1 or not 3 <= ends[1] <= 10:
-        return []
-    return [-1, 0] if ends[1] > 5 else [-1]
-
-
 def looks_like_counts(table: Table, column: int) -> bool:
     """Whether a column without a name holds counts: too large for stars, or ever rarer from 1."""
     cells = Cells(table, column)
-    if not cells.text.str.fullmatch(r"\d{1,15}").all():
+    whole = cells.text.str.fullmatch(r"\d{1,15}").to_numpy(bool)
+    rows, odd = np.bincount(cells.codes), min(ODD_ROWS, most_odd_rows(len(table)))
+    if rows[~whole].sum() > odd:
         return False
-    numbers, rows = cells.text.astype(float).to_numpy(), np.bincount(cells.codes)
+    numbers, rows = cells.text[whole].astype(float).to_numpy(), rows[whole]
     ones, twos, threes = (rows[numbers == count].sum() for count in (1, 2, 3))
     falling = ones > twos > threes > 0 and 2 * ones > rows[numbers > 0].sum() >= 100
-    return bool(falling or numbers.max() > 100)
+    return bool(falling or (numbers.max() > 100 and rows[numbers > 10].sum() > odd))
 
 
 def returned_rows(table: Table, column: int) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
-import math
 import re
 import zipfile
 import zlib
@@ -34,6 +34,16 @@ _BLOCK_BYTES = 2**24
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class NotText(FedrecError):
+    """Bytes that are not in the encoding that was expected."""
 
 
 def read_table(
@@ -55,7 +65,7 @@ def _read_file(file: File, options: ReadOptions, report: Report, role: str) -> T
         return structured.read_workbook(name, data, options, report, interactions)
     if data.startswith((b"\xd0\xcf\x11\xe0", b"SQLite format", b"\xfd7zXZ", b"BZh9", b"%PDF")):
         raise FedrecError(f"{printable(name)}: this format is not read. Save it as CSV or xlsx.")
-    text = decode(name, data, options.encoding)
+    text = _text_of(file, data, options)
     del data
     if not re.search(f"[^{PADDING}]", text):
         raise EmptyTable(f"{printable(name)}: the file is empty.")
@@ -122,32 +132,34 @@ def archived(file: Path | IO[bytes]) -> list[zipfile.Path]:
 
 
 def decode(name: str, data: bytes, encoding: str | None) -> str:
-    """Bytes as text with `\\n` line ends."""
-    if encoding:
-        try:
-            text = data.decode(encoding).removeprefix("\ufeff")
-        except (LookupError, UnicodeError) as error:
-            raise FedrecError(
-                f"{printable(name)}: cannot be read with encoding={quoted(encoding)} ({error})."
-            ) from error
-    else:
-        from charset_normalizer import from_bytes
-
-        # Tables are not prose: with a one-byte sample, validity decides and not language.
-        match = from_bytes(
-            data,
-            steps=1,
-            chunk_size=1,
-            threshold=math.inf,
-            cp_isolation=["utf_8", "utf_16", "cp1252"],
-            preemptive_behaviour=False,
-        ).best()
-        if match is None:
-            raise FedrecError(
-                f"{printable(name)}: not text in UTF-8, UTF-16 or Windows-1252. Set encoding."
+    """Bytes as text with `\\n` line ends. A byte-order mark says the encoding itself."""
+    marked = next((codec for mark, codec in _MARKS.items() if data.startswith(mark)), None)
+    try:
+        text = data.decode(marked or encoding or "utf-8")
+    except (LookupError, UnicodeError) as error:
+        if marked or encoding or not isinstance(error, UnicodeDecodeError):
+            cause = f": cannot be read with encoding={quoted(marked or encoding or '')} ({error})."
+        else:
+            line = data.count(b"\n", 0, error.start) + 1
+            cause = (
+                f", line {line}: not text in UTF-8. Save the file as UTF-8, or set encoding, such "
+                "as encoding=cp1252 for a table from Excel in Western Europe or the Americas."
             )
-        text = str(match)
+        raise NotText(printable(name) + cause) from error
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _text_of(file: File, data: bytes, options: ReadOptions) -> str:
+    # MovieLens 10M has a movies.dat too, in UTF-8, but no users.dat.
+    of_movielens = file.name == "u.item" or (
+        file.name == "movies.dat" and (file.parent / "users.dat").exists()
+    )
+    try:
+        return decode(str(file), data, options.encoding or ("cp1252" if of_movielens else None))
+    except NotText:
+        if options.encoding or not options.read_as:
+            raise
+        return decode(str(file), data, "cp1252")  # such a run did not record its encoding
 
 
 def _without_recbole_types(table: Table) -> Table:

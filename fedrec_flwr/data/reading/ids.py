@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.spellings import EMAIL, number_ending
 from fedrec_flwr.read_options import ReadOptions
 
 # Exactly as programs write them: Nan and Na are people.
@@ -34,11 +35,16 @@ class IdColumn:
 
 
 def read_ids(
-    table: Table, columns: dict[str, int], options: ReadOptions, report: Report
+    table: Table, columns: dict[str, int], options: ReadOptions, report: Report, tidy: bool = True
 ) -> tuple[Table, dict[str, IdColumn]]:
     """The rows that have an id in each of these columns, and those ids, by role."""
     missing = pa.array(["", *_missing_ids(options)])
     encoded = {role: distinct(table.columns[column]) for role, column in columns.items()}
+    for role, column in columns.items() if tidy and not options.read_as else ():
+        codes, ids = encoded[role]
+        if not (tidied := _in_one_spelling(table, role, codes, ids)).equals(ids):
+            table = table.with_cells(column, pa.chunked_array([tidied.take(codes)]))
+            encoded[role] = distinct(table.columns[column])
     kept, lost = table, np.zeros(len(table), bool)
     for role, (codes, ids) in encoded.items():
         absent = pc.is_in(ids, missing)
@@ -58,6 +64,21 @@ def read_ids(
     if lost.any():
         encoded = {role: distinct(kept.columns[column]) for role, column in columns.items()}
     return kept, {role: _checked(kept, at, *encoded[role]) for role, at in columns.items()}
+
+
+def _in_one_spelling(table: Table, role: str, codes: np.ndarray, ids: pa.Array) -> pa.Array:
+    """Addresses in lower case, and codes without the `="..."` that makes Excel keep zeros."""
+    if pc.any(pc.starts_with(ids, '="')).as_py():
+        ids = pc.replace_substring_regex(ids, r'^="(.*)"$', r"\1")
+    if role == "user" and pc.any(pc.match_substring(ids, "@")).as_py():
+        ids = pc.if_else(pc.match_substring_regex(ids, EMAIL), pc.utf8_lower(ids), ids)
+    if table.parts and pc.any(pc.ends_with(ids, ".0")).as_py():
+        # pandas writes 7.0 in just those daily files that have a gap in the column.
+        starts = table.lines.searchsorted([added for added, _ in table.parts[1:]], "right")
+        parts = (ids.take(np.unique(own)).to_pylist() for own in np.split(codes, starts))
+        if {number_ending(part) for part in parts if any(part)} == {"", ".0"}:
+            ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.0$", r"\1")
+    return ids
 
 
 def _missing_ids(options: ReadOptions) -> list[str]:

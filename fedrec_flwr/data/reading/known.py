@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedrec_flwr.data.public import Catalogue
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a run's training rows showed, and a later file may be too short to show."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # by role: a name, a position or ""
+    width: int | None = None  # of a table with no header, whose positions those are
+    date_order: str | None = None
+    rating_range: tuple[float, float] | None = None
+    latest_time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -14,3 +25,5 @@ class Known:
     rating_range: tuple[float, float] | None = None
     catalogue: Catalogue | None = None
     declared_only: bool = False  # under a privacy budget, the rows may set no scale and no title
+    range_declared: bool = False  # and not found in rows, so a rating outside it is an error
+    found: Findings = field(default_factory=Findings)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
+from fedrec_flwr.data.reading.numbers import most_odd_rows
 from fedrec_flwr.data.reading.structured import LISTS
 from fedrec_flwr.data.reading.table import Table, trimmed
 
@@ -45,7 +46,8 @@ def _as_lists(table: Table, column: int) -> pa.ChunkedArray | None:
     if column in table.not_ids:
         return pc.split_pattern(cells, "|") if table.not_ids[column] == LISTS else None
     sample = [cell for cell in cells[:SAMPLE_ROWS].to_pylist() if cell]
-    bracketed = sample and all(map(_BRACKETED.fullmatch, sample))
+    plain = sum(not _BRACKETED.fullmatch(cell) for cell in sample)
+    bracketed = sample and plain <= most_odd_rows(len(sample))
     # Braces around one value are how Windows writes a GUID.
     if bracketed and any(cell[0] == "[" or "," in cell for cell in sample):
         values = (re.findall(_VALUE, cell) or [""] for cell in cells.to_pylist())

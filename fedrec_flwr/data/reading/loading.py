@@ -20,13 +20,13 @@ from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.columns import ID_ROLES, find_roles
 from fedrec_flwr.data.reading.entities import read_entities
-from fedrec_flwr.data.reading.feedback import default_min_rating
 from fedrec_flwr.data.reading.files import File, Source
 from fedrec_flwr.data.reading.folders import Sources, find_sources, holds_sites, site_folders
 from fedrec_flwr.data.reading.ids import read_ids
-from fedrec_flwr.data.reading.known import Known
+from fedrec_flwr.data.reading.known import Findings, Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
 from fedrec_flwr.data.reading.parts import read_parts
+from fedrec_flwr.data.reading.ratings import default_min_rating
 from fedrec_flwr.data.reading.rows import NO_TIME, ParsedRows, read_rows
 from fedrec_flwr.data.reading.schema_file import declaration_text, parse_declaration
 from fedrec_flwr.data.reading.writing import interactions_frame, items_frame, users_frame
@@ -91,13 +91,14 @@ def load_dataset(
     keep_column: str | None = None,
     users: pd.DataFrame | None = None,
     items: pd.DataFrame | None = None,
+    found: Findings | None = None,
 ) -> Dataset:
     """Read a named data set, a folder, a file or a DataFrame.
 
     `public` fixes the catalogue and the schema. `declared_only` lets nothing public come from
     private rows. `keep_column` is put into `user_table` under exactly that name. `own_items` gives
     a site's codes for that catalogue. `test` is a file whose rows are kept apart, or true for the
-    folder's own test file.
+    folder's own test file. `found` is from the run whose users' rows these are.
     """
     users_source = _path(options.users_file) if users is None and options.users_file else users
     items_source = _path(options.items_file) if items is None and options.items_file else items
@@ -125,7 +126,29 @@ def load_dataset(
             raise FedrecError(f"test-file={printable(str(test))} is the data itself.")
         sources = replace(sources, interactions=kept)
     assortment = own_items.in_(public.catalogue) if public and own_items else None
-    return _read(name, sources, tests, options, public, declared_only, assortment, keep_column)
+    if declared_only:
+        _require_public_inputs(name, sources, public)
+    known = _known(sources, public, assortment, declared_only, found or Findings())
+    dataset = _read(name, sources, tests, options, public, known, keep_column)
+    return replace(dataset, assortment=assortment)
+
+
+def _known(
+    sources: Sources,
+    public: Public | None,
+    assortment: Assortment | None,
+    declared_only: bool,
+    found: Findings,
+) -> Known:
+    schema = assembly.declared_schema(public, sources.declaration, declared_only)
+    ends = schema.rating_range if schema else None
+    return Known(
+        ends or (None if declared_only else found.rating_range),
+        assortment or (public.catalogue if public else None),
+        declared_only,
+        range_declared=bool(schema and ends and not schema.derived),
+        found=found,
+    )
 
 
 def _is(source: Source, path: str | bool) -> bool:
@@ -175,39 +198,38 @@ def _read(
     tests: list[File],
     options: ReadOptions,
     public: Public | None,
-    declared_only: bool,
-    assortment: Assortment | None,
+    known: Known,
     keep_column: str | None,
 ) -> Dataset:
-    report, declaration = Report(), sources.declaration
-    if declared_only:
-        _require_public_inputs(name, sources, public)
+    report, declaration, declared_only = Report(), sources.declaration, known.declared_only
     exact = options.attribute_spelling == "exact"
-    schema = public.schema if public else assembly.declared_schema(declaration, declared_only)
-    shown = assortment or (public.catalogue if public else None)
-    known = Known(schema.rating_range if schema else None, shown, declared_only)
     table = read_parts(sources.interactions, options, report, "interactions")
     with report.losing():
         rows = read_rows(table, options, known, report)
     del table
     ratings = rows.values.rating
     tested = _read_test_rows(tests, options, known, report) if tests else None
-    users = None
+    users, tested = None, tested and tested.spelled_like("user", rows.users.ids)
     if sources.users is not None:
         users = read_entities(sources.users, "user", options, report)
+        users = assembly.spelled_as_in(users, rows.users.ids)
     assembly.check_overlap(rows, users, "user", report)
     users = assembly.aligned(users, rows.users.ids + (tested.users.ids if tested else []), "user")
     if public is None:
         items = None
         if sources.items is not None:
             items = read_entities(sources.items, "item", options, report)
+            rows = rows.spelled_like("item", items.index)
+        tested = tested and tested.spelled_like("item", rows.items.ids)
         assembly.check_overlap(rows, items, "item", report)
+        assembly.check_title_column(rows, options.title_column, report)
         seen = [] if declared_only else rows.items.ids + (tested.items.ids if tested else [])
         catalogue = build_catalogue(items, seen, declaration, report, exact)
         del items
         if "title" in rows.roles and catalogue.titles is None:
             named, floor = bool(options.title_column), options.title_floor
             catalogue = with_titles_from_rows(catalogue, rows, named, floor, report)
+        schema = assembly.declared_schema(None, declaration, declared_only)
         schema = assembly.build_schema(
             users, None if declared_only else ratings, schema, report, exact
         )
@@ -223,7 +245,7 @@ def _read(
     # The text is half of the memory in use, and sorting is about to need as much.
     rows = replace(rows, table=replace(rows.table, columns=[]))
     pa.default_memory_pool().release_unused()
-    shown = shown or public.catalogue
+    shown = known.catalogue or public.catalogue
     with report.losing():
         interactions = assembly.number_rows(rows, user_ids, shown, report)
         test = None if tested is None else assembly.number_rows(tested, user_ids, shown, report)
@@ -232,17 +254,18 @@ def _read(
     if ratings is not None and not declared and np.isnan(ratings).all():
         interactions = replace(interactions, rating=None)
     dataset = Dataset(name, public, user_ids, user_table, features, interactions, report)
-    return replace(dataset, min_rating=min_rating, assortment=assortment, test=test)
+    return replace(dataset, min_rating=min_rating, test=test)
 
 
 def _read_test_rows(
     files: list[File], options: ReadOptions, known: Known, report: Report
 ) -> ParsedRows:
     """The file may have another form than the data, and needs no times."""
-    columns, table = report.columns, read_parts(files, options, report, "interactions")
+    columns, found = report.columns, report.found
+    table = read_parts(files, options, report, "interactions")
     with report.losing():
-        rows = read_rows(table, options, known, report)
-    report.columns, report.test_file = columns, table.name
+        rows = read_rows(table, options, replace(known, found=found), report)
+    report.columns, report.found, report.test_file = columns, found, table.name
     unusable = {reason: mask for reason, mask in rows.unusable.items() if reason != NO_TIME}
     return replace(rows, values=replace(rows.values, time=None), unusable=unusable)
 
@@ -281,7 +304,7 @@ def read_pairs(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFr
     for role, column in roles.items():
         if (empty := table.holds(column, "")).any():
             raise table.cell_error(int(empty.argmax()), column, f"is no {role} id.")
-    _, found = read_ids(one_item_a_row(table, roles, None), roles, options, Report())
+    _, found = read_ids(one_item_a_row(table, roles, None), roles, options, Report(), False)
     return pd.DataFrame({role: np.array(c.ids, object)[c.codes] for role, c in found.items()})
 
 

@@ -27,6 +27,10 @@ EXACT_STRENGTH = "strength"  # here 0 is a returned purchase, and a column `owne
 YES_OR_NO = _tier("liked like label vote thumbs thumb thumbsup recommended isliked")
 RETURN_ROWS = _tier("return isreturn refund isrefund")  # they flag the return, not the sale
 COUNTS = _tier("plays playcount count listens listencount views clicks quantity qty weight")
+TIME_WORDS = _tier("date time timestamp datetime ts epoch datum zeit fecha")
+# Dates of a user or an item, and not of what happened between them.
+OTHER_DATES = _tier("birth birthday birthdate born dob signup registered registration joined since")
+OTHER_DATES |= _tier("release released published publication launch expiry expires expiration")
 _RATINGS = _tier("rating ratings stars overall score rate") | _tier(
     "book movie item product user customer star review my your", "rating score"
 )

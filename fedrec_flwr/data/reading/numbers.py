@@ -15,6 +15,12 @@ TRUTH |= dict.fromkeys(
     ["false", "f", "no", "n", "dislike", "disliked", "down", "thumbs down", "👎"], 0.0
 )
 _NEGATIVE = r"^\((\d.*)\)$|^(\d.*)-$|^" + "\N{MINUS SIGN}"
+ODD_ROWS = 3
+
+
+def most_odd_rows(rows: float) -> float:
+    """So many of a column's cells may be slips, and must not decide how the others are read."""
+    return max(rows / 100, min(ODD_ROWS, rows / 20))
 
 
 def _pattern(decimal: str, group: str) -> str:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedrec_flwr.data.calendar import DAY
+from fedrec_flwr.data.calendar import DAY, date_of, last_day
 from fedrec_flwr.data.interactions import EARLIEST_DATE, Interactions
-from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, find_roles
-from fedrec_flwr.data.reading.feedback import read_ratings, read_strengths
+from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, columns_found, find_roles
+from fedrec_flwr.data.reading.feedback import read_strengths
 from fedrec_flwr.data.reading.ids import IdColumn, read_ids
 from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
+from fedrec_flwr.data.reading.ratings import OFF_SCALE, rating_range, read_ratings
 from fedrec_flwr.data.reading.table import Table
-from fedrec_flwr.data.reading.times import read_times
+from fedrec_flwr.data.reading.times import order_in, read_times
 from fedrec_flwr.data.report import NO_WEIGHT, Report
+from fedrec_flwr.data.spellings import spelled_like
 from fedrec_flwr.data.text import listed
 from fedrec_flwr.read_options import ReadOptions
 
 NO_TIME = "with no time"
+_WELL_PAST = 2 * DAY
 _ENOUGH_IDS = 100  # of nearly one length, to make a shorter one suspect
 
 
@@ -36,6 +40,14 @@ class ParsedRows:
     values: Interactions  # its users and items are still the codes of those two columns
     unusable: dict[str, np.ndarray]  # masks, by the reason to set rows aside
 
+    def spelled_like(self, role: str, others: Collection[str]) -> ParsedRows:
+        """With the users or the items as another column writes them: `7` for `7.0`."""
+        column = self.users if role == "user" else self.items
+        if (ids := spelled_like(column.ids, others)) is column.ids:
+            return self
+        column = IdColumn(column.codes, pa.array(ids, pa.string()))
+        return replace(self, users=column) if role == "user" else replace(self, items=column)
+
 
 def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) -> ParsedRows:
     """Find the columns and parse them; rows without a user or an item are set aside."""
@@ -46,13 +58,16 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
         table = one_item_a_row(table, roles, known.catalogue)
     table, ids = read_ids(table, {role: roles[role] for role in ID_ROLES}, options, report)
     readings = dict.fromkeys(ROLES[:4], "none") | {r: table.label(at) for r, at in roles.items()}
-    ratings = read_ratings(table, roles["rating"], options, known) if "rating" in roles else None
-    if ratings is not None and (unrated := np.isnan(ratings)).any():
-        report.notes.append(
-            f"{unrated.sum():,} rows have no rating and are kept "
-            f"(the first: {table.place(int(unrated.argmax()))})"
-        )
+    ratings, unusable = None, {}
+    if "rating" in roles:
+        ratings, unusable[OFF_SCALE] = read_ratings(table, roles["rating"], options, known, report)
     times, readings["time"] = _read_time(table, roles.get("time"), options, known)
+    report.found = replace(
+        columns_found(table, roles, known),
+        date_order=order_in(readings["time"]),
+        rating_range=rating_range(ratings),
+        latest_time=None if times is None else _latest_time(table, times, report),
+    )
     found = [f"{role} = {reading}" for role, reading in readings.items()]
     unused = [at for at in range(len(table.columns)) if at not in roles.values()]
     found += [f"not used: {', '.join(map(table.label, unused[:10]))}"] if unused else []
@@ -61,7 +76,7 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
         found[at] += f", such as {listed(ids[role].ids[:3])}"
     report.readings += [f"  {reading}" for reading in found]
 
-    unusable = {} if times is None else {NO_TIME: np.isnan(times)}
+    unusable |= {} if times is None else {NO_TIME: np.isnan(times)}
     strengths = read_strengths(table, roles, options)
     if strengths.idle is not None and strengths.strength is not None:
         rated = False if ratings is None else ~np.isnan(ratings)
@@ -82,12 +97,28 @@ def _read_time(
         if (options.time_column or "").lower() == "order":
             return np.arange(len(table), dtype=float), "the order of the rows"
         return None, "none"
-    times, unit = read_times(table, column, options)
+    times, unit = read_times(table, column, options, known.found.date_order)
     if known.declared_only:
         times = _all_dated(times)
     elif np.isnan(times).all():
         return None, f"none ({table.label(column)} is empty)"
     return times, f"{table.label(column)} ({unit})"
+
+
+def _latest_time(table: Table, times: np.ndarray, report: Report) -> float | None:
+    """Of the rows up to the end of the data. Those well past it are named."""
+    dates = times[times >= EARLIEST_DATE]
+    if 2 * len(dates) <= len(times):
+        return None
+    end = (last_day(np.bincount((dates / DAY).astype(np.int32))) + 1) * DAY
+    if (latest := dates.max()) >= end + _WELL_PAST:
+        late = times >= end
+        report.warnings.append(
+            f"The data ends on {date_of(end - DAY)}. Rows dated later, up to {date_of(latest)}, "
+            f"are kept and do not move that end: {late.sum():,} "
+            f"(the first: {table.place(int(late.argmax()))})."
+        )
+    return float(dates.max(initial=0, where=dates < end))
 
 
 def _all_dated(times: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.reading.names import EXACT_SECONDS
-from fedrec_flwr.data.reading.numbers import Cells
+from fedrec_flwr.data.reading.numbers import ODD_ROWS, Cells, most_odd_rows
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.read_options import ReadOptions
 
@@ -19,39 +20,59 @@ _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138
 _SERIAL_OF_1970 = 25_569
 _THREE_NUMBERS = r"\d{1,2}[-/. ]+\d{1,2}[-/., ]+(?:\d{4}|\d{2})$"
 _ORDERS = {"day-first": "%d-%m-%y", "month-first": "%m-%d-%y", "year-first": "%y-%m-%d"}
+_COMPACT = {1: "%Y%m%d", 1e2: "%Y%m%d%H", 1e4: "%Y%m%d%H%M", 1e6: "%Y%m%d%H%M%S"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DAY_AND_CLOCK = (
     r"(?is)^(?P<day>.*?)(?:[ T,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?\pZ?(?:(?P<half>[AP])\.?M\.?)? ?(?:Z|UTC|GMT)? ?"
     r"(?:(?P<sign>[-+])(?P<zone_hour>[01]?\d)(?::?(?P<zone_minute>[0-5]\d))?)?)?$"
 )
+# As text that no id, price or version number has.
+_DAYS = (
+    r"(?:19|20)\d\d([-/.])\d\d?\1\d\d?",
+    r"\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d|\d\d([-.])\d\d\3\d\d",
+    rf"(?:\w{{3}},? )?(?:\d\d?[- ]{_MONTH}\w*|{_MONTH}\w* \d\d?),?[- ]\d{{2,4}}",
+    r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d",
+)
+DATE = re.compile(rf"(?i)(?:{'|'.join(_DAYS)})(?:[ T,]+\d\d?:\d\d.*)?")
 _NOT_A_TIME = "is not a time like the others. Correct it, or set time-column (none for no times)."
 
 
-def read_times(table: Table, column: int, options: ReadOptions) -> tuple[np.ndarray, str]:
-    """Epoch seconds, NaN where absent, and the reading that was chosen."""
+def read_times(
+    table: Table, column: int, options: ReadOptions, usual_order: str | None = None
+) -> tuple[np.ndarray, str]:
+    """Epoch seconds, NaN where absent, and the reading that was chosen.
+
+    `usual_order` is that of day, month and year in earlier rows from the same source.
+    """
     if pc.any(no_date := pc.starts_with(table.columns[column], "0000-00-00")).as_py():
         table = table.with_cells(column, pc.if_else(no_date, "", table.columns[column]))  # MySQL's
     if (plain := _cast(table.columns[column], pa.float64())) is not None:
-        seconds, reading = _from_numbers(table, column, plain)
+        seconds, reading = _from_numbers(table, column, plain, options)
     elif (plain := _from_iso(table.columns[column])) is not None:
         seconds, reading = plain, "dates"
     elif pc.any(pc.match_substring(table.columns[column], ":")).as_py():
         # Moments are nearly all distinct and slow to parse; their days are few.
         days, clock = _split_clock(table.columns[column])
-        seconds, reading = _from_dates(Cells(table.with_cells(column, days), column), options)
+        cells = Cells(table.with_cells(column, days), column)
+        seconds, reading = _from_dates(cells, options, usual_order)
         seconds += clock
     else:
         cells = Cells(table, column)
         numbers = cells.numbers(options)
         if 2 * np.isnan(numbers[~cells.missing]).sum() < (~cells.missing).sum():
             cells.refuse(np.isnan(numbers) & ~cells.missing, _NOT_A_TIME)
-            seconds, reading = _from_numbers(table, column, numbers[cells.codes])
+            seconds, reading = _from_numbers(table, column, numbers[cells.codes], options)
         else:
-            seconds, reading = _from_dates(cells, options)
+            seconds, reading = _from_dates(cells, options, usual_order)
     if (absurd := (seconds < _EARLIEST) | (seconds >= _LATEST)).any():
         raise table.cell_error(int(absurd.argmax()), column, _NOT_A_TIME)
     return seconds, reading
+
+
+def order_in(reading: str) -> str | None:
+    """The `date-order` that a reading names."""
+    return next((order for order in _ORDERS if order in reading), None)
 
 
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
@@ -87,18 +108,33 @@ def _split_clock(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:
     return pc.struct_field(parts, "day"), seconds
 
 
-def _from_numbers(table: Table, column: int, numbers: np.ndarray) -> tuple[np.ndarray, str]:
-    least, most = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+def _from_numbers(
+    table: Table, column: int, numbers: np.ndarray, options: ReadOptions
+) -> tuple[np.ndarray, str]:
     if table.header and table.header[column] == EXACT_SECONDS:
         return numbers, "epoch seconds"
-    if least >= 20_000 and most < 80_000:
-        return np.rint((numbers - _SERIAL_OF_1970) * 86_400), "spreadsheet day numbers"
-    for scale, spelling in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
-        if least >= 19e6 * scale and most < 21e6 * scale:
-            digits = pd.Series(numbers).round().astype("Int64").astype("string")
-            seconds = _seconds(digits, spelling)
-            if np.array_equal(np.isnan(seconds), np.isnan(numbers)):
-                return seconds, "dates without separators"
+    filled = ~np.isnan(numbers)
+    few = 0 if options.read_as else most_odd_rows(filled.sum())
+
+    def nearly_all(fitting: np.ndarray) -> bool:
+        return bool((filled & ~fitting).sum() <= few)
+
+    def checked(seconds: np.ndarray) -> np.ndarray:
+        if (odd := filled & np.isnan(seconds)).any():
+            raise table.cell_error(int(odd.argmax()), column, _NOT_A_TIME)
+        return seconds
+
+    if filled.any() and nearly_all(days := (numbers >= 20_000) & (numbers < 80_000)):
+        seconds = np.rint((numbers - _SERIAL_OF_1970) * 86_400)
+        return checked(np.where(days, seconds, np.nan)), "spreadsheet day numbers"
+    for scale, spelling in _COMPACT.items():
+        if options.read_as and scale in (1e2, 1e4):
+            continue
+        if nearly_all(dates := (numbers >= 19e6 * scale) & (numbers < 21e6 * scale)):
+            digits = pd.Series(numbers).where(dates).round().astype("Int64").astype("string")
+            if nearly_all(~np.isnan(seconds := _seconds(digits, spelling))):
+                return checked(seconds), "dates without separators"
+    least, most = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
     if least >= 1_011_900 and most <= 31_122_099:
         years = numbers[~np.isnan(numbers)] % 10_000
         if ((years >= 1900) & (years < 2100)).all():
@@ -152,21 +188,29 @@ def _in_order(text: pd.Series, order: str) -> np.ndarray:
     return np.where(np.isnan(short), _seconds(dashed, _ORDERS[order].replace("y", "Y")), short)
 
 
-def _from_dates(cells: Cells, options: ReadOptions) -> tuple[np.ndarray, str]:
+def _from_dates(
+    cells: Cells, options: ReadOptions, usual_order: str | None
+) -> tuple[np.ndarray, str]:
     numeric = cells.text.str.match(_THREE_NUMBERS).to_numpy(bool)
     seconds, reading = np.full(len(numeric), np.nan), "dates"
     seconds[~numeric] = _unambiguous(cells.text[~numeric])
     if numeric.any():
         orders = [options.date_order] if options.date_order else list(_ORDERS)
         readings = {order: _in_order(cells.text[numeric], order) for order in orders}
-        best = min(readings, key=lambda order: np.isnan(readings[order]).sum())
+        rows = np.bincount(cells.codes)[numeric]
+        unread = {order: rows[np.isnan(values)].sum() for order, values in readings.items()}
+        if usual_order in readings and unread[usual_order] <= max(ODD_ROWS, rows.sum() / 10):
+            readings = {usual_order: readings[usual_order]}
+        best = min(readings, key=unread.__getitem__)
         seconds[numeric], reading = readings[best], f"{best} dates"
         faulty = np.zeros(len(numeric), bool)
         faulty[numeric] = np.isnan(readings[best])
         cells.refuse(faulty, f"is not a {best} date. Correct it, or set date-order.")
+        # A slip or two must not settle the order for all the other rows.
+        odd = 0 if options.read_as else min(ODD_ROWS, most_odd_rows(rows.sum()))
         for order, other in readings.items():
-            faulty[numeric] = differ = other != readings[best]
-            if differ.any() and not np.isnan(other).any():
+            faulty[numeric] = differ = (other != readings[best]) & ~np.isnan(other)
+            if differ.any() and unread[order] <= odd:
                 one, two = (
                     f"{pd.Timestamp(values[differ.argmax()], unit='s'):%d %B %Y}"
                     for values in (readings[best], other)
