@@ -16,6 +16,7 @@ from typing import Any
 
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import Damaged, FedrecError
+from fedrec_flwr.read_options import as_recorded
 from fedrec_flwr.runs.format_1 import (
     add_checksums,
     converted_arrays,
@@ -212,6 +213,7 @@ class RunFolder:
         wrong = f"{self.summary_file} is not the summary of a fedrec run"
         if not _is_summary(summary) or (summary["format"] == 1 and "checksums" in summary):
             raise Damaged(f"{wrong}.")
+        summary["config"] = as_recorded(summary["config"])
         if summary["format"] == 1:
             try:
                 converted = converted_summary(summary, self.path / "checkpoints")
