@@ -22,6 +22,7 @@ from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
 from fedrec_flwr.protocol import Request, Setting, Task
+from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, write_bytes
 
@@ -209,6 +210,7 @@ class SimulatedSites(_StandIn):
             except FedrecError as error:  # whoever simulates may see all rows
                 raise Refusal(str(error)) from None
             self._check_unchanged(client, dataset.fingerprint)
+            keep_findings(self._folder.private, dataset, name)
             logging.getLogger("flwr.fedrec").info(describe(replace(dataset, name=name), short=True))
             return dataset
 

@@ -21,6 +21,7 @@ from fedrec_flwr.privacy.partners import Partners
 from fedrec_flwr.protocol import Request, Setting, Task, topics_of
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.reports.run import write_report
+from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, write_json
 
@@ -132,6 +133,7 @@ class Site(Node):
         }
         folder.private.create()
         folder.private.keep_source(self.setting.run, config.settings(), "")
+        keep_findings(folder.private, self.dataset_of(0))
         folder.write_model(arrays, self.setting.public)
         write_json(folder.history_file, summary.pop("history"))
         folder.write_summary(summary | own | self._ledger.statement())

@@ -19,6 +19,7 @@ from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import first_client
 from fedrec_flwr.reports.run import write_report
+from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.format_1 import convert_checkpoints
 from fedrec_flwr.runs.text import how_to_resume
@@ -60,6 +61,7 @@ class ServerRun:
                     results = training.run() | training.traffic() | {"status": "completed"}
                 if plan.partitioned:
                     keep_copy(folder, name, plan.partitioned)
+                    keep_findings(folder.private, plan.partitioned.dataset)
                 results["private-state"] = folder.private.has_final_state
                 folder.write_summary(summary | results)
             except BaseException as error:
