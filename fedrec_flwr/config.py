@@ -30,12 +30,36 @@ Split = Literal[
 Goal = Literal["auto", "calendar", "temporal", "leave-one-out", "random"]
 MOST_CLIENTS = 100_000
 # Flower's run config has no null, so these words stand for it.
-_UNSET = ("", "auto", "off")
+_UNSET = ("", "auto")
+# What `off` stands for, besides false. The other settings cannot be switched off.
+_OFF: dict[str, Any] = {
+    **dict.fromkeys(("epsilon", "coordinate_epsilon", "mods", "resume", "test_file")),
+    **dict.fromkeys(("rounds", "propagation_rounds", "patience", "pseudo_ratio"), 0),
+    **dict.fromkeys(("dropout", "weight_decay", "server_momentum"), 0),
+    **dict.fromkeys(("dropout_rate", "sampled_negatives"), 0),
+    **dict.fromkeys(("min_rating", "missing_ids", "missing_ratings", "header"), "none"),
+    **dict.fromkeys(("split", "continue_from"), "none"),
+    **dict.fromkeys(("min_item_users", "min_shared_users"), 1),
+    "test_users": "all",
+}
+_NOISY_MODELS = ("paper-dnn", "fedrkg")  # whose default is a coordinate-epsilon
 _PARTITIONS = "random, skewed, dirichlet:ALPHA, per-user, column:NAME or sites"
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default=default, description=description, **limits)
+
+
+def _is_off(value: Any) -> bool:
+    return isinstance(value, str) and value.lower() == "off"
+
+
+def _switched_off(name: str) -> Any:
+    if name in _OFF:
+        return _OFF[name]
+    if name.endswith("_column") and name not in ("user_column", "item_column"):
+        return "none"
+    raise ValueError("it cannot be switched off; leave it out for its default")
 
 
 class RunConfig(ReadOptions):
@@ -140,8 +164,11 @@ class RunConfig(ReadOptions):
     @classmethod
     def _read_value(cls, value: Any, info: Any) -> Any:
         field = cls.model_fields[info.field_name]
-        if isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
+        is_switch = bool in (field.annotation, *get_args(field.annotation))
+        if isinstance(value, bool) and not is_switch:
             raise ValueError("true and false are not accepted here")
+        if _is_off(value) and not is_switch and info.field_name != "data":
+            return _switched_off(info.field_name)
         if isinstance(value, date):  # as TOML and pandas give it
             return value.isoformat()
         if isinstance(value, Path):
@@ -154,6 +181,16 @@ class RunConfig(ReadOptions):
             except tomllib.TOMLDecodeError:
                 raise ValueError("write it as name=1, other='text'") from None
         return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_noise_goes_off(cls, values: Any) -> Any:
+        if _is_off(values.get("coordinate-epsilon")) and values.get("model") in _NOISY_MODELS:
+            raise ValueError(
+                "coordinate-epsilon=off: this model's noise goes off with noise=false in "
+                "model-options"
+            )
+        return values
 
     @field_validator("split_date")
     @classmethod

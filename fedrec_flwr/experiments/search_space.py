@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.models.registry import unused_settings
 
-_WITHOUT_DROPOUT = ("bpr", "lightgcn")
 _TABLES = ("model-options", "strategy-options")
 # The others decide the validation rows or what is protected, so their scores do not compare.
 _TUNABLE = (
@@ -59,14 +59,18 @@ def default_space(config: RunConfig, fixed: Collection[str]) -> Space:
     if rate := config.learning_rate:
         space["learning-rate"] = Range(rate / 5, rate * 5)
     space["dimensions"] = _with(config.dimensions or "auto", 32, 64, 128, 256)
-    if config.model not in _WITHOUT_DROPOUT:
-        space["dropout"] = _with(config.dropout or 0.0, 0.0, 0.1, 0.3, 0.5)
+    space["dropout"] = _with(config.dropout or 0.0, 0.0, 0.1, 0.3, 0.5)
     space["weight-decay"] = _with(config.weight_decay or 0.0, 0.0, 1e-3, 1e-2, 1e-1)
     if epochs := config.local_epochs:
         space["local-epochs"] = Range(max(epochs // 2, 1), min(2 * epochs, 1000))
     if config.strategy == "weighted-fedavg":  # the others take theirs from strategy-options
         space["server-momentum"] = _with(config.server_momentum or 0.0, 0.0, 0.3, 0.5, 0.7, 0.9)
-    return {key: values for key, values in space.items() if key not in fixed}
+    return {k: values for k, values in space.items() if k not in fixed and _used(config, k, values)}
+
+
+def _used(config: RunConfig, key: str, values: Range | list[Any]) -> bool:
+    tried = config.changed(**{key: values.high if isinstance(values, Range) else values[-1]})
+    return key.replace("-", "_") not in unused_settings(tried)
 
 
 def _with(*values: Any) -> list[Any]:
