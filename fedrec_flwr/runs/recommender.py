@@ -212,11 +212,11 @@ class Recommender:
         frame = _frame(catalogue, ("item", "similar"), catalogue.ids[query.liked], lists)
         return _noted(frame, {"ignored": list(query.ignored)})
 
-    def evaluate(self, data: Input) -> dict[str, Any]:
+    def evaluate(self, data: Input, **reading: Any) -> dict[str, Any]:
         """The lists against rows that came after the users' own, beside the baselines."""
         from fedrec_flwr.runs.later import evaluate  # which a list need not wait for
 
-        return evaluate(self._ranker, data)
+        return evaluate(self._ranker, data, **reading)
 
     def predict(self, pairs: Input) -> pd.DataFrame:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""
