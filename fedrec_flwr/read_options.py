@@ -87,6 +87,12 @@ class ReadOptions(BaseModel):
         return 1
 
 
+# Those that may differ for the later rows of a run's users.
+LATER_READING = ReadOptions.model_fields.keys() - {
+    *("users_file", "items_file", "title_column", "attribute_spelling", "read_as")
+}
+
+
 def as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings (dashed keys). Those of 0.2.0 and earlier lack `read-as`."""
     return {"read-as": "0.2", **settings}

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from fedrec_flwr.cli.output import Format, print_prose
 from fedrec_flwr.cli.runs import Form, NewItems, Run, Site, opened
+from fedrec_flwr.cli.settings import with_settings
+from fedrec_flwr.read_options import LATER_READING
 
 
+@with_settings(only=LATER_READING)
 def evaluate(
     run: Run,
     data: Annotated[str, typer.Option(help="The later rows: a file or a folder.")],
+    settings: dict[str, Any],
     history: Annotated[
         str | None, typer.Option(help="The users' earlier rows, if not where the run found them.")
     ] = None,
@@ -26,7 +30,7 @@ def evaluate(
     from fedrec_flwr.runs.later_text import describe_evaluation
 
     recommender = opened(run, history, site, new_items)
-    result = recommender.evaluate(data)
+    result = recommender.evaluate(data, **settings)
     if form == Format.JSON:
         print(json.dumps(result))
     else:

@@ -29,6 +29,7 @@ from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.baselines.lists import baseline_lists, baseline_scorers
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.read_options import LATER_READING
 from fedrec_flwr.runs.later_rows import LaterRows
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.ranker import NEW_USER, Ranker
@@ -47,9 +48,11 @@ class _Measured:
     counts: Counter[str]
 
 
-def evaluate(ranker: Ranker, later: Input) -> dict[str, Any]:
+def evaluate(ranker: Ranker, later: Input, **reading: Any) -> dict[str, Any]:
     """The lists are those that `recommend` gives. The baselines count the same users' rows."""
-    parts = {name: _measure(own, rows) for name, own, rows in _parties(ranker, later)}
+    if unknown := [key for key in reading if key.replace("-", "_") not in LATER_READING]:
+        raise FedrecError(f"evaluate takes options for reading rows, and not {listed(unknown)}.")
+    parts = {name: _measure(own, rows, reading) for name, own, rows in _parties(ranker, later)}
     found = list(parts.values())
     counts = sum((part.counts for part in found), Counter[str]())
     reasons = sum((part.set_aside for part in found), Counter[str]())
@@ -80,7 +83,7 @@ def evaluate(ranker: Ranker, later: Input) -> dict[str, Any]:
             for name, lines in own.items()
             if len(lines)
         }
-    rows = {name: counts[name] for name in ("disliked", "new-items", "early")}
+    rows = {name: counts[name] for name in ("disliked", "new-items", "early", "undated")}
     return result | {"new-users": int(is_new.sum()), "rows": rows, "set-aside": set_aside}
 
 
@@ -99,12 +102,12 @@ def _parties(ranker: Ranker, later: Input) -> Iterator[tuple[str, Ranker, Input]
         yield name, ranker.of_site(name), folder
 
 
-def _measure(ranker: Ranker, later: Input) -> _Measured:
+def _measure(ranker: Ranker, later: Input, reading: dict[str, Any]) -> _Measured:
     try:
         known = ranker.known
     except FedrecError as error:  # here --data names the later rows
         raise FedrecError(str(error).replace("with --data", "with --history")) from None
-    read, k = LaterRows.read(ranker, later), min(metrics.LONGEST, known.rows.items)
+    read, k = LaterRows.read(ranker, later, reading), min(metrics.LONGEST, known.rows.items)
     history, relevant = read.rows.known, read.rows.hidden.liked
     tested, plain = np.flatnonzero(relevant.sizes), Query(k)
     is_new = read.numbers == NEW_USER

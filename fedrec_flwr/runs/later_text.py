@@ -36,7 +36,10 @@ def describe_evaluation(result: dict[str, Any], summary: dict[str, Any]) -> Iter
     notes = {
         "disliked": "are dislikes or returns, which no list needs to hold",
         "new-items": "have an item that the run lacks, and count as misses; --new-items adds items",
-        "early": "are older than the newest of the users' earlier rows, which flatters the figures",
+        "early": "are older than the newest of the users' earlier rows or of the training rows. "
+        "The run may have learned from them, which flatters the figures",
+        "undated": "repeat a pair in the users' earlier rows, and no dates show that they are "
+        "later. If they are training rows, they flatter the figures",
     }
     yield from (f"{rows[key]:,} rows {note}." for key, note in notes.items() if rows[key])
     if summary["held-by"] == "site" or summary["config"]["partition"] == "sites":

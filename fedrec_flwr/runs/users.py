@@ -168,6 +168,8 @@ def read_rows(location: Location, public: Public, own_items: OwnItems | None = N
         column = partition_column(config) if as_trained else None
         options = config.model_copy(update=changes)
         dataset = read(data, options, users=location.users, keep_column=column)
+    for warning in dataset.report.warnings:
+        logging.getLogger("fedrec").warning("%s", warning)
     if set_aside := describe_set_aside(rows_set_aside(dataset)):
         logging.getLogger("fedrec").warning("%s: %s", printable(dataset.name), set_aside)
     return dataset

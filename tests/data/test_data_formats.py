@@ -10,6 +10,8 @@ import pytest
 
 from fedrec_flwr.data.reading import parsing
 from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
+from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.read_options import ReadOptions
 
 ROWS = [
     ("007", "10", 4.5, 1_700_000_000),
@@ -48,8 +50,7 @@ FORMS = {
     "CR": text().replace("\n", "\r"),
     "no final line break": text()[:-1],
     "UTF-16 with tabs": text("\t").replace("\n", "\r\n").encode("utf-16"),
-    "Windows-1252": text().encode("cp1252"),
-    "Windows-1252 under a comment": ("# café\n" + text()).encode("cp1252"),
+    "UTF-8 under a comment": "# café\n" + text(),
     "decimal commas": text(";").replace(".", ","),
     "announced separator": "sep=;\n" + text(";"),
     "bars": text("|"),
@@ -204,7 +205,18 @@ def test_candidates_in_one_column(content, write):
 def test_titles_survive_a_spreadsheet_encoding(encoding, write):
     titles = ["Amélie", "Œuvre à 5 €", "“Große” Straße", "=1+1", "<b>"]
     content = "item;title\n" + "".join(f"{at};{title}\n" for at, title in enumerate(titles))
-    assert read_items(write(content.encode(encoding)))["title"].tolist() == titles
+    # A byte-order mark wins over the option, which may be meant for another file.
+    options = ReadOptions(encoding=None if encoding == "utf-8" else "cp1252")
+    assert read_items(write(content.encode(encoding)), options)["title"].tolist() == titles
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1252", "shift_jis"])
+def test_a_legacy_encoding_is_never_guessed(encoding, load):
+    item = "Café" if encoding == "cp1252" else "Платье"
+    content = f"user,item\na,b\nc,{item}\n".encode(encoding)
+    with pytest.raises(FedrecError, match=r"line 3: not text in UTF-8.*set encoding"):
+        load(content)
+    assert item in load(content, encoding=encoding).public.catalogue.ids
 
 
 def test_a_column_of_reviews_is_no_rating_in_a_file_without_a_header(tmp_path):

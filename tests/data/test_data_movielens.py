@@ -40,7 +40,7 @@ ROWS = [("9", "1", 4, 900_000_000), ("9", "2", 1, 900_000_001)]
 def lay_out(name, parent):
     (parent / name).mkdir(parents=True)
     for file, content in LAYOUTS[name].items():
-        (parent / name / file).write_bytes(content.encode("latin-1"))
+        (parent / name / file).write_bytes(content.encode("utf-8" if ".csv" in file else "latin-1"))
     return parent / name
 
 

@@ -15,6 +15,7 @@ from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.reading.loading import load_dataset, read_items
 from fedrec_flwr.data.reading.rows import sort_rows
 from fedrec_flwr.data.reading.writing import write_dataset
+from fedrec_flwr.read_options import ReadOptions
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 HEADER = ["user", "item", "rating", "timestamp"]
@@ -64,7 +65,8 @@ def test_delimited_text(path, rows_of, rows, order, separator, quoting, end, enc
     writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator=end)
     writer.writerows([row[at] for at in order] for row in [HEADER, *rows])
     path.write_bytes(text.getvalue().encode(encoding))
-    assert rows_of(load_dataset(path)) == merged(rows)
+    options = ReadOptions(encoding=encoding if encoding == "cp1252" else None)
+    assert rows_of(load_dataset(path, options)) == merged(rows)
 
 
 @settings(QUICK, max_examples=30)
