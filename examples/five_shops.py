@@ -72,7 +72,7 @@ def _export(folder: Path, titles: pd.Series, sales: pd.DataFrame) -> None:
         lines = rows("Customer ID", "SKU", "", "Order date").assign(Quantity=2)
         pd.concat([lines, lines[:20]]).to_csv(folder / "orders.csv", index=False)
     elif folder.name == "west":
-        form = {"sep": ";", "encoding": "cp1252", "index": False, "date_format": "%d.%m.%Y %H:%M"}
+        form = {"sep": ";", "encoding": "utf-16", "index": False, "date_format": "%d.%m.%Y %H:%M"}
         items("Art.-Nr.", "Title", titles.str.upper()).to_csv(folder / "catalogue.csv", **form)
         rows("Customer", "Art.-Nr.", "Stars", "Date").to_csv(folder / "sales.csv", **form)
     elif folder.name == "north":

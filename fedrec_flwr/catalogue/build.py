@@ -29,18 +29,24 @@ class Built:
     results: list[str]
 
 
-def build(out: Path, files: Mapping[str, Path], options: ReadOptions) -> Built:
-    """`files` are the items files by member. Nothing is written until all is read and matched."""
+def build(
+    out: Path, files: Mapping[str, Path], options: ReadOptions, shared_codes: bool | None = None
+) -> Built:
+    """`files` are the items files by member. Nothing is written until all is read and matched.
+
+    Without `shared_codes`, the folder's last run says whether the members' codes are the same.
+    """
     folder = CatalogueFolder(out)
     folder.check(files)
-    review, schema = Review.read(folder.review_file), folder.declared_schema()
-    members = [read_member(name, file, options) for name, file in files.items()]
+    shared = folder.shares_codes if shared_codes is None else shared_codes
+    review, schema = Review.read(folder.review_file, options.encoding), folder.declared_schema()
+    members = [read_member(name, file, options, shared) for name, file in files.items()]
     listings = [listing for member in members for listing in member.listings]
-    matches = match(listings, review)
-    item_of = folder.number(matches.items, members)
-    items, attributes = public_items(members, item_of)
+    matches = match(listings, review, shared)
+    item_of = folder.identify(matches.items, members)
+    items, attributes = public_items(members, {one: id_.number for one, id_ in item_of.items()})
     texts = schema_text(attributes, schema), review.content(matches.doubts)
-    folder.write(members, item_of, items, *texts)
+    folder.write(members, item_of, items, *texts, shared)
 
     joins = ", ".join(f"{count:,} by {how}" for how, count in matches.joins.items() if count)
     results = [
@@ -50,6 +56,8 @@ def build(out: Path, files: Mapping[str, Path], options: ReadOptions) -> Built:
         + f" Write yes or no beside each in {folder.review_file}, and run this again."
         * bool(matches.doubts),
     ]
+    if matches.doubts and 2 * matches.joins["code and title"] > len(listings) - len(items):
+        results.append("Most matches have one code. If codes are shared, give --shared-codes.")
     followed = {row.line for row, _, _ in review.decisions(listings)}
     if idle := [
         row.line for row in review.rows if row.same is not None and row.line not in followed

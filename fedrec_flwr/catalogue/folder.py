@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -18,8 +20,18 @@ from fedrec_flwr.data.text import escape_id, printable, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.storage import read_json, write_bytes, write_json
 
-FORMAT = 1
-_PREFIX = "item-"  # so that no member's own code is taken for a shared id
+FORMAT = 2
+_ID = re.compile(r"item-(\d+)(?:-([0-9a-f]+))?")
+
+
+class ItemId(NamedTuple):
+    """The mark is a hash of the matches that first had the item. No other catalogue has it."""
+
+    number: int
+    mark: str
+
+    def __str__(self) -> str:
+        return f"item-{self.number}-{self.mark}".removesuffix("-")
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,11 @@ class CatalogueFolder:
     @property
     def _state_file(self) -> Path:
         return self.path / "catalogue.json"
+
+    @property
+    def shares_codes(self) -> bool:
+        """Whether the last run was told that a code is the same item at every member."""
+        return bool(self._state()["shared-codes"])
 
     def codes_file(self, member: str) -> Path:
         """One member's codes with their shared ids."""
@@ -72,42 +89,46 @@ class CatalogueFolder:
         declaration = find_sources(self.public).declaration if self.public.is_dir() else None
         return declaration.to_schema() if declaration else Schema()
 
-    def number(self, items: Sequence[Group], members: Sequence[Member]) -> dict[Listing, int]:
-        """Each listing's item number. An item keeps its own, and no number is given out twice."""
-        earlier: dict[Listing, int] = {}
+    def identify(self, items: Sequence[Group], members: Sequence[Member]) -> dict[Listing, ItemId]:
+        """Each listing's item id. An item keeps its own, and no number is given out twice."""
+        earlier: dict[Listing, ItemId] = {}
         for member in members:
-            numbers = self._earlier_numbers(member.name)
-            earlier |= {one: numbers[c] for one in member.listings if (c := _cell(one)) in numbers}
+            ids = self._earlier_ids(member.name)
+            earlier |= {one: ids[c] for one in member.listings if (c := _cell(one)) in ids}
         claims = Counter((earlier[one], item) for item in items for one in item if one in earlier)
-        number_of: dict[Group, int] = {}
+        id_of: dict[Group, ItemId] = {}
         taken: set[int] = set()
-        for number, item in sorted(claims, key=lambda claim: (-claims[claim], claim[0])):
-            if number not in taken and item not in number_of:
-                number_of[item] = number
-                taken.add(number)
+        for id_, item in sorted(claims, key=lambda claim: (-claims[claim], claim[0])):
+            if id_.number not in taken and item not in id_of:
+                id_of[item] = id_
+                taken.add(id_.number)
         # By title, so that a number does not tell which member brought the item.
-        new = sorted((item for item in items if item not in number_of), key=_first_title)
+        new = sorted((item for item in items if item not in id_of), key=_first_title)
         last = max([self._state()["last-item"], *taken])
-        number_of |= {item: number for number, item in enumerate(new, last + 1)}
-        return {listing: number for item, number in number_of.items() for listing in item}
+        matches = [[(one.name, one.dated_title) for one in item] for item in (*id_of, *new)]
+        mark = hashlib.sha256(ascii([last, matches]).encode()).hexdigest()[:6]
+        id_of |= {item: ItemId(number, mark) for number, item in enumerate(new, last + 1)}
+        return {listing: id_ for item, id_ in id_of.items() for listing in item}
 
     def write(
         self,
         members: Sequence[Member],
-        item_of: Mapping[Listing, int],
+        item_of: Mapping[Listing, ItemId],
         items: pd.DataFrame,
         schema: str,
         review: bytes,
+        shared_codes: bool,
     ) -> None:
         """Each file atomically. After a break, the same command completes the folder."""
-        state = self._state()
+        state, names = self._state(), {id_.number: str(id_) for id_ in item_of.values()}
         state["members"] = sorted({*state["members"], *(member.name for member in members)})
-        state["last-item"] = max(state["last-item"], max(item_of.values()))
-        write_json(self._state_file, state)
+        state["last-item"] = max(state["last-item"], *names)
+        state["marks"] = sorted({*state["marks"], *(id_.mark for id_ in item_of.values())})
+        write_json(self._state_file, state | {"shared-codes": shared_codes})
         for member in members:
-            rows = [(_cell(one), f"{_PREFIX}{item_of[one]}") for one in member.listings]
+            rows = [(_cell(one), str(item_of[one])) for one in member.listings]
             _write_csv(self.codes_file(member.name), pd.DataFrame(rows, columns=["code", "item"]))
-        named = items.rename(index=f"{_PREFIX}{{}}".format).reset_index(names="item")
+        named = items.rename(index=names).reset_index(names="item")
         _write_csv(self.public / "items.csv", named)
         write_bytes(self.public / "schema.toml", schema.encode())
         write_bytes(self.review_file, review)
@@ -118,24 +139,42 @@ class CatalogueFolder:
         return sorted(member for member in left if self.codes_file(member).exists())
 
     def _state(self) -> dict[str, Any]:
-        empty = {"format": FORMAT, "members": [], "last-item": 0}
+        empty = {
+            "format": FORMAT,
+            "members": [],
+            "last-item": 0,
+            "marks": [],
+            "shared-codes": False,
+        }
         state = read_json(self._state_file) if self._state_file.exists() else empty
+        if isinstance(state, dict) and state.get("format") == 1:  # its ids have no mark
+            state |= {"format": FORMAT, "marks": [""], "shared-codes": False}
         if not isinstance(state, dict) or state.keys() != empty.keys() or state["format"] != FORMAT:
             raise FedrecError(f"{self._state_file} is not from this version of fedrec catalogue.")
         return state
 
-    def _earlier_numbers(self, member: str) -> dict[str, int]:
+    def _earlier_ids(self, member: str) -> dict[str, ItemId]:
         if not (file := self.codes_file(member)).exists():
             return {}
+        advice = (
+            "Restore it, or delete it: the items that this member alone lists then get new ids."
+        )
         try:
             table = pd.read_csv(file, dtype=str, keep_default_na=False, encoding="utf-8-sig")
-            numbers = table["item"].str.removeprefix(_PREFIX).astype(int)
-            return dict(zip(table["code"].tolist(), numbers.tolist(), strict=True))
+            ids = dict(
+                zip(table["code"].tolist(), map(_parsed, table["item"].tolist()), strict=True)
+            )
         except (ValueError, KeyError, OSError) as error:
-            raise FedrecError(
-                f"{file} is damaged ({error}). Restore it, or delete it: the items that this "
-                "member alone lists then get new ids."
-            ) from error
+            raise FedrecError(f"{file} is damaged ({error}). {advice}") from error
+        if not {id_.mark for id_ in ids.values()} <= set(self._state()["marks"]):
+            raise FedrecError(f"{file} is from another catalogue. {advice}")
+        return ids
+
+
+def _parsed(text: str) -> ItemId:
+    if not (found := _ID.fullmatch(text)):
+        raise ValueError(f"{quoted(text)} is no item's id")
+    return ItemId(int(found[1]), found[2] or "")
 
 
 def _cell(listing: Listing) -> str:

@@ -41,4 +41,4 @@ def lookalikes(listings: Sequence[Listing]) -> Iterator[tuple[float, Listing, Li
 
 
 def _numbers(listing: Listing) -> list[str]:
-    return sorted(re.findall(r"\d+", listing.keys.loose_letters))
+    return sorted(re.findall(r"(?:minus)?\d+", listing.keys.loose_letters))

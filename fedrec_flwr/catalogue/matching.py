@@ -1,4 +1,4 @@
-"""Which listings are one item: by decision, then by identifier, then by title and year."""
+"""Which listings are one item: by decision, by code or identifier, then by title and year."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fedrec_flwr.catalogue.grouping import Group, Grouping, Objection
 from fedrec_flwr.catalogue.lookalikes import lookalikes
 from fedrec_flwr.catalogue.members import Listing
 from fedrec_flwr.catalogue.review import Doubt, Review
+from fedrec_flwr.data.spellings import number_ending, other_spelling
 
 _MOST_NAMESAKES = 8  # for each member; a commoner title, such as "T-shirt", tells nothing
 _MOST_DOUBTS = 3  # about one item, against each other member
@@ -27,11 +28,17 @@ class Matches:
     joins: Counter[str]
 
 
-def match(listings: Sequence[Listing], review: Review) -> Matches:
-    """Whatever is doubtful stays apart."""
+def match(listings: Sequence[Listing], review: Review, shared_codes: bool = False) -> Matches:
+    """Whatever is doubtful stays apart. With `shared_codes`, titles join and part nothing."""
     matcher = _Matcher(listings)
     matcher.follow(review)
-    matcher.join_by_identifier()
+    if shared_codes:
+        plain = _plain_codes(listings)
+        matcher.join_by("code", lambda listing: [plain[listing]])
+    matcher.join_by("identifier", lambda listing: listing.identifiers)
+    if shared_codes:
+        return Matches(matcher.grouping.groups(), [], matcher.joins)
+    matcher.join_by_title(_code_and_title, "code and title")
     matcher.join_by_title_and_year(lambda listing: listing.keys.letters)
     matcher.join_by_title_and_year(lambda listing: listing.keys.loose_letters)
     matcher.join_by_title_and_year(lambda listing: listing.keys.loose_unordered)
@@ -59,15 +66,15 @@ class _Matcher:
                     raise review.contradiction(decision)
                 self.grouping.keep_apart(one, other)
 
-    def join_by_identifier(self) -> None:
+    def join_by(self, evidence: str, keys: Callable[[Listing], Sequence[str]]) -> None:
         holders, group_of = defaultdict(list), self.grouping.group_of
         for listing in self._listings:
-            for identifier in listing.identifiers:
-                holders[identifier].append(listing)
+            for key in keys(listing):
+                holders[key].append(listing)
         for listings in holders.values():
             for one, other in itertools.combinations(listings, 2):
                 if not self.grouping.kept_apart(group_of[one], group_of[other]):
-                    self.joins["identifier"] += self.grouping.join(one, other)
+                    self.joins[evidence] += self.grouping.join(one, other)
 
     def join_by_title_and_year(self, title: Key, remarks_differ: bool = False) -> None:
         """Namesakes that nothing speaks against are joined, even if others among them are not."""
@@ -84,13 +91,13 @@ class _Matcher:
             if contested:
                 self._held_back += itertools.combinations(namesakes, 2)
 
-    def join_by_title(self, title: Key) -> None:
+    def join_by_title(self, title: Key, evidence: str = "title alone") -> None:
         """With no year to go by, any sign that the title has two bearers stops all of them."""
         for namesakes in self._namesakes(title):
             if self._contested(namesakes):
                 self._held_back += itertools.combinations(namesakes, 2)
             else:
-                self._join(namesakes, "title alone")
+                self._join(namesakes, evidence)
 
     def doubts(self) -> list[Doubt]:
         """The likeliest first, and none that the evidence or a decision already answers."""
@@ -137,6 +144,21 @@ class _Matcher:
     def _join(self, listings: list[Listing], evidence: str) -> None:
         for one, other in itertools.pairwise(listings):
             self.joins[evidence] += self.grouping.join(one, other)
+
+
+def _plain_codes(listings: Sequence[Listing]) -> dict[Listing, str]:
+    """Without the `.0` of a member whose export ends every number so."""
+    codes = defaultdict(list)
+    for listing in listings:
+        codes[listing.member].append(listing.code)
+    floats = {member for member, own in codes.items() if number_ending(own) == ".0"}
+    return {
+        one: (one.member in floats and other_spelling(one.code)) or one.code for one in listings
+    }
+
+
+def _code_and_title(listing: Listing) -> Hashable:
+    return listing.keys.letters and (listing.code, listing.keys.letters)
 
 
 def _title_length(listing: Listing) -> int:

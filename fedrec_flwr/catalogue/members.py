@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +64,7 @@ class Member:
     notes: list[str]
 
 
-def read_member(name: str, file: Path, options: ReadOptions) -> Member:
+def read_member(name: str, file: Path, options: ReadOptions, shared_codes: bool = False) -> Member:
     """Refuses a file that has nothing to match on."""
     options = options_of(file).under(options)
     table = read_items(file, _with_code_column(file, options))
@@ -75,7 +74,7 @@ def read_member(name: str, file: Path, options: ReadOptions) -> Member:
     if not any(found):
         _name_by_values(table, notes)
     titles, years = _pop_titles_and_years(table)
-    if not any(titles) and not any(found):
+    if not (any(titles) or any(found) or shared_codes):
         raise FedrecError(
             f"{printable(str(file))}: there is nothing to match on. Give it a column called title, "
             "isbn, gtin, ean, upc, barcode or imdb."
@@ -101,16 +100,15 @@ def _pop_identifiers(
     columns = []
     for name in list(table.columns):
         if parse := identifiers.parser_for(name) or _parser_by_values(table[name].tolist()):
-            cells = table.pop(name).tolist()
-            columns.append([tuple(map(parse, filter(None, re.split("[|,;] ?", c)))) for c in cells])
-            counts = Counter(found is not None for row in columns[-1] for found in row)
-            invalid = f" ({counts[False]:,} more are invalid or in-store)" * bool(counts[False])
-            notes.append(f"{counts[True]:,} identifiers in {quoted(name)}{invalid}")
+            cells = [identifiers.values_in(cell) for cell in table.pop(name).tolist()]
+            columns.append([sum(map(parse, values), ()) for values in cells])
+            valid = sum(map(bool, columns[-1]))
+            notes.append(f"{valid:,} identifiers in {quoted(name)}{_unusable(cells, valid)}")
     if parse := _parser_by_values(codes):
-        columns.append([(parse(code),) for code in codes])
+        columns.append([parse(code) for code in codes])
         notes.append("the codes are identifiers too")
     rows = [
-        tuple({found: None for cell in row for found in cell if found})
+        tuple({found: None for cell in row for found in cell})
         for row in zip([()] * len(codes), *columns, strict=True)
     ]
     holders = Counter(found for row in rows for found in row)
@@ -119,10 +117,21 @@ def _pop_identifiers(
     return [tuple(found for found in row if found not in placeholders) for row in rows]
 
 
-def _parser_by_values(cells: list[str]) -> Callable[[str], str | None] | None:
+def _unusable(cells: list[list[str]], valid: int) -> str:
+    rounded = sum(any(map(identifiers.lost_digits, values)) for values in cells)
+    counts = {
+        "are invalid or in-store": sum(map(bool, cells)) - valid - rounded,
+        "lost digits in a spreadsheet; export them as text": rounded,
+    }
+    return "".join(f" ({count:,} more {what})" for what, count in counts.items() if count)
+
+
+def _parser_by_values(cells: list[str]) -> identifiers.Parser | None:
     sample = list(dict.fromkeys(filter(None, cells[:: len(cells) // _SAMPLE + 1])))
-    valid = sum(identifiers.in_full(cell) is not None for cell in sample)
-    return identifiers.in_full if valid and valid >= _MOSTLY * len(sample) else None
+    valid = sum(any(map(identifiers.in_full, identifiers.values_in(c)[:1])) for c in sample)
+    return (
+        identifiers.only(identifiers.in_full) if valid and valid >= _MOSTLY * len(sample) else None
+    )
 
 
 def _name_by_values(table: pd.DataFrame, notes: list[str]) -> None:

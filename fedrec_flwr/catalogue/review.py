@@ -55,12 +55,12 @@ class Review:
     rows: Sequence[Row]
 
     @classmethod
-    def read(cls, file: Path) -> Review:
+    def read(cls, file: Path, encoding: str | None = None) -> Review:
         """Empty if there is no such file, or only its header."""
         data = read_bytes(file) if file.exists() else b""
         if b"=" not in data and not re.search(rb"\w[^\r\n]*[\r\n]\W*\w", data):
             return cls(file, [])
-        table = read_table(file, ReadOptions(), Report(), "items")
+        table = read_table(file, ReadOptions(encoding=encoding), Report(), "items")
         usual = {name_key(name): name for name in _COLUMNS}
         names = [usual.get(name_key(name), name) for name in table.header or ()]
         if any(names.count(name) != 1 for name in _NEEDED):

@@ -15,6 +15,14 @@ _NUMERALS |= {"ix": "9", "x": "10"}
 _WORD = re.compile(r"[^ +#]+[+#]*")  # C++ and C# are not C
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _WORD_BREAK = re.compile(r"(?<!\d) | (?!\d)")  # 1.5 is not 15
+# Before a number these are no punctuation: -2.00 is not +2.00, and 1/2 is not 1.2.
+_SIGNS = dict.fromkeys("-\u2010\u2011\u2012\u2013\u2212\uff0d", "minus")
+_SIGNS |= {"+": "plus", "\uff0b": "plus", "±": "plusminus", "/": "over"}
+_SIGNS |= {"<": "below", "≤": "below", ">": "above", "≥": "above"}
+_SIGN = re.compile(
+    r"(?<![0-9A-Za-z])[-+\u2010-\u2013\u2212\uff0b\uff0d](?=[.,]?\d)"
+    r"|[±<>≤≥](?= ?\d)|(?<= )\+(?= \d)|(?<=\d)/(?=\d)"
+)
 _REMARK = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]*[)\]]")
 
 
@@ -25,7 +33,7 @@ class _Folding(dict[int, str]):
         if unicodedata.category(chr(code))[0] not in "LMN":
             return self.setdefault(code, " ")
         plain = unicodedata.normalize("NFKD", chr(code)).casefold()
-        plain = re.sub("[\u0300-\u036f]", "", plain).replace("\u2044", " ")
+        plain = re.sub("[\u0300-\u036f]", "", plain).replace("\u2044", " over ")
         return self.setdefault(code, plain.translate(_SPELLED_OUT))
 
 
@@ -48,7 +56,8 @@ class TitleKeys(NamedTuple):
 
 def words_of(text: str) -> list[str]:
     """Without case, accents or punctuation."""
-    return _WORD.findall(_THOUSANDS.sub("", text).translate(_FOLDING))
+    text = _SIGN.sub(lambda sign: f" {_SIGNS[sign[0]]} ", _THOUSANDS.sub("", text))
+    return _WORD.findall(text.translate(_FOLDING))
 
 
 def keys_of(title: str) -> TitleKeys:

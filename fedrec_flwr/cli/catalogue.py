@@ -14,7 +14,7 @@ from fedrec_flwr.data.text import printable, quoted
 from fedrec_flwr.errors import FedrecError
 
 
-@with_settings(only=("item_column", "separator", "decimal", "encoding"))
+@with_settings(only=("item_column", "title_column", "separator", "decimal", "encoding"))
 def catalogue(
     out: Annotated[Path, typer.Argument(help="A new folder, or an earlier one to update.")],
     members: Annotated[
@@ -22,6 +22,13 @@ def catalogue(
         typer.Argument(metavar="NAME=ITEMS_FILE...", help="Each member's name and items file."),
     ],
     settings: dict[str, Any],
+    shared_codes: Annotated[
+        bool | None,
+        typer.Option(
+            "--shared-codes/--own-codes",
+            help="Whether a code means the same item at every member. The folder remembers it.",
+        ),
+    ] = None,
 ) -> None:
     """Match the members' items, and write OUT/public and each member's OUT/NAME/codes.csv."""
     from fedrec_flwr.catalogue.build import build
@@ -35,7 +42,7 @@ def catalogue(
         if name.lower() in map(str.lower, files):
             raise FedrecError(f"Two members are called {name}. Give each its own name.")
         files[name] = Path(path).expanduser().absolute()
-    built = build(out.expanduser(), files, parse(settings))
+    built = build(out.expanduser(), files, parse(settings), shared_codes)
     print(*map(printable, built.readings), "", sep="\n")
     print_frame(built.overlap, Format.TABLE)
     print("", *map(printable, built.results), sep="\n")

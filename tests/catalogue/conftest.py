@@ -8,13 +8,14 @@ class Consortium:
     """Writes the members' files, runs the command, and reads what it wrote."""
 
     def __init__(self, fedrec):
-        self._fedrec, self.members = fedrec, []
+        self._fedrec, self.members, self.options = fedrec, [], []
 
     def run(self, **texts):
         for name, text in texts.items():
             Path(f"{name}.csv").write_text(text, encoding="utf-8")
         self.members = list(texts) or self.members
-        return self._fedrec("catalogue", "out", *(f"{m}={m}.csv" for m in self.members))
+        files = (f"{member}={member}.csv" for member in self.members)
+        return self._fedrec("catalogue", "out", *files, *self.options)
 
     def matched(self, **texts):
         """The items that have several codes, each as its codes in order."""

@@ -34,6 +34,7 @@ def test_decisions_and_remarks_outlast_runs_and_spreadsheets(consortium, form):
     review = consortium.read("review.csv").assign(same=["YES", ""], Note=["=vérifié", "ask b"])
     review.loc[2, ["same", "item", "other item"]] = "no", "b=b2", "a=008"
     review.iloc[:, ::-1].to_csv(REVIEW, index=False, **form)
+    consortium.options = ["--encoding=cp1252"] * (form.get("encoding") == "cp1252")
     for _ in range(2):
         assert consortium.matched() == {"007 b1"} and consortium.doubts() == {"010 b3"}
         assert consortium.read("review.csv")["Note"].tolist() == ["'=vérifié", "ask b", ""]
