@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from fedrec_flwr.budget import Budget, Mechanism, Trust
+from fedrec_flwr.database_url import NO_PASSWORD, holds_password, without_password
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
 
@@ -33,7 +34,7 @@ MOST_CLIENTS = 100_000
 _UNSET = ("", "auto")
 # What `off` stands for, besides false. The other settings cannot be switched off.
 _OFF: dict[str, Any] = {
-    **dict.fromkeys(("epsilon", "coordinate_epsilon", "mods", "resume", "test_file")),
+    **dict.fromkeys(("epsilon", "coordinate_epsilon", "mods", "resume", "test_file", "query")),
     **dict.fromkeys(("rounds", "propagation_rounds", "patience", "pseudo_ratio"), 0),
     **dict.fromkeys(("dropout", "weight_decay", "server_momentum"), 0),
     **dict.fromkeys(("dropout_rate", "sampled_negatives"), 0),
@@ -69,7 +70,9 @@ class RunConfig(ReadOptions):
         coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=()
     )
 
-    data: str = _setting("demo", "demo, ml-100k, ml-1m, ml-latest-small, a folder or a file.")
+    data: str = _setting(
+        "demo", "demo, ml-100k, ml-1m, ml-latest-small, a folder, a file or a database URL."
+    )
     model: str = _setting(
         "gcn",
         "gcn, dnn, paper-gcn, paper-dnn, popularity, bpr, lightgcn, ngcf, deepfm, fedmf, fedncf, "
@@ -192,6 +195,13 @@ class RunConfig(ReadOptions):
             )
         return values
 
+    @field_validator("data")
+    @classmethod
+    def _check_data(cls, data: str) -> str:
+        if holds_password(data):
+            raise ValueError(NO_PASSWORD)
+        return data
+
     @field_validator("split_date")
     @classmethod
     def _check_date(cls, text: str | None) -> str | None:
@@ -291,7 +301,8 @@ def explain(error: ValidationError, prefix: str = "") -> str:
     lines = []
     for found in error.errors():
         cause = found["msg"].removeprefix("Value error, ")
-        key = f"{prefix}{found['loc'][0]}={found['input']!r}: " if found["loc"] else ""
+        value = "***" if "password" in str(found["loc"]) else without_password(found["input"])
+        key = f"{prefix}{found['loc'][0]}={value!r}: " if found["loc"] else ""
         lines.append(f"{key}{cause}.")
     return "\n".join(lines)
 

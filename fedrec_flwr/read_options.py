@@ -20,6 +20,9 @@ class ReadOptions(BaseModel):
 
     model_config = DASHED_KEYS
 
+    query: str | None = Field(
+        default=None, description="The SELECT that gives the rows, if data is a database."
+    )
     user_column: str | None = Field(
         default=None, description="Name or position (from 1) of the user ids."
     )

@@ -11,7 +11,9 @@ from fedrec_flwr.cli.settings import READING, with_settings
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import FedrecError
 
-Source = Annotated[str, typer.Argument(help="A named data set, a folder or a file.")]
+Source = Annotated[
+    str, typer.Argument(help="A named data set, a folder, a file or a database URL.")
+]
 
 
 @with_settings(only=READING)

@@ -12,6 +12,7 @@ from fedrec_flwr.data.reading.loading import NAMES, is_public_folder, load_publi
 from fedrec_flwr.data.report import describe, describe_public
 from fedrec_flwr.data.site_catalogue import public_of_sites
 from fedrec_flwr.data.sites import find_sites, named, read_site, site_options
+from fedrec_flwr.database_url import is_url
 
 
 def inspected(config: RunConfig, public_folder: Path | None) -> Iterator[str]:
@@ -19,7 +20,7 @@ def inspected(config: RunConfig, public_folder: Path | None) -> Iterator[str]:
     public = load_public(public_folder.expanduser()) if public_folder else None
     resolve_source(config.data, Path())
     path = Path(config.data).expanduser()
-    if config.data in NAMES:
+    if config.data in NAMES or (is_url(config.data) and not public):
         yield describe(read_data(config))
     elif is_public_folder(path):
         yield describe_public(config.data, load_public(path))
@@ -30,6 +31,6 @@ def inspected(config: RunConfig, public_folder: Path | None) -> Iterator[str]:
             with named(name):
                 yield describe(read_site(path / folder.name, site_options(config), public))
     elif public or find_sources(path).codes:
-        yield describe(read_site(path, config, public))
+        yield describe(read_site(config.data, config, public))
     else:
         yield describe(read_data(config))

@@ -30,7 +30,7 @@ _MOST_SET_ASIDE = 0.5
 
 
 def read_site(
-    data: Path, options: ReadOptions, public: Public | None, run: RunConfig | None = None
+    data: Path | str, options: ReadOptions, public: Public | None, run: RunConfig | None = None
 ) -> Dataset:
     """In its own codes, as a `run` needs it. Without `public`, codes.csv gives the catalogue."""
     sources = interactions_in(data)
@@ -50,7 +50,7 @@ def read_site(
     return dataset
 
 
-def check_set_aside(dataset: Dataset, data: Path, most: float | None = None) -> None:
+def check_set_aside(dataset: Dataset, data: Path | str, most: float | None = None) -> None:
     """Refuse a site that loses too many of its rows. `most` wins over its site.toml."""
     most = find_sources(data).options.max_set_aside if most is None else most
     most, counts = _MOST_SET_ASIDE if most is None else most, rows_set_aside(dataset)

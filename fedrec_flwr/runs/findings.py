@@ -13,9 +13,10 @@ from fedrec_flwr.storage import read_object, write_json
 
 def keep_findings(private: PrivateFolder, dataset: Dataset, site: str | None = None) -> None:
     """Of the data as a whole, of one simulated `site`, or of each site that it pools."""
-    pooled = [(one.name, one.report) for one in dataset.sites]
-    for name, report in pooled or [(site, dataset.report)]:
-        write_json(_file(private, name), asdict(report.found), private=True)
+    for one in dataset.sites:
+        write_json(_file(private, one.name), asdict(one.report.found), private=True)
+    if not dataset.sites:
+        write_json(_file(private, site), asdict(dataset.report.found), private=True)
 
 
 def read_findings(private: PrivateFolder, site: str | None) -> Findings:

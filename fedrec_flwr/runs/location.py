@@ -51,6 +51,8 @@ class Location:
         paths = whole["config"] if whole else {"users-file": None, "items-file": None}
         keys = {"data", "users-file", "items-file", "test-file"} & paths.keys()
         config = config.changed(**{key: paths[key] for key in keys})
+        if not whole or summary["held-by"] == "server":  # a site runs no query but its own
+            config = config.changed(query=None)
         if simulates_sites(summary):
             pooled = isinstance(data, Dataset) and data.sites
             config, data = site_options(config), None if pooled else data

@@ -31,6 +31,7 @@ from fedrec_flwr.data.reading.loading import NAMES, load_dataset
 from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.spellings import Spellings
 from fedrec_flwr.data.text import listed, printable, quoted
+from fedrec_flwr.database_url import is_url
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.location import Location, simulates_sites
@@ -232,7 +233,7 @@ def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
         raise FedrecError(f"A deployment's server holds no user's rows. {advice}")
     if summary["data"] == IN_MEMORY:
         raise FedrecError(f"This run was trained on a DataFrame. {advice}")
-    if config.data not in NAMES and not os.path.exists(config.data):
+    if not (config.data in NAMES or is_url(config.data) or os.path.exists(config.data)):
         raise FedrecError(f"The run's data has moved from {config.data}. {advice}")
     if simulates_sites(summary):
         raise FedrecError(f"{config.data} no longer has a site's subfolder. {advice}")

@@ -14,7 +14,13 @@ from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
 from fedrec_flwr.data.reading.known import Findings, Known
-from fedrec_flwr.data.reading.names import EXACT_STRENGTH, OTHER_DATES, TIME_WORDS, columns_named
+from fedrec_flwr.data.reading.names import (
+    EXACT_STRENGTH,
+    ORDER_KEY,
+    OTHER_DATES,
+    TIME_WORDS,
+    columns_named,
+)
 from fedrec_flwr.data.reading.numbers import TRUTH
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import DATE
@@ -87,14 +93,19 @@ def find_roles(table: Table, options: ReadOptions, wanted: tuple[str, ...], know
             roles["item"] = at
     for role in ID_ROLES:
         if role not in roles:
-            raise table.error(f"no {role} column. {show_columns(table)} Set {role}-column.")
+            advice = f"Set {role}-column."
+            if any(ORDER_KEY.fullmatch(name_key(name)) for name in table.header or []):
+                advice += " If orders and their lines are two files, give their folder as data."
+            raise table.error(f"no {role} column. {show_columns(table)} {advice}")
     if "item" in rest:
         _prefer_other_item_column(table, roles, "user" in rest, known.catalogue)
+    if "return" in wanted and options.return_column is None and not options.read_as:
+        _by_name(table, roles, ["cancellation"], options, known)
     if table.header and "time" in rest and "time" not in roles and not options.read_as:
         roles |= _only_date_column(table, roles, known)
     if options.event_weights and "event" in rest and "event" not in roles:
         raise table.error(f"event-weights needs an event-column. {show_columns(table)}")
-    return {role: roles[role] for role in (*wanted, "owned") if role in roles}
+    return {role: roles[role] for role in (*wanted, "owned", "cancellation") if role in roles}
 
 
 def columns_found(table: Table, roles: Roles, known: Known) -> Findings:
@@ -140,7 +151,8 @@ def _looks_like_dates(table: Table, column: int, name: str) -> bool:
 
 def _are_loans(table: Table, column: int) -> bool:
     """Where most things come back, they were lent."""
-    return bool(returned_rows(table, column).mean() > 0.5)
+    of_payments = table.name_of(column) in ("financialstatus", "paymentstatus")
+    return bool(returned_rows(table, column).mean() > 0.5) and not of_payments
 
 
 def column_holding(table: Table, ids: Sequence[str], columns: Sequence[int]) -> int:
@@ -221,6 +233,9 @@ def _candidates(
                 flags = [at for at in flags if returned_rows(table, at).any()]
                 flags = [at for at in flags if not _are_loans(table, at)]
             return flags[:1]
+        case "cancellation":
+            flags = columns_named(role, names)
+            return [at for at in flags if known.declared_only or returned_rows(table, at).any()][:1]
         case "title":
             # Beside the text of a review, a plain "title" is the review's.
             reviews = columns_named("review", names)

@@ -19,6 +19,7 @@ from fedrec_flwr.data.reading.ids import read_ids
 from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.numbers import Cells
 from fedrec_flwr.data.reading.parts import read_parts
+from fedrec_flwr.data.reading.shopify import with_whole_products
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import GENRE_FLAGS
@@ -38,6 +39,8 @@ def read_entities(
     If ids are `known`, the column that holds most of them has the ids.
     """
     table = read_parts([source], options, report, f"{role}s")
+    if role == "item" and not options.read_as:
+        table = with_whole_products(table, report)
     names = table.header or [f"column-{at + 1}" for at in range(len(table.columns))]
     usable = [at for at, name in enumerate(names) if not _is_index(name)] or [0]
     key = _id_column(table, role, usable, options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedrec_flwr.data.reading.events import known_events
-from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS
+from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS, columns_named
 from fedrec_flwr.data.reading.numbers import ODD_ROWS, TRUTH, Cells, most_odd_rows, read_numbers
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.text import listed, name_key, quoted
@@ -34,7 +34,9 @@ def returned_rows(table: Table, column: int) -> np.ndarray:
     cells = Cells(table, column)
     words = cells.text.str.lower()
     returned = words.isin(_RETURNED)
-    if "status" not in table.name_of(column):
+    if columns_named("cancellation", [name := table.name_of(column)]) and "status" not in name:
+        returned = words.str.contains("[1-9]")  # a date, but not MySQL's 0000-00-00
+    elif "status" not in name:
         returned |= words.str.removesuffix(".0").map(TRUTH | {"1": 1}) == 1
     return returned.to_numpy()[cells.codes]
 
@@ -50,7 +52,8 @@ class Strengths:
 
 def read_strengths(table: Table, roles: dict[str, int], options: ReadOptions) -> Strengths:
     """A row's quantity, times its event's weight. A return is negative, and a returned sale 0."""
-    if roles.keys().isdisjoint(("strength", "event", "return")):
+    cancelled = returned_rows(table, roles["cancellation"]) if "cancellation" in roles else None
+    if roles.keys().isdisjoint(("strength", "event", "return", "cancellation")):
         return Strengths(None, None, None)
     strength, owned, exact = np.ones(len(table), np.float32), None, False
     if "strength" in roles:
@@ -69,6 +72,8 @@ def read_strengths(table: Table, roles: dict[str, int], options: ReadOptions) ->
     if "return" in roles:
         returned = returned_rows(table, roles["return"]) & (strength > 0)
         strength[returned] *= -1 if table.name_of(roles["return"]) in RETURN_ROWS else 0
+    if cancelled is not None:
+        strength[cancelled & (strength > 0)] = 0
     return Strengths(strength, owned, idle)
 
 

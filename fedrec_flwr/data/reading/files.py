@@ -10,13 +10,15 @@ import zipfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 import pyarrow.compute as pc
 
 from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.reading import structured
+from fedrec_flwr.data.reading.database import Database
+from fedrec_flwr.data.reading.database_changes import read_watched
 from fedrec_flwr.data.reading.delimited import read_delimited
 from fedrec_flwr.data.reading.json_files import read_json
 from fedrec_flwr.data.reading.names import columns_named
@@ -28,7 +30,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
 
 File = Path | zipfile.Path
-Source: TypeAlias = File | pd.DataFrame
+Source: TypeAlias = File | pd.DataFrame | Database
 
 _BLOCK_BYTES = 2**24
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?")
@@ -52,6 +54,8 @@ def read_table(
     """Read the interactions, the users or the items. The content tells the format."""
     if isinstance(source, pd.DataFrame):
         table = structured.read_frame(f"the {role} DataFrame", source)
+    elif isinstance(source, Database):
+        table = read_watched(source) if isinstance(source.address, str) else source.read()
     else:
         table = _read_file(source, options, report, role)
     return _without_recbole_types(table.tidied(report))
@@ -151,8 +155,9 @@ def decode(name: str, data: bytes, encoding: str | None) -> str:
 
 def _text_of(file: File, data: bytes, options: ReadOptions) -> str:
     # MovieLens 10M has a movies.dat too, in UTF-8, but no users.dat.
+    folder: Any = file.parent
     of_movielens = file.name == "u.item" or (
-        file.name == "movies.dat" and (file.parent / "users.dat").exists()
+        file.name == "movies.dat" and (folder / "users.dat").exists()
     )
     try:
         return decode(str(file), data, options.encoding or ("cp1252" if of_movielens else None))

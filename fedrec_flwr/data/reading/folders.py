@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fedrec_flwr.data.reading.database import Database, is_sqlite
 from fedrec_flwr.data.reading.files import File, Source, archived, decode, read_bytes
+from fedrec_flwr.data.reading.orders import HOW_TO_JOIN, orders_and_lines
 from fedrec_flwr.data.reading.parts import are_parts, in_order
 from fedrec_flwr.data.reading.schema_file import Declaration, parse_declaration
 from fedrec_flwr.data.reading.site_file import FolderOptions, parse_site_file
 from fedrec_flwr.data.sources.movielens import RELEASES
 from fedrec_flwr.data.text import listed, name_words, printable, quoted
+from fedrec_flwr.database_url import is_url
 from fedrec_flwr.errors import FedrecError
 
 _TABLE = r"\.(csv|tsv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|zip)(\.gz|\.zip)?"
@@ -37,6 +41,7 @@ _SHOP_PATTERNS = {
 }
 _OF_SALES = r".*(order|sale|line|purchase|rating|review|event).*"  # as in order_items.csv
 PUBLIC = "public"  # the folder beside those of the sites
+_SQLITE = r"(?!thumbs\.).*\.(sqlite3?|db)"
 _LIGHTGCN = r"(train|valid|val|test)\.txt"
 _PARTS = r"interactions|part-\d.*|[^=]+=.*"  # as Spark and Hive name files and folders
 
@@ -51,6 +56,7 @@ class Sources:
     declaration: Declaration | None = None
     codes: File | None = None  # a site's own codes, with their shared ids
     options: FolderOptions = field(default_factory=FolderOptions)
+    orders: Source | None = None  # whose lines the interactions are
 
     @property
     def tests(self) -> list[File]:
@@ -60,11 +66,13 @@ class Sources:
         return tests if len(tests) < len(files) else []
 
 
-def find_sources(path: Path) -> Sources:
-    """The parts of a folder or an archive of one; any other file is the interactions."""
+def find_sources(data: Path | str) -> Sources:
+    """The parts of a folder or an archive of one; any other file, or a URL, is the interactions."""
+    if isinstance(path := located(data), str):
+        return Sources([Database(path)])
     files = _files_in(path)
     if files is None:
-        return Sources([path])
+        return Sources([_as_source(path)])
     options, codes = _options(files), next(iter(_matching(files, r"codes\.csv")), None)
     written = _matching(files, r"catalogue\.json|review\.csv")  # both by fedrec catalogue
     files = [file for file in files if file != codes and (len(written) < 2 or file not in written)]
@@ -77,7 +85,65 @@ def find_sources(path: Path) -> Sources:
                 found[role] = named
         interactions = _interactions(files, found)
     users, items = (next(iter(found[role]), None) for role in ("users", "items"))
-    return Sources(in_order(interactions), users, items, _declaration(files), codes, options)
+    orders = next(iter(_find(path, files, "orders", options)), None)
+    if orders is not None and not options.interactions_file:
+        raise FedrecError(f"{printable(str(path))}: the orders' lines are not named. {HOW_TO_JOIN}")
+    if not interactions:
+        tables = [file for file in _matching(files, ".*" + _TABLE) if file not in (users, items)]
+        pair = orders_and_lines([file.name for file in tables])
+        if pair and are_parts(lines := [tables[at] for at in pair[1]]):
+            orders, interactions = tables[pair[0]], lines
+        elif len(databases := _matching(files, _SQLITE)) == 1:
+            interactions = databases
+    rows = [_as_source(file) for file in in_order(interactions)]
+    if options.database:
+        rows, orders = [*find_sources(located(options.database, path)).interactions], None
+    return Sources(rows, users, items, _declaration(files), codes, options, orders)
+
+
+def located(data: Path | str, base: Path = Path()) -> Path | str:
+    """A path from `base`, also for a SQLite URL; the URL of any other database as it is."""
+    if not is_url(data):
+        return base / os.path.expanduser(data)
+    sqlite = re.match(r"sqlite(\+\w+)?:///([^?]*)", str(data))
+    return base / os.path.expanduser(sqlite[2]) if sqlite else str(data)
+
+
+def with_tables(sources: Sources, query: str | None) -> Sources:
+    """A database gives the rows of the query or, without one, of tables named as files are."""
+    database, *others = sources.interactions
+    if others or not isinstance(database, Database):
+        return sources
+    if query:
+        return replace(sources, interactions=[replace(database, query=query)])
+    names = database.tables()
+    tables = [replace(database, table=name) for name in names]
+
+    def named(role: str) -> list[Database]:
+        fitting = (
+            [t for t in tables if re.fullmatch(p, f"{t.name.lower()}.csv")] for p in _PATTERNS[role]
+        )
+        return next(filter(None, fitting), [])
+
+    users, items = (next(iter(named(role)), None) for role in ("users", "items"))
+    rows, orders = named("interactions"), None
+    if not rows and (pair := orders_and_lines(names)):
+        rows, orders = [tables[at] for at in pair[1]], tables[pair[0]]
+    if len(rows := rows or [table for table in tables if table not in (users, items)]) != 1:
+        raise FedrecError(
+            f"{printable(str(database))}: which rows are the interactions? Its tables are: "
+            f"{listed(names) or 'none'}. Set query, as in SELECT o.customer_id, l.product_id, "
+            "o.created_at FROM orders o JOIN lines l ON l.order_id = o.id"
+        )
+    users_source = users if sources.users is None else sources.users
+    items_source = items if sources.items is None else sources.items
+    return replace(
+        sources, interactions=rows, users=users_source, items=items_source, orders=orders
+    )
+
+
+def _as_source(file: File) -> Source:
+    return Database(file) if isinstance(file, Path) and is_sqlite(file) else file
 
 
 def site_folders(path: Path) -> dict[str, Path]:
@@ -140,7 +206,7 @@ def _matching(files: Sequence[File], pattern: str) -> list[File]:
 
 
 def _find(path: Path, files: Sequence[File], role: str, options: FolderOptions) -> list[File]:
-    found = next(filter(None, (_matching(files, pattern) for pattern in _PATTERNS[role])), [])
+    found = next(filter(None, (_matching(files, p) for p in _PATTERNS.get(role, ()))), [])
     if given := getattr(options, f"{role}_file"):
         found = [file for file in files if file.name == given or fnmatchcase(file.name, given)]
         if not found:

@@ -19,12 +19,21 @@ from fedrec_flwr.data.reading import assembly
 from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.columns import ID_ROLES, find_roles
+from fedrec_flwr.data.reading.database import Database
 from fedrec_flwr.data.reading.entities import read_entities
 from fedrec_flwr.data.reading.files import File, Source
-from fedrec_flwr.data.reading.folders import Sources, find_sources, holds_sites, site_folders
+from fedrec_flwr.data.reading.folders import (
+    Sources,
+    find_sources,
+    holds_sites,
+    located,
+    site_folders,
+    with_tables,
+)
 from fedrec_flwr.data.reading.ids import read_ids
 from fedrec_flwr.data.reading.known import Findings, Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
+from fedrec_flwr.data.reading.orders import with_orders
 from fedrec_flwr.data.reading.parts import read_parts
 from fedrec_flwr.data.reading.ratings import default_min_rating
 from fedrec_flwr.data.reading.rows import NO_TIME, ParsedRows, read_rows
@@ -45,10 +54,12 @@ Input: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def resolve_source(source: str, base: Path) -> str:
-    """A data set's name as it is, or a path made absolute from `base`."""
+    """A data set's name or a database's URL as it is, or a path made absolute from `base`."""
     if source in NAMES:
         return source
-    path = Path(os.path.abspath(base / os.path.expanduser(source)))
+    if isinstance(place := located(source, base), str):
+        return str(Database(place))
+    path = Path(os.path.abspath(place))
     if not source or not os.path.exists(path):
         raise FedrecError(
             f"{printable(str(path)) if source else 'An empty name'}: no such file or folder. "
@@ -116,6 +127,9 @@ def load_dataset(
     if items_source is not None:
         sources = replace(sources, items=items_source)
     options = sources.options.under(options)
+    if options.query and public is None and not isinstance(sources.interactions[0], Database):
+        raise FedrecError(f"query needs a SQLite file or a database's URL, not {printable(name)}.")
+    sources = with_tables(sources, options.query)
     tests: list[File] = [_path(test)] if isinstance(test, str) else []
     if test:
         # A test file that lies in the folder is no part of the training rows.
@@ -175,16 +189,18 @@ def _locate(source: Input) -> tuple[str, Sources]:
     if isinstance(source, str) and source in RELEASES:
         return source, find_sources(fetch(source))
     resolve_source(os.fspath(source), Path())
-    return str(source), interactions_in(_path(source))
+    return str(source), interactions_in(located(os.fspath(source)))
 
 
-def interactions_in(path: Path) -> Sources:
+def interactions_in(data: Path | str) -> Sources:
     """`find_sources`, which must find interactions."""
-    if (sources := find_sources(path)).interactions:
+    if (sources := find_sources(data)).interactions:
         return sources
+    path = Path(data)
     advice = (
         "Call it interactions.csv, or give its own path as data. Or name the files in a site.toml "
-        'there, as interactions-file = "NAME" and items-file = "NAME".'
+        'there, as interactions-file = "NAME" and items-file = "NAME". Orders and their lines '
+        'also need orders-file = "NAME".'
     )
     if holds_sites(path):
         sites = listed(site_folders(path), 5)
@@ -204,14 +220,21 @@ def _read(
     report, declaration, declared_only = Report(), sources.declaration, known.declared_only
     exact = options.attribute_spelling == "exact"
     table = read_parts(sources.interactions, options, report, "interactions")
+    orders = (
+        None if sources.orders is None else read_parts([sources.orders], options, report, "orders")
+    )
     with report.losing():
+        if orders is not None:
+            table = with_orders(table, orders, sources.options.order_key, report)
         rows = read_rows(table, options, known, report)
-    del table
+    del table, orders
     ratings = rows.values.rating
     tested = _read_test_rows(tests, options, known, report) if tests else None
     users, tested = None, tested and tested.spelled_like("user", rows.users.ids)
     if sources.users is not None:
-        users = read_entities(sources.users, "user", options, report)
+        # A shop's customers have a number, and its orders may know them by their address.
+        by_address = [user for user in rows.users.ids[:100] if "@" in user and not options.read_as]
+        users = read_entities(sources.users, "user", options, report, by_address)
         users = assembly.spelled_as_in(users, rows.users.ids)
     assembly.check_overlap(rows, users, "user", report)
     users = assembly.aligned(users, rows.users.ids + (tested.users.ids if tested else []), "user")

@@ -27,6 +27,8 @@ EXACT_STRENGTH = "strength"  # here 0 is a returned purchase, and a column `owne
 YES_OR_NO = _tier("liked like label vote thumbs thumb thumbsup recommended isliked")
 RETURN_ROWS = _tier("return isreturn refund isrefund")  # they flag the return, not the sale
 COUNTS = _tier("plays playcount count listens listencount views clicks quantity qty weight")
+ORDER_WORDS = _tier("order invoice transaction purchase sale receipt basket")
+ORDER_KEY = re.compile(rf"(?:{'|'.join(ORDER_WORDS)})s?(?:id|no|nr|number|key|code|ref|uuid)?")
 TIME_WORDS = _tier("date time timestamp datetime ts epoch datum zeit fecha")
 # Dates of a user or an item, and not of what happened between them.
 OTHER_DATES = _tier("birth birthday birthdate born dob signup registered registration joined since")
@@ -78,6 +80,10 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
         _tier("returned refunded cancelled canceled") | _tier("is was", "returned refunded"),
         RETURN_ROWS | _tier("returnflag returnedflag iscancelled iscanceled returnstatus"),
         _tier("status") | _tier("order financial item lineitem payment", "status"),
+    ),
+    "cancellation": (
+        _tier("cancelled canceled refunded cancel cancellation refund", "at on date"),
+        _tier("orderstatus"),
     ),
     "time": (
         _tier("timestamp ts datetime unixtime unixtimestamp unixreviewtime epoch epochseconds")

@@ -17,6 +17,7 @@ from fedrec_flwr.data.reading.ids import IdColumn, read_ids
 from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
 from fedrec_flwr.data.reading.ratings import OFF_SCALE, rating_range, read_ratings
+from fedrec_flwr.data.reading.shopify import with_whole_orders
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import order_in, read_times
 from fedrec_flwr.data.report import NO_WEIGHT, Report
@@ -51,6 +52,8 @@ class ParsedRows:
 
 def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) -> ParsedRows:
     """Find the columns and parse them; rows without a user or an item are set aside."""
+    if not options.read_as:
+        table = with_whole_orders(table, options, known, report)
     wanted = tuple(role for role in ROLES if role != "title" or not known.declared_only)
     roles = find_roles(table, options, wanted, known)
     _refuse_cut_cell(table, roles)

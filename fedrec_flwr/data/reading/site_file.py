@@ -16,6 +16,9 @@ class FolderOptions(ReadOptions):
     """Its files are names in that folder, and `*` stands for any text."""
 
     interactions_file: str | None = None
+    orders_file: str | None = None  # if the interactions are the lines of its orders
+    order_key: str | None = None
+    database: str | None = None  # a URL, in place of the interactions
     max_set_aside: float | None = Field(default=None, ge=0, le=1, strict=True)
 
     def under(self, given: ReadOptions) -> ReadOptions:
