@@ -48,6 +48,8 @@ class Catalogue:
     features: np.ndarray  # float32, items x features
     derived: bool = False  # some id or title came from private rows, not from an items file
     descriptions: np.ndarray | None = None  # as `titles`, where an items file has both
+    # Of a run from 0.2.0 or earlier, whose lists rest on words that spaces part. It is not stored.
+    spaced_only: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)

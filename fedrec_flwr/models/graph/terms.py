@@ -14,13 +14,15 @@ _MOST_WORDS = 60  # of one item
 _MOST_TERMS = 20_000
 _ATTRIBUTES_LENGTH = 0.8  # of a typical item's; its text has length 1
 _MOST_OTHERS = 20_000  # items besides the model's own, from which the words are learned
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\x{30fc}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
 class TfIdf:
     """Over the words and word pairs that several of the first texts hold. Rows have length 1."""
 
-    def __init__(self, texts: list[str]) -> None:
-        owner, words = _words(texts)
+    def __init__(self, texts: list[str], spaced_only: bool = False) -> None:
+        self._spaced_only = spaced_only
+        owner, words = _words(texts, spaced_only)
         self._words = words.unique()
         owner, terms = self._terms(owner, words)
         terms, columns = np.unique(terms, return_inverse=True)
@@ -34,7 +36,7 @@ class TfIdf:
 
     def __call__(self, texts: list[str]) -> sparse.csr_array:
         """The rows of other texts."""
-        owner, terms = self._terms(*_words(texts))
+        owner, terms = self._terms(*_words(texts, self._spaced_only))
         columns = _places(pa.array(terms), self._kept)
         shape = len(texts), len(self._kept)
         return self._weighted(_held(owner[columns >= 0], columns[columns >= 0], shape))
@@ -54,12 +56,20 @@ class TfIdf:
         return rows
 
 
-def _words(texts: list[str]) -> tuple[np.ndarray, pa.Array]:
+def _words(texts: list[str], spaced_only: bool) -> tuple[np.ndarray, pa.Array]:
     """The first words of all texts, and the text of each."""
     folded = pa.array([text.casefold() for text in texts], pa.large_string())
-    split = pc.split_pattern_regex(folded, r"[^\pL\pN_]+")
+    plain = spaced_only or pc.all(pc.string_is_ascii(folded)).as_py()
+    if not plain:
+        # Each sign of such a script is a word, so pairs of neighbours find most real words.
+        folded = pc.replace_substring_regex(folded, rf"({_UNSPACED}\pM*)", r" \1 ")
+    # Marks are the vowels of Indian scripts.
+    split = pc.split_pattern_regex(folded, r"[^\pL\pN_]+" if plain else r"[^\pL\pM\pN_]+")
     words = split.flatten()
-    long = np.flatnonzero(pc.utf8_length(words).to_numpy() > 1)
+    kept = pc.greater(pc.utf8_length(words), 1)
+    if not plain:
+        kept = pc.or_(kept, pc.match_substring_regex(words, _UNSPACED))
+    long = np.flatnonzero(kept)
     owner = split.value_parent_indices().to_numpy()[long]
     early = np.arange(len(owner)) - starts_of(np.bincount(owner))[owner] < _MOST_WORDS
     return owner[early], words.take(long[early])
@@ -86,7 +96,7 @@ class Terms:
         self._place = np.cumsum(self._made, dtype=np.int32) - 1
         values = int(np.count_nonzero(catalogue.features[made]))
         self._scale = np.float32(_ATTRIBUTES_LENGTH * (len(made) / max(values, 1)) ** 0.5)
-        self._words = TfIdf(self._texts(made))
+        self._words = TfIdf(self._texts(made), catalogue.spaced_only)
         self._rows = self._joined(made, self._words.rows)
 
     def __bool__(self) -> bool:
