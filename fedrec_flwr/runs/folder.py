@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -169,9 +169,12 @@ class RunFolder:
         """The catalogue and the schema that the model was trained with."""
         self._compare(self.public_file, checksum(content := read_bytes(self.public_file)))
         try:
-            return Public.from_bytes(content)
+            public = Public.from_bytes(content)
         except FedrecError as error:
             raise Damaged(f"{self.public_file}: {error}") from error
+        if self.read_summary()["config"]["read-as"]:
+            return replace(public, catalogue=replace(public.catalogue, spaced_only=True))
+        return public
 
     def read_history(self) -> list[dict[str, Any]]:
         """One entry a FedAvg round."""
