@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedrec_flwr.database_url import without_password
 from fedrec_flwr.errors import Damaged
 from fedrec_flwr.runs.ledger_file import LEDGER, read_ledger
 from fedrec_flwr.storage import Arrays, read_arrays, read_object, stored_checksum, write_json
@@ -116,4 +117,4 @@ class PrivateFolder:
 def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings with only the last part of each path."""
     paths = (name for name in _PATHS if isinstance(settings.get(name), str))
-    return settings | {name: Path(settings[name]).name for name in paths}
+    return settings | {name: Path(without_password(settings[name])).name for name in paths}
