@@ -38,11 +38,7 @@ class Site(Node):
         self._config, self._name = NodeConfig.of(node_config), site_name(node_config)
         self._config.check_run(setting)
         self._cache, self.max_epsilon = cache, self._config.max_epsilon
-        self._data = Path(self._config.data).expanduser().absolute()
-        if not self._data.exists():
-            raise Refusal("nothing lies at the data path in this node's config")
-        beside = self._data / "fedrec" if self._data.is_dir() else Path(f"{self._data}.fedrec")
-        self._state = Path(self._config.state or beside).expanduser().absolute()
+        self._data, self._state = self._config.places()
         self._folder = RunFolder(self._state / "runs" / setting.run)
         if (self._folder.path / "clients").exists() and not self._folder.summary_file.exists():
             self._folder.move_state_out()
@@ -125,7 +121,7 @@ class Site(Node):
             "status": "completed",
             "held-by": "site",
             "run": self.setting.run,
-            "data": self._data.name,
+            "data": Path(self._data).name,
             "clients": config.clients,
             "config": config.settings(),
             "private-state": folder.private.has_final_state,

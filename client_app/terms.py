@@ -10,6 +10,8 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, ValidationError
 
 from fedrec_flwr.config import RunConfig, explain
+from fedrec_flwr.data.reading.folders import located
+from fedrec_flwr.database_url import without_password
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.mod_names import split_mods
 from fedrec_flwr.plugins import names_a_file
@@ -58,6 +60,18 @@ class NodeConfig(ReadOptions):
             return cls.model_validate({k: v for k, v in node_config.items() if k not in flowers})
         except ValidationError as error:
             raise Refusal(explain(error, "node config: ")) from None
+
+    def places(self) -> tuple[Path | str, Path]:
+        """Where its rows are, which may be a database's URL, and where it keeps its state."""
+        data = located(self.data, Path.cwd())
+        if isinstance(data, str):
+            if not self.state:
+                raise Refusal("this node's data is a database, so its config needs a state folder")
+            return data, Path(self.state).expanduser().absolute()
+        if not data.exists():
+            raise Refusal("nothing lies at the data path in this node's config")
+        beside = data / "fedrec" if data.is_dir() else Path(f"{data}.fedrec")
+        return data, Path(self.state or beside).expanduser().absolute()
 
     def check_run(self, setting: Setting) -> None:
         """Refuse a run that breaks a term, before anything that it names is loaded."""
@@ -112,5 +126,5 @@ class NodeConfig(ReadOptions):
 
 def site_name(node_config: Mapping[str, Any]) -> str:
     """Also of a node whose settings are faulty; empty if they tell none."""
-    data = str(node_config.get("data", ""))
+    data = without_password(str(node_config.get("data", "")))
     return str(node_config.get("name") or (data and Path(data).absolute().name))

@@ -19,9 +19,11 @@ from client_app.app import handle
 from client_app.node import SiteCache
 from client_app.terms import STRICT_TERMS, NodeConfig, site_name
 from fedrec_flwr.config import read_toml
+from fedrec_flwr.data.reading.folders import located
 from fedrec_flwr.data.reading.loading import load_public
 from fedrec_flwr.data.report import describe
 from fedrec_flwr.data.sites import check_set_aside, read_site
+from fedrec_flwr.database_url import is_url
 from fedrec_flwr.deployment import flower_internals
 from fedrec_flwr.deployment.flower_internals import SuperNodeTasks, without_web_proxy
 from fedrec_flwr.errors import FedrecError
@@ -37,10 +39,12 @@ def read_node_config(path: Path) -> dict[str, Any]:
     if "data" not in given:
         raise FedrecError(f"{path} lacks data, the path of this site's rows.")
     NodeConfig.of(settings := STRICT_TERMS | given)
+    if isinstance(located(str(settings["data"])), str):
+        settings.setdefault("state", "fedrec")
     for key in settings.keys() & _PATHS:
-        settings[key] = str(path.absolute().parent / os.path.expanduser(str(settings[key])))
+        settings[key] = str(located(str(settings[key]), path.absolute().parent))
     config = NodeConfig.of(settings)
-    if not os.path.exists(config.data):
+    if not (is_url(config.data) or os.path.exists(config.data)):
         raise FedrecError(f"{path}: nothing lies at data, {config.data}.")
     Partners.read(Path(config.key), Path(str(config.partners)))
     return settings
@@ -48,7 +52,7 @@ def read_node_config(path: Path) -> dict[str, Any]:
 
 def check_data(config: NodeConfig) -> str:
     """Before any run, so that a refusal tells no server anything. Gives how the data was read."""
-    data = Path(config.data)
+    data = config.data
     dataset = read_site(data, config, load_public(config.public) if config.public else None)
     check_set_aside(dataset, data, config.max_set_aside)
     return describe(dataset, short=True)
