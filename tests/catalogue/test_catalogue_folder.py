@@ -7,6 +7,7 @@ import pytest
 
 from fedrec_flwr.data.reading.loading import load_public
 from fedrec_flwr.data.sites import read_site
+from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.read_options import ReadOptions
 
 A = "sku,title\n007,Casablanca (1942)\n008,Heat (1995)\n009,Alien (1979)\n010,Solaris (1971)\n"
@@ -129,3 +130,24 @@ def test_the_guide_s_commands_let_a_site_read_its_own_codes(block, small_data):
     site = read_site(Path("north"), ReadOptions(), load_public("shared/public"))
     assert len(site.interactions) == 6000 and len(site.public.catalogue) == len(items)
     assert sorted(site.catalogue_shown.ids) == sorted(items["item"].astype(str))
+
+
+def test_codes_fit_their_own_catalogue_as_it_grows_and_no_other(consortium, fedrec):
+    consortium.run(a=A, b=B)
+    shutil.copytree("out/a", "site")
+    Path("site/interactions.csv").write_text("user,item\nann,008\n")
+    consortium.run(a=A + "011,Brazil (1985)\n", b=B)
+    dataset = read_site(Path("site"), ReadOptions(), load_public("out/public"))
+    assert dataset.public.catalogue.titles[dataset.interactions.item].tolist() == ["Heat (1995)"]
+    assert fedrec("catalogue", "other", "a=a.csv", "b=b.csv").exit_code == 0
+    with pytest.raises(FedrecError, match=r"codes\.csv: none of its items.*from another"):
+        read_site(Path("site"), ReadOptions(), load_public("other/public"))
+    shutil.copy("other/a/codes.csv", "out/a")
+    assert "is from another catalogue" in consortium.run().stderr
+
+
+def test_a_folder_of_format_1_keeps_its_ids(consortium):
+    Path("out/a").mkdir(parents=True)
+    Path("out/catalogue.json").write_text('{"format": 1, "members": ["a"], "last-item": 5}')
+    Path("out/a/codes.csv").write_text("code,item\n008,item-5\n")
+    assert consortium.matched(a=A, b=B) == {"008 b2"} and consortium.item_of()["b2"] == "item-5"

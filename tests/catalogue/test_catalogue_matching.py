@@ -154,3 +154,66 @@ def test_five_members_with_their_own_spellings_find_the_true_items(consortium, s
         for row, film in zip(rows, own, strict=True):
             true.setdefault(film, []).append(row["sku"])
     assert consortium.matched(**files) == {" ".join(c) for c in true.values() if len(c) > 1}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("Lenses -2.00", "Lenses +2.00", False),
+        ("Lenses - 2.00", "Lenses + 2.00", False),
+        ("Lenses (\N{MINUS SIGN}.75)", "Lenses (.75)", False),
+        ("Bag -5 C", "Bag 5 C", False),
+        ("Dog food <10 kg", "Dog food >10 kg", False),
+        ("Bolt 1/2 inch", "Bolt 1.2 inch", False),
+        ("Lenses -2.00", "LENSES \N{MINUS SIGN}2,00", True),
+        ("Catch-22", "Catch 22", True),
+        ("Bolt ½ inch", "Bolt 1/2 inch", True),
+    ],
+)
+def test_a_sign_is_part_of_its_number(consortium, one, other, same):
+    assert bool(consortium.matched(a=titled("a", one), b=titled("b", other))) == same
+
+
+@pytest.mark.parametrize(
+    ("short", "full"),
+    [
+        ("04252614", "042100005264"),  # UPC-E, for each place of the zeros
+        ("01234531", "012300000451"),
+        ("01234543", "012340000053"),
+        ("1234565", "012345000065"),
+        ("0-306-40615-2", "9780306406157"),
+        ("080442957X", "9780804429573"),
+        ("306406152", "9780306406157"),
+        ('="0036000291452"', "036000291452"),
+        ("36000291452.00", "036000291452"),
+        ("4.006381333931E+12", "4006381333931"),
+        ("4,006,381,333,931", "4006381333931"),
+        ("4006381333931,00", "4006381333931"),
+    ],
+)
+def test_one_barcode_in_two_spellings_is_matched(consortium, short, full):
+    files = {
+        m: pd.DataFrame({"sku": [f"{m}1", f"{m}2"], "barcode": [code, "none"]}).to_csv(index=False)
+        for m, code in (("a", short), ("b", full))
+    }
+    assert consortium.matched(**files) == {"a1 b1"}
+
+
+def test_a_barcode_that_lost_digits_is_pointed_out(consortium):
+    text = "sku,ean,title\na1,4.00638E+12,Pen\n"
+    assert "1 more lost digits" in consortium.run(a=text).stdout
+
+
+def test_shared_codes_decide_alone_and_are_remembered(consortium):
+    a = "sku,title\n1,Blue mug\n2,Blue mug\n3,Blue mugs\n007,Pen\n"
+    b = "sku,title\n1.0,Tasse\n2.0,Blue mug\n4.0,Blue mugs\n7.0,Pen\n"
+    consortium.options = ["--shared-codes"]
+    assert consortium.matched(a=a, b=b) == {"1 1.0", "2 2.0"} and not consortium.doubts()
+    consortium.options = []
+    assert consortium.matched() == {"1 1.0", "2 2.0"}
+
+
+def test_one_code_with_one_title_is_one_item_among_namesakes(consortium):
+    items = titled("x", "Mug", "Mug", "Mug")
+    assert consortium.run(a=items, b=items).exit_code == 0 and not consortium.doubts()
+    assert consortium.read("a/codes.csv").equals(consortium.read("b/codes.csv"))

@@ -161,3 +161,25 @@ def test_no_file_of_the_models_package_is_taken_for_a_model():
 def test_a_class_of_the_other_privacy_mode_is_refused(model, epsilon, message):
     with pytest.raises(FedrecError, match=message):
         make_plan(parse({"model": f"fedrec_flwr.models.{model}", "epsilon": epsilon}))
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("use-time", False),
+        ("train-alone", False),
+        ("time-column", "none"),
+        ("min-rating", "none"),
+        ("dropout", 0),
+        ("patience", 0),
+        ("epsilon", None),
+    ],
+)
+def test_off_means_off(key, meant):
+    assert parse({key: "off"}) == parse({key: "OFF"}) == parse({key: meant})
+
+
+@pytest.mark.parametrize("more", [{"dimensions": "off"}, {"coordinate-epsilon": "off"}])
+def test_off_is_refused_where_a_default_would_stay_on(more):
+    with pytest.raises(FedrecError, match=f"{next(iter(more))}='?off"):
+        parse({"model": "paper-dnn"}, more)

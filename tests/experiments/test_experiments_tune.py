@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse, read_toml
-from fedrec_flwr.experiments import settings_file, trials
+from fedrec_flwr.experiments import search_space, settings_file, trials
 from fedrec_flwr.experiments.tune import tune
+from fedrec_flwr.models.registry import MODELS, refuse_unused, with_defaults
 from server_app.app import TUTORIAL_KEYS
 
 PROJECT = Path(__file__).parents[2]
@@ -148,3 +149,14 @@ def test_without_optuna_the_error_names_the_extra(quick, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(FedrecError, match=r"\[tune\]"):
         tune(quick)
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "popularity"])
+def test_each_model_accepts_its_own_default_space(model):
+    config = parse({"model": model})
+    space = search_space.default_space(with_defaults(config), ())
+    assert "learning-rate" in space
+    for key, values in space.items():
+        ends = (values.low, values.high) if isinstance(values, search_space.Range) else values
+        for value in ends:
+            refuse_unused(search_space.applied(config, {key: value}))

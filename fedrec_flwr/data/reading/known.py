@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from fedrec_flwr.data.public import Catalogue
@@ -27,3 +28,4 @@ class Known:
     declared_only: bool = False  # under a privacy budget, the rows may set no scale and no title
     range_declared: bool = False  # and not found in rows, so a rating outside it is an error
     found: Findings = field(default_factory=Findings)
+    listed: Callable[[], Collection[str]] = tuple  # the items file's ids, where no catalogue is

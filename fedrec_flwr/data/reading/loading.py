@@ -143,6 +143,10 @@ def load_dataset(
     if declared_only:
         _require_public_inputs(name, sources, public)
     known = _known(sources, public, assortment, declared_only, found or Findings())
+    if (listing := sources.items) is not None:
+        known = replace(
+            known, listed=lambda: read_entities(listing, "item", options, Report()).index
+        )
     dataset = _read(name, sources, tests, options, public, known, keep_column)
     return replace(dataset, assortment=assortment)
 

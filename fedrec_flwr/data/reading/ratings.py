@@ -85,14 +85,14 @@ def _outside_scale(
     """A mask of the distinct ratings."""
     if np.isnan(ratings).all():
         return np.zeros(len(ratings), bool)
+    low, high = _scale(ratings, counts)
+    outside = (ratings < low) | (ratings > high)
     if known.rating_range:
-        # The rows that showed it may have lacked its ends.
-        low, high = known.rating_range
+        low, high = np.array(known.rating_range, np.float32)
+        outside &= (ratings < low) | (ratings > high)
+        # The rows that showed the range may have lacked the ends of its scale.
         floor = 0 if 0 <= low < high <= 10 else -np.inf
-        outside = (ratings < floor) | (ratings > _USUAL_TOPS[_USUAL_TOPS.searchsorted(high)])
-    else:
-        low, high = _scale(ratings, counts)
-        outside = (ratings < low) | (ratings > high)
+        outside |= (ratings < floor) | (ratings > _USUAL_TOPS[_USUAL_TOPS.searchsorted(high)])
     cause = f"is outside the scale of the other ratings, {low:g} to {high:g}."
     if (count := counts[outside].sum()) > max(ODD_ROWS, most_odd_rows(counts.sum()) * 2):
         cells.refuse(outside, f"{cause} So are {count - 1:,} more. Train anew on one scale.")

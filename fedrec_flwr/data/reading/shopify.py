@@ -36,13 +36,15 @@ def with_whole_orders(table: Table, options: ReadOptions, known: Known, report: 
 
 
 def _or_names(sku: pd.Series, name: pd.Series, known: Known, report: Report) -> pd.Series:
-    """Where a shop has SKUs, a line without one is typed by hand, and may name its buyer."""
+    """Where a shop has SKUs, a line that is no product is typed by hand, and may name its buyer."""
     named = (sku == "").to_numpy(copy=True)
-    if known.catalogue is not None and named.mean() <= 0.5:
-        named[named] = known.catalogue.rows_of(name[named]) >= 0
-    elif named.mean() <= 0.5 and not known.declared_only:
-        report.notes.append('item-column="Lineitem name" would keep the lines that have no SKU')
-        return sku
+    if named.mean() <= 0.5 and not known.declared_only:
+        if known.catalogue is None:
+            named &= name.isin(known.listed()).to_numpy()
+        else:
+            named[named] = known.catalogue.rows_of(name[named]) >= 0
+        if ((sku == "") & ~named).any():
+            report.notes.append('item-column="Lineitem name" would keep the lines with no SKU')
     if named.any():
         report.warnings.append(f"{named.sum():,} lines have no SKU, so their name is their item.")
     return sku.mask(named, name)
