@@ -46,6 +46,11 @@ def last_day(users: np.ndarray) -> int:
     return earliest + int(np.cumsum(users[earliest:] - _QUIET * usual).argmax())
 
 
+def ages(time: np.ndarray, end: float) -> np.ndarray:
+    """Seconds before the end. A row past it is no recent sale, so it is older than any."""
+    return np.where(time < end, end - time, np.inf)
+
+
 def latest_time(rows: Histories | Interactions) -> float:
     """Of the rows that do not lie past the end; 0 without times."""
     if rows.time is None:
