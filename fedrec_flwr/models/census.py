@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.calendar import DAY, DAYS, Days, seconds_of
+from fedrec_flwr.data.calendar import DAY, DAYS, Days, ages, seconds_of
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import LATEST_FRACTION, Validation
@@ -119,7 +119,7 @@ def _all_windows(counted: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 def _by_period(rows: Histories, end: float | None, windows: list[float]) -> np.ndarray:
     """Periods x items, the latest period first."""
-    period = np.searchsorted(windows, end - rows.time) if end and rows.time is not None else 0
+    period = np.searchsorted(windows, ages(rows.time, end)) if end and rows.time is not None else 0
     return np.bincount(period * rows.items + rows.item, minlength=(len(windows) + 1) * rows.items)
 
 
