@@ -130,6 +130,14 @@ def test_rows_past_the_end_are_kept_and_named(load):
     assert len(dataset.interactions) == len(earlier) + 3
 
 
+def test_rows_past_the_end_are_no_trend():
+    earlier, _ = shop(0, 500, 4000)
+    stale = earlier.drop_duplicates("user").head(8).assign(item="0", date="2042-06-01", rating="5")
+    run = fedrec_flwr.train(pd.concat([earlier, stale]), **QUICK)
+    seasons = run.recommend(liked=[], k=10)["item"].astype(int) % 30
+    assert seasons.between(15, 25).all()
+
+
 def rated(*cells):
     return "user,item,rating\n" + "".join(f"u{n},i{n % 7},{c}\n" for n, c in enumerate(cells))
 
