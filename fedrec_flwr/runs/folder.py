@@ -309,4 +309,5 @@ class RunFolder:
 
 
 def _is_summary(stored: Any) -> bool:
-    return isinstance(stored, dict) and {"format", "status", "config"} <= stored.keys()
+    has_keys = isinstance(stored, dict) and {"format", "status", "config"} <= stored.keys()
+    return has_keys and isinstance(stored["config"], dict)
