@@ -106,6 +106,8 @@ def test_shopify_s_products_are_one_item_a_variant(write, tmp_path):
         "Warm & soft",
     ]
     assert "Cost per item" not in items
+    with pytest.raises(FedrecError, match=r"line 3.*'Sock' has no row with a title"):
+        read_items(write(PRODUCTS.replace("sock,,,,Red", "Sock,,,,Red"), "other/products.csv"))
     write(SHOPIFY, "orders_export.csv")
     write(
         "Customer ID,Email,Tags\n'71,Eve@example.org,a\n'72,fay@example.org,b\n",
@@ -126,6 +128,7 @@ def test_a_shop_without_skus_has_its_lines_names_for_items(load):
     ("name", "cell"),
     [
         ("Datum", "31.01.2024"),
+        ("Datum", "45322"),
         ("shipped", "2024-01-31T00:00:00Z"),
         ("jour", "31 Jan 2024"),
         ("dt", "20240131"),

@@ -36,6 +36,7 @@ _TIME = re.compile(
     r"\d{8,}([.,]\d*)?|\d{1,3}(\W\d{3}){3,}|\d[.,]\d+[eE]\+?(0?[89]|1\d)"  # epoch numbers
     r"|.*\d[-/. ,]+\w+[-/. ,]+\d.*|.* \d+, \d+.*"  # dates
 )
+_TIME_OR_DAY_NUMBER = re.compile(rf"{_TIME.pattern}|[345]\d{{4}}([.,]\d+)?")
 
 Roles = dict[str, int]  # the column of each role that the table has
 
@@ -144,7 +145,7 @@ def _only_date_column(table: Table, roles: Roles, known: Known) -> Roles:
 
 def _looks_like_dates(table: Table, column: int, name: str) -> bool:
     """A column that is mostly empty dates something else, such as a cancellation."""
-    pattern = DATE if TIME_WORDS.isdisjoint(name_words(name)) else _TIME
+    pattern = DATE if TIME_WORDS.isdisjoint(name_words(name)) else _TIME_OR_DAY_NUMBER
     cells = table.columns[column].take(np.linspace(0, len(table) - 1, SAMPLE_ROWS, dtype=int))
     return 2 * sum(bool(pattern.fullmatch(cell[:60])) for cell in cells.to_pylist()) > len(cells)
 

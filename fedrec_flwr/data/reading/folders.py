@@ -72,7 +72,7 @@ def find_sources(data: Path | str) -> Sources:
         return Sources([Database(path)])
     files = _files_in(path)
     if files is None:
-        return Sources([_as_source(path)])
+        return Sources([path])
     options, codes = _options(files), next(iter(_matching(files, r"codes\.csv")), None)
     written = _matching(files, r"catalogue\.json|review\.csv")  # both by fedrec catalogue
     files = [file for file in files if file != codes and (len(written) < 2 or file not in written)]
@@ -95,9 +95,9 @@ def find_sources(data: Path | str) -> Sources:
             orders, interactions = tables[pair[0]], lines
         elif len(databases := _matching(files, _SQLITE)) == 1:
             interactions = databases
-    rows = [_as_source(file) for file in in_order(interactions)]
+    rows: Sequence[Source] = in_order(interactions)
     if options.database:
-        rows, orders = [*find_sources(located(options.database, path)).interactions], None
+        rows, orders = find_sources(located(options.database, path)).interactions, None
     return Sources(rows, users, items, _declaration(files), codes, options, orders)
 
 
@@ -112,6 +112,8 @@ def located(data: Path | str, base: Path = Path()) -> Path | str:
 def with_tables(sources: Sources, query: str | None) -> Sources:
     """A database gives the rows of the query or, without one, of tables named as files are."""
     database, *others = sources.interactions
+    if isinstance(database, Path) and not _matching([database], ".*" + _TABLE):
+        database = Database(database) if is_sqlite(database) else database
     if others or not isinstance(database, Database):
         return sources
     if query:
@@ -140,10 +142,6 @@ def with_tables(sources: Sources, query: str | None) -> Sources:
     return replace(
         sources, interactions=rows, users=users_source, items=items_source, orders=orders
     )
-
-
-def _as_source(file: File) -> Source:
-    return Database(file) if isinstance(file, Path) and is_sqlite(file) else file
 
 
 def site_folders(path: Path) -> dict[str, Path]:

@@ -127,9 +127,9 @@ def load_dataset(
     if items_source is not None:
         sources = replace(sources, items=items_source)
     options = sources.options.under(options)
+    sources = with_tables(sources, options.query)
     if options.query and public is None and not isinstance(sources.interactions[0], Database):
         raise FedrecError(f"query needs a SQLite file or a database's URL, not {printable(name)}.")
-    sources = with_tables(sources, options.query)
     tests: list[File] = [_path(test)] if isinstance(test, str) else []
     if test:
         # A test file that lies in the folder is no part of the training rows.

@@ -62,7 +62,10 @@ def with_whole_products(table: Table, report: Report) -> Table:
     options = [_cells(table, at[f"option{n}value"]) for n in "123" if f"option{n}value" in at]
     variant = [" / ".join(filter(None, values)) for values in zip(*options, strict=True)]
     suffix = [f" - {text}" if text not in ("", "Default Title") else "" for text in variant]
-    title = _filled(_cells(table, at["title"]), product) + suffix
+    title = _filled(_cells(table, at["title"]), product)
+    if (untitled := (title == "").to_numpy()).any():
+        raise table.cell_error(int(untitled.argmax()), handle, "has no row with a title.")
+    title += suffix
     sku = _plain_skus(_cells(table, of_sku))
     columns = {"sku": sku.mask(sku == "", title), "title": title, "Handle": product}
     for name, column in at.items():
