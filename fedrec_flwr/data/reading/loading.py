@@ -335,6 +335,11 @@ def read_pairs(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFr
     return pd.DataFrame({role: np.array(c.ids, object)[c.codes] for role, c in found.items()})
 
 
+def read_new_items(source: Input, run: ReadOptions) -> pd.DataFrame:
+    """`read_items`, of a file that may have the title column which a run names."""
+    return read_items(source, _IDS_AS_TYPED.model_copy(update={"title_column": run.title_column}))
+
+
 def read_items(source: Input, options: ReadOptions = _IDS_AS_TYPED) -> pd.DataFrame:
     """The text columns `item`, `title` if there is one, and the attributes, in file order."""
     return read_entities(_source(source), "item", options, Report()).reset_index(names="item")
