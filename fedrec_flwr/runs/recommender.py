@@ -20,7 +20,7 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import starts_of
 from fedrec_flwr.data.pooling import SEPARATOR
 from fedrec_flwr.data.public import Catalogue
-from fedrec_flwr.data.reading.loading import Input, read_items, read_pairs
+from fedrec_flwr.data.reading.loading import Input, read_items, read_new_items, read_pairs
 from fedrec_flwr.data.sites import named
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
@@ -93,7 +93,7 @@ class Recommender:
 
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
-        table = read_items(items)
+        table = read_new_items(items, self.config)
         with self._adding:
             self._ranker = self._ranker.with_items(table)
             self._sites = {}

@@ -16,7 +16,7 @@ import pandas as pd
 from fedrec_flwr.data.reading.entities import read_entities
 from fedrec_flwr.data.reading.files import Source
 from fedrec_flwr.data.reading.folders import find_sources
-from fedrec_flwr.data.reading.loading import NAMES, read_items
+from fedrec_flwr.data.reading.loading import NAMES, read_new_items
 from fedrec_flwr.data.reading.stamps import Stamp, data_stamp
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.errors import FedrecError
@@ -168,7 +168,7 @@ class Follower:
 
     def _items_beyond(self, loaded: _Loaded, ranker: Ranker) -> dict[str, dict[Any, Any]]:
         """Those in the data's items file and in `new_items` that the run lacks."""
-        tables = [read_items(self._new_items)] if self._new_items else []
+        tables = [read_new_items(self._new_items, ranker.config)] if self._new_items else []
         file: Source | None = None
         if loaded.items_file and Path(loaded.items_file).exists():
             file = Path(loaded.items_file)
