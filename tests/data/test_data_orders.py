@@ -181,10 +181,11 @@ def test_new_items_are_found_by_titles_in_any_script(kinds, others):
     titles = {
         f"{k}-{n}": word + kind for k, kind in enumerate(kinds) for n, word in enumerate(others)
     }
-    items = pd.DataFrame({"item": list(titles), "title": list(titles.values())})
+    items = pd.DataFrame({"item": list(titles), "名称": list(titles.values())})
     new = items["item"].str.endswith("-4")
     rows = [(user, f"{user % 3}-{n}") for user in range(60) for n in range(4) if n != user % 4]
     settings = {"clients": 3, "rounds": 0, "split": "none", "progress": False}
+    settings["title_column"] = "名称"
     run = fedrec_flwr.train(
         pd.DataFrame(rows, columns=["user", "item"]), items=items[~new], **settings
     )
