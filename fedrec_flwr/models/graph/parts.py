@@ -51,6 +51,16 @@ def row_strengths(users: Histories) -> np.ndarray:
     return 1 + np.log2(users.strength.clip(1, 256)) / 8
 
 
+def repeat_features(had: Histories, now: float | np.ndarray | None) -> list[np.ndarray]:
+    """Each of `OF_A_REPEAT`, for each row."""
+    count = np.ones(len(had.item), np.float32) if had.count is None else had.count.clip(min=1)
+    age = had.age / 10
+    if had.time is not None and now is not None:
+        age = (now - had.time).clip(min=0) / (30 * DAY)
+    most = _row_maxima(had.matrix(count))[had.user]
+    return [np.ones_like(count), np.log(count), 1 / (1 + age), count / (most + 1)]
+
+
 class Parts:
     """The graph's arrays, made ready. A part is built when it is first wanted."""
 
@@ -138,7 +148,8 @@ class Parts:
             )
         yield from ((name, part) for name, part in self.of_items.items() if name in wanted)
         if users.repeats or users.owned is not None:
-            for name, values in zip(OF_A_REPEAT, self._repeats(liked), strict=True):
+            features = repeat_features(liked, self._graph.get("end"))
+            for name, values in zip(OF_A_REPEAT, features, strict=True):
                 if name in wanted:
                     yield name, liked.matrix(values)
 
@@ -164,14 +175,6 @@ class Parts:
             table = unprefixed(name, self._graph)
             self._hops[name] = neighbours.hop(table, self.place[self.items], len(self.targets))
         return self._hops[name]
-
-    def _repeats(self, had: Histories) -> list[np.ndarray]:
-        count = np.ones(len(had.item), np.float32) if had.count is None else had.count.clip(min=1)
-        age = had.age / 10
-        if had.time is not None and "end" in self._graph:
-            age = (self._graph["end"] - had.time).clip(min=0) / (30 * DAY)
-        most = _row_maxima(had.matrix(count))[had.user]
-        return [np.ones_like(count), np.log(count), 1 / (1 + age), count / (most + 1)]
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
         """The catalogue may have grown since training."""
