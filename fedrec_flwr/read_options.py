@@ -50,6 +50,10 @@ class ReadOptions(BaseModel):
     title_column: str | None = Field(
         default=None, description="Name or position of the items' titles among the rows, or none."
     )
+    group_column: str | None = Field(
+        default=None,
+        description="Name of the items file's column for a variant's product, or none.",
+    )
     missing_ids: str | None = Field(
         default=None,
         description="More ids that, like NA, stand for nobody; none keeps NA as an id.",

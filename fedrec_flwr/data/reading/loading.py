@@ -14,6 +14,7 @@ import pyarrow as pa
 from fedrec_flwr.data.assortment import Assortment
 from fedrec_flwr.data.attributes.encoding import encode
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.products import describe_offer
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading import assembly
 from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
@@ -201,6 +202,7 @@ def _read(
         items = None
         if sources.items is not None:
             items = read_entities(sources.items, "item", options, report)
+        report.readings += describe_offer(items, options.group_column)
         assembly.check_overlap(rows, items, "item", report)
         seen = [] if declared_only else rows.items.ids + (tested.items.ids if tested else [])
         catalogue = build_catalogue(items, seen, declaration, report, exact)
