@@ -48,6 +48,7 @@ class KnownUsers:
     rows: Histories
     client: np.ndarray
     private: list[Arrays]
+    as_trained: bool = False  # whether the rows are known to be just those that the run had
 
     @cached_property
     def latest_time(self) -> float:
@@ -71,30 +72,37 @@ class KnownUsers:
 
 
 def read_known_users(
-    folder: RunFolder, location: Location, public: Public, own_items: OwnItems | None
+    folder: RunFolder,
+    location: Location,
+    public: Public,
+    own_items: OwnItems | None,
+    trained: Public,
 ) -> KnownUsers:
-    """`public` may have grown since training."""
+    """`public` is `trained` with the items that were added since."""
     summary, config = location.summary, location.config
     if not location.has_private and summary["held-by"] != "server":
         _go_on_without_private(folder, summary, location.data is not None)
     stored = _stored_state(folder, location)
     dealt: np.ndarray | None
+    same = location.data is None and not location.as_site
     if copied := _read_copy(folder, location):
         ids, rows, dealt = copied
     else:
-        dataset = read_rows(location, public, own_items)
+        dataset = read_rows(location, public, trained, own_items)
         ids, rows = dataset.user_ids, _histories(dataset, config)
         dealt = None if stored or location.as_site else _client_of_user(dataset, config)
+        if not same and not location.as_site and rows.time is not None:
+            same = replace(dataset, public=trained).matches(summary["fingerprint"])
     rows = replace(rows, items=len(public.catalogue))
     if not stored:
         client = np.ones(len(rows), int) if dealt is None else dealt + 1
-        return KnownUsers(ids, rows, client, [{} for _ in range(client.max() + 1)])
+        return KnownUsers(ids, rows, client, [{} for _ in range(client.max() + 1)], same)
     private = [{}, *stored]
     client, order = np.zeros(len(rows), int), np.argsort(rows.keys)
     for number, arrays in enumerate(private[1:], 1):
         places = order[np.searchsorted(rows.keys, arrays["owners"], sorter=order) % len(order)]
         client[places[rows.keys[places] == arrays["owners"]]] = number
-    return KnownUsers(ids, rows, client, private)
+    return KnownUsers(ids, rows, client, private, same)
 
 
 def keep_copy(folder: RunFolder, run: str, data: PartitionedData) -> None:
@@ -130,13 +138,15 @@ def _read_copy(
     return None
 
 
-def read_rows(location: Location, public: Public, own_items: OwnItems | None = None) -> Dataset:
+def read_rows(
+    location: Location, public: Public, trained: Public, own_items: OwnItems | None = None
+) -> Dataset:
     """As the run read its own. Rows that are set aside are counted in the log."""
     summary, config, data = location.summary, location.config, location.data
     if isinstance(data, Dataset):
         return data
     if data is None and summary["held-by"] != "site":
-        return _as_trained(summary, config)
+        return _as_trained(summary, config, trained)
     # Format 1 read rows under a budget as it read any others.
     declared_only = config.budget is not None and not summary.get("holds-own-state")
     read = partial(
@@ -213,7 +223,7 @@ def _client_of_user(dataset: Dataset, config: RunConfig) -> np.ndarray | None:
     return None
 
 
-def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
+def _as_trained(summary: dict[str, Any], config: RunConfig, trained: Public) -> Dataset:
     advice = "Say where the users' rows are with --data (data= in Python)."
     if summary["held-by"] == "server":
         raise FedrecError(f"A deployment's server holds no user's rows. {advice}")
@@ -226,6 +236,8 @@ def _as_trained(summary: dict[str, Any], config: RunConfig) -> Dataset:
     dataset = read_data(config)
     if config.budget and summary.get("holds-own-state"):
         dataset = load_dataset(config.data, config, public=dataset.public)
+    if dataset.public != trained:  # stock, prices and titles may change
+        dataset = read_data(config, public=trained)
     if not dataset.matches(summary["fingerprint"]):
         raise FedrecError(f"The data at {config.data} has changed since training. {advice}")
     return dataset
