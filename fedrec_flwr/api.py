@@ -59,11 +59,14 @@ def train(
         shown = stack.enter_context(closing(ProgressBar() if progress else Progress()))
         shown.on_round = on_round
         folder, dataset = launch(parsed, runtime, shown, strategy=instance, tables=tables)
-    return Recommender(folder.path, dataset)
+    return Recommender(folder.path, dataset, items=items)
 
 
 def load(
-    run: str | os.PathLike[str], data: Input | None = None, users: pd.DataFrame | None = None
+    run: str | os.PathLike[str],
+    data: Input | None = None,
+    users: pd.DataFrame | None = None,
+    items: pd.DataFrame | None = None,
 ) -> Recommender:
-    """Open a run folder. `data` and `users` replace the users' rows that the run recorded."""
-    return Recommender(run, data, users)
+    """Open a run folder. `data`, `users` and `items` replace the files that the run recorded."""
+    return Recommender(run, data, users, items)
