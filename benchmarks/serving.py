@@ -1,17 +1,18 @@
 """Requests a second of `fedrec serve`, beside a plain FastAPI wrapper around `implicit` ALS.
 
-    python benchmarks/serving.py DATA [--run RUN]
+    python benchmarks/serving.py DATA [--run RUN] [--where JSON]
 
 DATA is a folder with interactions.csv. Each server gets the same random users over 32 loopback
 connections, in turns. fedrec's replies also hold titles and three reasons an item. It is measured
-as it runs by default, once it has prepared its lists, and with `--cache-mib 0`, where it scores
-each request as it does one with a basket or a filter. CPU time is the server's alone.
+as it runs by default, once it has prepared its lists; with `--cache-mib 0`; and with a basket of
+two random items and the filter `--where` in each request. CPU time is the server's alone.
 """
 
 from __future__ import annotations
 
 import argparse
 import asyncio
+import json
 import re
 import socket
 import subprocess
@@ -67,15 +68,25 @@ def started(*command: str) -> Iterator[tuple[psutil.Process, int]]:
             server.terminate()
 
 
-async def load(port: int, paths: list[str], seconds: float) -> list[float]:
+def get(path: str) -> bytes:
+    return f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode()
+
+
+def post(**fields: object) -> bytes:
+    body = json.dumps(fields)
+    head = "POST /recommend HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json"
+    return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+async def load(port: int, requests: list[bytes], seconds: float) -> list[float]:
     """Each reply's seconds. The client is bare, since it shares the machine."""
     times, end = [], time.perf_counter() + seconds
 
     async def connection(first: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         while (sent := time.perf_counter()) < end:
-            path, first = paths[first % len(paths)], first + CONNECTIONS
-            writer.write(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
+            writer.write(requests[first % len(requests)])
+            first += CONNECTIONS
             head = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
             assert head.startswith(b"HTTP/1.1 200"), head + body
@@ -86,9 +97,9 @@ async def load(port: int, paths: list[str], seconds: float) -> list[float]:
     return times
 
 
-def measure(server: psutil.Process, port: int, paths: list[str], seconds: float) -> dict:
+def measure(server: psutil.Process, port: int, requests: list[bytes], seconds: float) -> dict:
     cpu = sum(server.cpu_times()[:2])
-    times = np.array(uvloop.run(load(port, paths, seconds))) * 1000
+    times = np.array(uvloop.run(load(port, requests, seconds))) * 1000
     return {
         "requests/s": len(times) / seconds,
         "median ms": np.median(times),
@@ -101,6 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--run", help="trained on DATA; by default one is trained")
+    parser.add_argument("--where", type=json.loads, default={"genres": ["Drama", "Comedy"]})
     parser.add_argument("--k", type=int, default=20)
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--turns", type=int, default=3)
@@ -108,9 +120,15 @@ def main() -> None:
     given = parser.parse_args()
     if given.serve_als:
         return serve_als(given.data)
-    users = pd.read_csv(f"{given.data}/interactions.csv", usecols=["user"], dtype=str)["user"]
-    order = np.random.default_rng(0).permutation(users.unique())
-    paths = [f"/recommend?user={quote(user)}&k={given.k}" for user in order]
+    pairs = pd.read_csv(f"{given.data}/interactions.csv", usecols=["user", "item"], dtype=str)
+    generator = np.random.default_rng(0)
+    users = generator.permutation(pairs["user"].unique()).tolist()
+    plain = [get(f"/recommend?user={quote(user)}&k={given.k}") for user in users]
+    baskets = generator.choice(pairs["item"].to_numpy(), (len(users), 2)).tolist()
+    asked = [
+        {"user": user, "liked": basket, "where": given.where, "k": given.k}
+        for user, basket in zip(users, baskets, strict=True)
+    ]
     with ExitStack() as stack:
         fedrec, run = ("-m", "fedrec_flwr"), given.run
         if run is None:
@@ -126,10 +144,11 @@ def main() -> None:
             pass
         print(f"fedrec prepared its lists within {time.perf_counter() - began:.0f} s")
         entrants = {
-            "implicit ALS": (*als, paths),
-            "fedrec": (*caching, paths),
-            "fedrec, no cache": (*ours, paths),
-            "fedrec, no cache or reasons": (*ours, [f"{path}&reasons=0" for path in paths]),
+            "implicit ALS": (*als, plain),
+            "fedrec": (*caching, plain),
+            "fedrec, no cache": (*ours, plain),
+            "fedrec, basket and filter": (*caching, [post(**one) for one in asked]),
+            "the same without reasons": (*caching, [post(**one, reasons=0) for one in asked]),
         }
         for entrant in entrants.values():
             measure(*entrant, 0.5)

@@ -112,6 +112,8 @@ def _cell(value: object) -> str:
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    if "repeat" in frame:
+        frame = frame.assign(repeat=frame["repeat"].map({True: "true", False: "false"}).astype(str))
     if "because" not in frame:
         return frame
     return frame.assign(because=frame["because"].map("|".join).astype(str))

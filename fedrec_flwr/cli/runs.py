@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -15,6 +16,7 @@ from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.progress import ProgressBar
+from fedrec_flwr.runs.request import Repeats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +39,9 @@ Candidates = Annotated[
 Exclude = Annotated[list[str] | None, typer.Option(help="An item to leave out; may be repeated.")]
 Where = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="Only items with this; one name's values mean any."),
+    typer.Option(
+        metavar="NAME=VALUE", help="Only items with this, or with 'price<20'; may be repeated."
+    ),
 ]
 Form = Annotated[Format, typer.Option("--format", help="How to print.")]
 
@@ -72,6 +76,12 @@ def recommend(
     candidates: Candidates = None,
     exclude: Exclude = None,
     where: Where = None,
+    repeats: Annotated[
+        Repeats | None,
+        typer.Option(
+            help="Whether to list what a user has had; by default as the run was trained."
+        ),
+    ] = None,
     reasons: Annotated[
         int, typer.Option(min=0, max=100, help="Name so many history items for each item.")
     ] = 0,
@@ -86,9 +96,7 @@ def recommend(
     """Recommend items to known users, or to a new one."""
     if everyone == bool(user or liked or attribute):
         raise FedrecError("Give one of: --user ID, --all, or a new user's --liked and --attribute.")
-    attributes = _values("--attribute", attribute)
-    if repeated := [name for name, values in attributes.items() if len(values) > 1]:
-        raise FedrecError(f"--attribute {repeated[0]!r}: write NAME=VALUE, once for each name.")
+    attributes = _attributes(attribute)
     recommender = opened(run, data, site, new_items)
     if user:
         recommender.require_users(user)
@@ -96,13 +104,16 @@ def recommend(
         user or None,
         k,
         liked=liked or None,
-        attributes={name: values[0] for name, values in attributes.items()} or None,
+        attributes=attributes or None,
         candidates=candidates,
         exclude=exclude,
-        where=_values("--where", where),
+        where=_conditions(where),
+        repeats=repeats,
         reasons=reasons,
         shared_only=shared_only,
     )
+    if everyone:  # an export is kept, and must say what made it
+        parts = (part.assign(run=part.attrs["run"]) for part in parts)
     print_frames(_with_notes(parts, "every item that could be is already known or ruled out"), form)
 
 
@@ -119,7 +130,7 @@ def similar(
     form: Form = Format.TABLE,
 ) -> None:
     """List the items that are most like the given ones."""
-    recommender, filters = opened(run, data, site, new_items), _values("--where", where)
+    recommender, filters = opened(run, data, site, new_items), _conditions(where)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # said below
         lists = recommender.similar(item, k, candidates=candidates, exclude=exclude, where=filters)
     print_frames(_with_notes([lists], "no item that could be has anything in common"), form)
@@ -136,18 +147,28 @@ def opened(run: Path, data: str | None, site: str | None, new_items: Path | None
     return recommender
 
 
-def _values(option: str, pairs: list[str] | None) -> dict[str, list[str]]:
-    values: dict[str, list[str]] = {}
+def _attributes(pairs: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
-        if not equals:
-            raise FedrecError(f"{option} {pair!r}: write NAME=VALUE.")
-        values.setdefault(name, []).append(value)
+        if not equals or name in values:
+            raise FedrecError(f"--attribute {pair!r}: write NAME=VALUE, once for each name.")
+        values[name] = value
     return values
 
 
+def _conditions(texts: list[str] | None) -> dict[str, dict[str, list[str]]]:
+    where: dict[str, dict[str, list[str]]] = {}
+    for text in texts or ():
+        if not (found := re.fullmatch("(.+?)(<=|>=|!=|[<>=])(.*)", text, re.DOTALL)):
+            raise FedrecError(f"--where {text!r}: write NAME=VALUE, or a range such as 'price<20'.")
+        name, sign, value = (part.strip() for part in found.groups())
+        where.setdefault(name, {}).setdefault(sign, []).append(value)
+    return where
+
+
 def _with_notes(parts: Iterable[pd.DataFrame], why_empty: str) -> Iterator[pd.DataFrame]:
-    from fedrec_flwr.runs.recommender import describe_notes
+    from fedrec_flwr.runs.frames import describe_notes
 
     empty = True
     for part in parts:

@@ -13,7 +13,7 @@ from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.public import Public
 
 
-def newcomers(public: Public, liked: Sequence[np.ndarray], repeats: bool = False) -> Histories:
+def newcomers(public: Public, liked: Sequence[np.ndarray]) -> Histories:
     """One user for each array of items, without attributes."""
     width = len(feature_names(public.schema.user_attributes))
     return Histories(
@@ -23,17 +23,23 @@ def newcomers(public: Public, liked: Sequence[np.ndarray], repeats: bool = False
         np.concatenate(liked).astype(np.int32),
         None,
         len(public.catalogue),
-        repeats=repeats,
     )
 
 
-def with_basket(user: Histories, basket: np.ndarray, now: float) -> Histories:
-    """One user, whose latest rows are these items."""
-    user = user.keep(~np.isin(user.item, basket))
-    added = {"item": basket, "rating": np.nan, "time": now, "strength": 1, "owned": 1, "count": 1}
+def with_baskets(users: Histories, baskets: Sequence[np.ndarray], now: float) -> Histories:
+    """These users, whose latest rows are each one's basket."""
+    items = np.concatenate(baskets)
+    owners = np.repeat(np.arange(len(users)), [len(basket) for basket in baskets])
+    again = np.zeros((len(users), users.items), bool)
+    again[owners, items] = True
+    if (moved := again[users.user, users.item]).any():
+        users = users.keep(~moved)
+    added: dict = dict.fromkeys(("strength", "owned", "count"), 1)
+    added |= {"item": items, "rating": np.nan, "time": now}
     columns: dict = {
-        name: np.append(column, np.full(len(basket), value, column.dtype))
+        name: np.insert(column, users.starts[owners + 1], value)
         for name, value in added.items()
-        if (column := getattr(user, name)) is not None
+        if (column := getattr(users, name)) is not None
     }
-    return replace(user, starts=starts_of(np.array([len(columns["item"])])), **columns)
+    starts = users.starts + starts_of(np.bincount(owners, minlength=len(users)))
+    return replace(users, starts=starts, events=None, **columns)

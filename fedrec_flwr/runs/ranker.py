@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,43 +22,27 @@ from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.loading import Input
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.evaluation.ranking import rule_out, top_k, user_blocks
+from fedrec_flwr.evaluation.ranking import rule_out, user_blocks
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.private.personal import PersonalScorer
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.fresh_sales import TREND, FreshSales, untouched_since_training
+from fedrec_flwr.runs.lists import Lists, best_allowed, lists_of_users, repeat_bonus
 from fedrec_flwr.runs.location import Location, run_at
-from fedrec_flwr.runs.newcomers import newcomers, with_basket
+from fedrec_flwr.runs.newcomers import newcomers, with_baskets
 from fedrec_flwr.runs.own_sales import OwnSales
-from fedrec_flwr.runs.query import BadField, Query
+from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.reasons import rescored_effects, strongest
+from fedrec_flwr.runs.request import BadField, Repeats
 from fedrec_flwr.runs.similar import Similarity
 from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
 from fedrec_flwr.storage import Arrays, unprefixed
 
 NEW_USER = -1  # in place of a known user's number
 _CLIENTS_AT_HAND = 256
-
-
-class Lists(NamedTuple):
-    """One line a list. A place that could not be filled scores minus infinity."""
-
-    items: np.ndarray
-    scores: np.ndarray
-    because: np.ndarray  # lists x k x reasons; -1 where there are fewer
-
-    @classmethod
-    def empty(cls, count: int, query: Query) -> Lists:
-        """To be filled."""
-        shape = count, query.k
-        because = np.full((*shape, query.reasons), -1, np.int32)
-        return cls(np.zeros(shape, int), np.zeros(shape, np.float32), because)
-
-    def fill(self, lines: np.ndarray, part: Lists) -> None:
-        """Put a part's lists at these lines."""
-        for ours, theirs in zip(self, part, strict=True):
-            ours[lines] = theirs
+_OF_THE_ROWS = ("known", "shared", "_fresh", "_own_sales", "_joint_arrays", "_similarity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +53,8 @@ class Ranker:
     summary: dict[str, Any]
     config: RunConfig
     arrays: Arrays
-    public: Public
+    trained: Public
+    public: Public  # with the items that were added since
     data: Input | Dataset | None = None
     users: pd.DataFrame | None = None
     site: str | None = None  # of `partition=sites`, if one was chosen
@@ -81,7 +66,8 @@ class Ranker:
         folder = run_at(run)
         summary = folder.read_finished()
         config = parse(summary["config"], {key: summary[key] for key in ("split", "use-time")})
-        return cls(folder, summary, config, folder.read_model(), folder.read_public())
+        arrays, public = folder.read_model(), folder.read_public()
+        return cls(folder, summary, config, arrays, public, public)
 
     def on(self, data: Input | Dataset | None, users: pd.DataFrame | None = None) -> Ranker:
         """Another, for these rows. A site's folder brings its codes, and what it sells."""
@@ -119,6 +105,24 @@ class Ranker:
             items = items.assign(item=OWN_ITEM + items["item"])
         return replace(self, public=with_items(self.public, items)) if len(items) else self
 
+    def take_over(self, before: Ranker) -> None:
+        """What another has read and built, if the caller knows that both have the same rows."""
+        if before.arrays is self.arrays and (
+            before.public is self.public or before.public == self.public
+        ):
+            built = vars(before).copy()  # requests may be adding to it
+            vars(self).update({name: built[name] for name in _OF_THE_ROWS if name in built})
+
+    @cached_property
+    def name(self) -> str:
+        """Of the run's folder."""
+        return self.folder.path.resolve().name
+
+    @property
+    def repeats(self) -> Repeats:
+        """For a request that does not say."""
+        return Repeats.MIX if self.config.repeats else Repeats.NEVER
+
     @cached_property
     def location(self) -> Location:
         """Of the users' rows."""
@@ -139,7 +143,11 @@ class Ranker:
     @cached_property
     def shared(self) -> Scorer:
         """The shared model, without anything that a client fitted on its own."""
-        return build_model(self.config, self.public).scorer(self.arrays)
+        return self._scorer({})
+
+    def _scorer(self, own: Arrays) -> Scorer:
+        arrays = self._fresh.added_to(self.arrays) if self._fresh else self.arrays
+        return build_model(self.config, self.public).scorer(arrays | own)
 
     @cached_property
     def scorer_of(self) -> Callable[[int], Scorer]:
@@ -149,19 +157,21 @@ class Ranker:
         def of_client(client: int) -> Scorer:
             if not (own := unprefixed("weights", self.known.private[client])):
                 return self.shared
-            return build_model(self.config, self.public).scorer(self.arrays | own)
+            return self._scorer(own)
 
         return of_client
 
     @cached_property
     def known(self) -> KnownUsers:
         """Their places are their numbers."""
-        return read_known_users(self.folder, self.location, self.public, self.own_items)
+        known = read_known_users(
+            self.folder, self.location, self.public, self.own_items, self.trained
+        )
+        return replace(known, rows=replace(known.rows, sold=None, site=None))  # as stock changes
 
-    def lists(
-        self, users: np.ndarray, queries: Sequence[Query], shared_only: bool = False
-    ) -> Lists:
-        """For each user's number, or `NEW_USER`, and query. All queries share `k` and `reasons`."""
+    def lists(self, users: np.ndarray, queries: Sequence[Query]) -> Lists:
+        """For each user's number, or `NEW_USER`, and query. All queries share their `kind`."""
+        shared_only = queries[0].shared_only
         lists, kinds = Lists.empty(len(users), queries[0]), defaultdict[str, list[int]](list)
         for line, (user, query) in enumerate(zip(users.tolist(), queries, strict=True)):
             kind = "new" if user == NEW_USER else "basket" if query.describes_user else "known"
@@ -193,12 +203,13 @@ class Ranker:
         return lists
 
     def similar(self, items: np.ndarray, queries: Sequence[Query]) -> Lists:
-        """For each item and query. All queries share `k`."""
+        """For each item and query. All queries share their `kind`."""
         lists = Lists.empty(len(items), queries[0])
         for lines in user_blocks(np.arange(len(items)), len(self.public.catalogue)):
-            scores = self._similarity(items[lines])
-            self._keep_allowed(scores, [queries[line] for line in lines])
-            lists.items[lines], lists.scores[lines] = top_k(scores, queries[0].k)
+            scores = self._only_sold(self._similarity(items[lines]))
+            if variants := queries[0].variants:
+                variants.rule_out_others(scores, np.arange(len(lines)), items[lines])
+            lists.fill(lines, best_allowed(scores, [queries[line] for line in lines]))
         return lists
 
     def pieces(self, users: np.ndarray, together: bool = False) -> Iterator[tuple[np.ndarray, int]]:
@@ -220,14 +231,11 @@ class Ranker:
         return (self._personal if private else self.shared), private
 
     def _described(self, users: np.ndarray, queries: Sequence[Query]) -> Histories:
+        liked = [query.liked for query in queries]
         if users[0] == NEW_USER:
-            rows = newcomers(self.public, [query.liked for query in queries], self.config.repeats)
+            rows = newcomers(self.public, liked)
         else:
-            known, now = self.known.rows, self.known.latest_time
-            pairs = zip(users[:, None], queries, strict=True)
-            rows = Histories.joined(
-                [with_basket(known.of_users(u), q.liked, now) for u, q in pairs]
-            )
+            rows = with_baskets(self.known.rows.of_users(users), liked, self.known.latest_time)
         for features, query in zip(rows.features, queries, strict=True):
             if query.features is not None:
                 features[:] = query.features
@@ -242,27 +250,57 @@ class Ranker:
         queries: Sequence[Query],
     ) -> Lists:
         """`model` gives the reasons where `scorer`, which may add a client's own, has none."""
-        k, reasons = queries[0].k, queries[0].reasons
+        reasons, repeats = queries[0].reasons, queries[0].repeats or self.repeats
+        if rows.repeats != (repeats != Repeats.NEVER):
+            rows = replace(rows, repeats=not rows.repeats)
         scores, explain = (
             scorer.explained(rows, private) if reasons else (scorer.scores(rows, private), None)
         )
-        if self._own_sales:
-            self._own_sales.apply(scores := np.require(scores, np.float32, "W"))
-        scores = rule_out(scores, rows)
-        self._keep_allowed(scores, queries)
-        items, best = top_k(scores, k)
+        scores, liked, bonus = np.require(scores, np.float32, ["C", "W"]), rows.liked, None
+        for sales in self._own_sales:
+            sales.apply(scores)
+        if rows.repeats and not self.config.repeats:
+            bonus = repeat_bonus(liked, None if liked.time is None else self.known.latest_time)
+            scores[liked.user, liked.item] += bonus
+        lists = lists_of_users(self._only_sold(rule_out(scores, rows)), rows, queries, repeats)
         if not reasons:
-            return Lists(items, best, np.zeros((*items.shape, 0), np.int32))
-        explain = explain or partial(rescored_effects, model, rows)
-        return Lists(items, best, strongest(explain(items), rows.liked, reasons))
+            return lists
+        effects = (explain or partial(rescored_effects, model, rows))(lists.items)
+        if bonus is not None:
+            effects += (lists.items.T[:, liked.user] == liked.item) * bonus
+        return lists._replace(because=strongest(effects, liked, reasons))
+
+    def _only_sold(self, scores: np.ndarray) -> np.ndarray:
+        if isinstance(catalogue := self.shown.catalogue, Assortment):
+            np.copyto(scores, -np.inf, where=~catalogue.sold)
+        return scores
+
+    @property
+    def _may_have_sold(self) -> bool:
+        """Whether rows may have come since training. If not, a new user's list needs none."""
+        location = self.location
+        if not location.as_site:
+            return location.data is not None and not isinstance(location.data, Dataset)
+        has_rows = location.path is not None or isinstance(location.data, pd.DataFrame)
+        return has_rows and not self.sites and not untouched_since_training(self.folder, location)
 
     @cached_property
-    def _own_sales(self) -> OwnSales | None:
-        ids = self.public.catalogue.ids
-        if self.own_items is None or not ids[-1].startswith(OWN_ITEM):
+    def _fresh(self) -> FreshSales | None:
+        if TREND not in self.arrays or not self._may_have_sold or self.known.as_trained:
             return None
-        added = np.array([item.startswith(OWN_ITEM) for item in ids])
-        return OwnSales.of(self.known.rows, added, self.config.min_shared_users)
+        return FreshSales.of(self.known.rows, self.arrays, self.config.min_shared_users)
+
+    @cached_property
+    def _own_sales(self) -> list[OwnSales]:
+        ids, floor, found = self.public.catalogue.ids, self.config.min_shared_users, []
+        own = self.own_items is not None and ids[-1].startswith(OWN_ITEM)
+        added = np.arange(len(ids)) >= len(self.trained.catalogue)
+        if own or (added.any() and self._may_have_sold):
+            added |= np.array([item.startswith(OWN_ITEM) for item in ids])
+            found.append(OwnSales.of(self.known.rows, added, floor))
+        if self._fresh and (learned := self.shared.leading_items) is not None:
+            found.append(self._fresh.of_unlearned(self.known.rows, self.arrays, learned, floor))
+        return [sales for sales in found if len(sales.items)]
 
     @cached_property
     def _similarity(self) -> Similarity:
@@ -288,10 +326,3 @@ class Ranker:
             return known.private[client] | scorer.own_arrays(users)
 
         return of_client
-
-    def _keep_allowed(self, scores: np.ndarray, queries: Sequence[Query]) -> None:
-        if isinstance(catalogue := self.shown.catalogue, Assortment):
-            np.copyto(scores, -np.inf, where=~catalogue.sold)
-        for line, query in zip(scores, queries, strict=True):
-            if query.allowed is not None:
-                np.copyto(line, -np.inf, where=~query.allowed)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -19,14 +18,16 @@ import pandas as pd
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import starts_of
 from fedrec_flwr.data.pooling import SEPARATOR
-from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.loading import Input, read_items, read_pairs
 from fedrec_flwr.data.sites import named
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.runs.query import checked_query
-from fedrec_flwr.runs.ranker import NEW_USER, Lists, Ranker
+from fedrec_flwr.runs.frames import frame_of, noted
+from fedrec_flwr.runs.listing import Listing
+from fedrec_flwr.runs.lists import Lists
+from fedrec_flwr.runs.ranker import NEW_USER, Ranker
+from fedrec_flwr.runs.request import DEFAULT_K, Filters, ListRequest, Repeats
 
 _ROWS_A_FRAME = 200_000
 Ids = str | int | Iterable[str | int]
@@ -44,11 +45,23 @@ class Recommender:
         run: str | os.PathLike[str],
         data: Input | Dataset | None = None,
         users: pd.DataFrame | None = None,
+        items: pd.DataFrame | None = None,
     ) -> None:
         self._ranker = ranker = Ranker.open(Path(run)).on(data, users)
         self.path, self.summary, self.config = ranker.folder.path, ranker.summary, ranker.config
         self._adding = threading.Lock()
         self._sites: dict[str, Recommender] = {}
+        self._items, self._added = items, list[pd.DataFrame]()
+        self._listed: Listing | None = None
+
+    @property
+    def _listing(self) -> Listing:
+        """The items file is read when it is first needed."""
+        with self._adding:
+            if self._listed is None:
+                items = None if self._items is None else read_items(self._items, self.config)
+                self._listed = Listing(self._ranker, items, self._added)
+            return self._listed
 
     @property
     def sites(self) -> list[str]:
@@ -65,6 +78,7 @@ class Recommender:
     def _of_site(self, name: str) -> Recommender:
         own = copy.copy(self)
         own._ranker, own._adding, own._sites = self._ranker.of_site(name), threading.Lock(), {}
+        own._listed = None
         return own
 
     def _by_site(self, users: Ids | None) -> Iterator[tuple[str, Recommender, list[str] | None]]:
@@ -96,88 +110,94 @@ class Recommender:
         table = read_items(items)
         with self._adding:
             self._ranker = self._ranker.with_items(table)
-            self._sites = {}
+            self._added, self._sites, self._listed = [*self._added, table], {}, None
 
     def require_users(self, users: Ids) -> None:
         """Raise `FedrecError` unless the data has all of them."""
         if not self.sites:
-            self._ranker.known.find(_texts(users))
+            self._listing.ranker.known.find(_texts(users))
         for name, site, own in self._by_site(users) if self.sites else ():
             with named(name):
                 site.require_users(own or [])
 
-    def recommend(self, users: Ids | None = None, k: int = 20, **options: Any) -> pd.DataFrame:
+    def recommend(
+        self, users: Ids | None = None, k: int = DEFAULT_K, **options: Any
+    ) -> pd.DataFrame:
         """All of `recommend_in_parts` in one frame, and with its options."""
         parts = list(self.recommend_in_parts(users, k, **options))
-        return _noted(pd.concat(parts, ignore_index=True), parts[-1].attrs)
+        return noted(pd.concat(parts, ignore_index=True), parts[-1].attrs)
 
     def recommend_in_parts(
         self,
         users: Ids | None = None,
-        k: int = 20,
+        k: int = DEFAULT_K,
         *,
         liked: Ids | None = None,
         attributes: Mapping[str, Any] | None = None,
         candidates: Items | None = None,
         exclude: Items | None = None,
         where: Mapping[str, Any] | None = None,
+        repeats: str | None = None,
         reasons: int = 0,
         shared_only: bool = False,
     ) -> Iterator[pd.DataFrame]:
-        """Frames of `user`, `rank`, `item`, `score`, `title` if known, and `because` if asked.
+        """Frames of `user`, `rank`, `item` and `score`; `title`, `because` and `repeat` may follow.
 
         For the given users, with `liked` as their basket; for a new user described by `liked`
         (oldest first) or `attributes`; or by default for everyone. The frames' `attrs` name the
-        `ignored` items and the `new_users`, whom the data lacks.
+        `run`, the `ignored` items and the `new_users`, whom the data lacks.
         """
-        ranker, users = self._ranker, None if users is None else _texts(users)
-        if self.sites and (users or (users is None and liked is None and attributes is None)):
-            items = {"liked": liked, "candidates": candidates, "exclude": exclude}
-            options: dict[str, Any] = {name: _items(given) for name, given in items.items()}
-            options |= {"attributes": attributes, "where": where, "shared_only": shared_only}
-            yield from self._site_by_site(users, k, reasons=reasons, **options)
-            return
-        query = checked_query(
-            ranker.shown,
-            k,
-            reasons,
+        request = ListRequest.of(
+            **_filters(k, candidates, exclude, where),
             liked=_items(liked),
-            is_basket=users is not None,
-            attributes=attributes,
-            candidates=_items(candidates),
-            exclude=_items(exclude),
-            where=where,
+            attributes=_plain(attributes),
+            repeats=repeats,
+            reasons=_plain(reasons),
+            shared_only=bool(shared_only),
         )
-        notes = {"ignored": list(query.ignored), "new_users": []}
+        yield from self._parts(None if users is None else _texts(users), request)
+
+    def _parts(self, users: list[str] | None, request: ListRequest) -> Iterator[pd.DataFrame]:
+        everyone = users is None and request.liked is None and request.attributes is None
+        if self.sites and (users or everyone):
+            yield from self._site_by_site(users, request)
+            return
+        listing = self._listing
+        ranker, query = listing.ranker, listing.query(request, has_user=users is not None)
+        notes = {"run": ranker.name, "ignored": list(query.ignored), "new_users": []}
         if users is not None:
             ids = np.array(users, object)
             numbers = np.array([ranker.known.number_of(user, NEW_USER) for user in ids], int)
             notes["new_users"] = ids[numbers == NEW_USER].tolist()
-        elif liked is None and attributes is None:
+        elif everyone:
             ids, numbers = ranker.known.ids, np.arange(len(ranker.known.ids))
         else:
             ids, numbers = np.array(["new"], object), np.array([NEW_USER])
-        step = max(_ROWS_A_FRAME // query.k, 1)
+        step, marked = max(_ROWS_A_FRAME // query.k, 1), query.repeats != Repeats.NEVER
         for start in range(0, max(len(ids), 1), step):
             chosen = numbers[start : start + step]
             lists = Lists.empty(0, query)
             if len(chosen):
-                lists = ranker.lists(chosen, [query] * len(chosen), shared_only)
-            frame = _frame(ranker.shown.catalogue, ("user", "item"), ids[start:][:step], lists)
+                lists = ranker.lists(chosen, [query] * len(chosen))
+            frame = frame_of(listing, ("user", "item"), ids[start:][:step], lists, marked)
             frame.attrs = notes
             yield frame
 
-    def _site_by_site(self, users: Ids | None, k: int, **options: Any) -> Iterator[pd.DataFrame]:
+    def _site_by_site(self, users: Ids | None, request: ListRequest) -> Iterator[pd.DataFrame]:
         """Small frames are joined, so that a printed table has one set of column widths."""
         ignored, new, frames, rows = dict[str, None](), dict[str, None](), list[pd.DataFrame](), 0
 
         def joined() -> pd.DataFrame:
             frame = pd.concat(frames, ignore_index=True)
-            frame.attrs = {"ignored": list(ignored), "new_users": list(new)}
+            frame.attrs = {
+                "run": self._ranker.name,
+                "ignored": list(ignored),
+                "new_users": list(new),
+            }
             return frame
 
         for name, site, own in self._by_site(users):
-            for frame in site.recommend_in_parts(own, k, **options):
+            for frame in site._parts(own, request):
                 ignored |= dict.fromkeys(frame.attrs["ignored"])
                 new |= dict.fromkeys(name + SEPARATOR + user for user in frame.attrs["new_users"])
                 if rows and rows + len(frame) > _ROWS_A_FRAME:
@@ -190,27 +210,20 @@ class Recommender:
     def similar(
         self,
         items: Items,
-        k: int = 20,
+        k: int = DEFAULT_K,
         *,
         candidates: Items | None = None,
         exclude: Items | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
         """The columns `item`, `rank`, `similar`, `score` and, if known, the latter's `title`."""
-        ranker, catalogue = self._ranker, self._ranker.shown.catalogue
-        query = checked_query(
-            ranker.shown,
-            k,
-            liked=_items(items),
-            candidates=_items(candidates),
-            exclude=_items(exclude),
-            where=where,
-        )
+        request, listing = Filters.of(**_filters(k, candidates, exclude, where)), self._listing
+        query = listing.filtered(request, _items(items) or ())
         lists = Lists.empty(0, query)
         if len(query.liked):
-            lists = ranker.similar(query.liked, [query] * len(query.liked))
-        frame = _frame(catalogue, ("item", "similar"), catalogue.ids[query.liked], lists)
-        return _noted(frame, {"ignored": list(query.ignored)})
+            lists = listing.ranker.similar(query.liked, [query] * len(query.liked))
+        frame = frame_of(listing, ("item", "similar"), listing.ids[query.liked], lists)
+        return noted(frame, {"run": listing.ranker.name, "ignored": list(query.ignored)})
 
     def evaluate(self, data: Input) -> dict[str, Any]:
         """The lists against rows that came after the users' own, beside the baselines."""
@@ -235,7 +248,7 @@ class Recommender:
         return frame.assign(rating=ratings)
 
     def _ratings(self, frame: pd.DataFrame) -> np.ndarray:
-        ranker = self._ranker
+        ranker = self._listing.ranker
         known_users = ranker.known
         item = ranker.shown.catalogue.rows_of(frame["item"].tolist()).astype(np.int32)
         if unknown := [quoted(one) for one in frame["item"][item < 0].unique()]:
@@ -259,44 +272,20 @@ class Recommender:
         return ratings
 
 
-def _frame(
-    catalogue: Catalogue, names: tuple[str, str], owners: np.ndarray, lists: Lists
-) -> pd.DataFrame:
-    line, place = np.nonzero(lists.scores > -np.inf)
-    items, item = np.unique(lists.items[line, place], return_inverse=True)
-    columns = {
-        names[0]: pd.array(owners, "str").take(line),
-        "rank": place + 1,
-        names[1]: pd.array(catalogue.ids[items], "str").take(item),
-        "score": lists.scores[line, place],
-    }
-    if catalogue.titles is not None:
-        columns["title"] = pd.array(catalogue.titles[items], "str").take(item)
-    if lists.because.shape[2]:
-        rows = lists.because[line, place].tolist()
-        because = [[catalogue.ids[one] for one in row if one >= 0] for row in rows]
-        columns["because"] = pd.Series(because, dtype=object)
-    return pd.DataFrame(columns, copy=False)
+def _filters(k: int, candidates: Items | None, exclude: Items | None, where: Any) -> dict[str, Any]:
+    lists = {"candidates": _items(candidates), "exclude": _items(exclude)}
+    return lists | {"k": _plain(k), "where": _plain(where)}
 
 
-def describe_notes(notes: Mapping[Any, Any]) -> list[str]:
-    """A frame's `attrs` in words."""
-    wording = {
-        "ignored": "Left out, since the run's catalogue has no such item",
-        "new_users": "Given a new user's list, since the data has no such user",
-    }
-    return [
-        f"{words}: {listed(map(quoted, notes[key]), 5)}. Ids are compared as text."
-        for key, words in wording.items()
-        if notes.get(key)
-    ]
-
-
-def _noted(frame: pd.DataFrame, notes: Mapping[Any, Any]) -> pd.DataFrame:
-    frame.attrs = dict(notes)
-    for note in describe_notes(notes):
-        warnings.warn(note, stacklevel=3)
-    return frame
+def _plain(value: Any) -> Any:
+    """In JSON's types, such as a list for a set and a number for numpy's."""
+    if isinstance(value, np.integer):
+        return int(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(one) for key, one in value.items()}
+    return [*map(_plain, value)] if isinstance(value, Iterable) else str(value)
 
 
 def _items(items: Items | None) -> list[str] | None:

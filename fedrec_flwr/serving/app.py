@@ -1,147 +1,129 @@
-"""The routes."""
+"""The service, and its routes other than the lists."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Collection
+from importlib.resources import files
+from typing import Annotated, Any
 
 import fastapi
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
-from fastapi_offline import FastAPIOffline
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Gauge,
-    ProcessCollector,
-    generate_latest,
-)
-from pydantic import BaseModel, ValidationError
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
-from fedrec_flwr.runs.query import BadField, Query, checked_query
-from fedrec_flwr.serving import page, schemas
-from fedrec_flwr.serving.answers import Answers, Served
+from fedrec_flwr.runs.request import DEFAULT_K, BadField
+from fedrec_flwr.serving import schemas
+from fedrec_flwr.serving.description import described
 from fedrec_flwr.serving.following import Follower
-from fedrec_flwr.serving.guard import DOCS_FILES, Guard, problem
+from fedrec_flwr.serving.guard import DOCS_FILES, FAILED, PAGE_FILES, Guard, problem
+from fedrec_flwr.serving.lists import ListRoutes
+from fedrec_flwr.serving.metrics import Metrics
+from fedrec_flwr.version import VERSION
 
-Asked = TypeVar("Asked", bound=BaseModel)
-_ERRORS: dict[int | str, Any] = {
-    status: {"model": schemas.Problem} for status in (400, 401, 413, 422)
-}
-_MOST_FOUND = 20
+_POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'"
+_MOST_SHOWN_VALUES = 500
 
 
-def build_app(follower: Follower, hosts: Collection[str] | None, token: str | None) -> FastAPI:
+def build_app(follower: Follower, hosts: Collection[str] | None, token: str | None) -> ASGIApp:
     """`hosts` are the names that it answers to, if not all."""
-    app = FastAPIOffline(
+    app = FastAPI(
         title="fedrec",
-        redoc_url=None,
-        static_url=DOCS_FILES,
-        responses=_ERRORS,
+        version=VERSION,
+        openapi_url=None,
+        responses={status: {"model": schemas.Problem} for status in (400, 401, 422)},
         redirect_slashes=False,
-        swagger_ui_parameters={"validatorUrl": None},  # or the page would call swagger.io
     )
-    metrics = _metrics(follower)
-    app.add_middleware(Guard, hosts, token, metrics)
-    _add_lists(app, follower)
-    _add_the_rest(app, follower, metrics)
+    metrics = Metrics(follower)
+    _add_items(app, follower)
+    _add_state(app, follower, metrics)
+    _add_pages(app, follower, bool(token))
     _add_errors(app)
-    app.router.routes.sort(key=lambda route: getattr(route, "path", "") != "/recommend")
-    if token:
-        described = app.openapi()
-        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        described["security"] = [{"token": []}]
-    return app
+    return Guard(app, ListRoutes(follower), hosts, token, metrics)
 
 
-def _add_lists(app: FastAPI, follower: Follower) -> None:
-    answers = Answers()
-
-    async def answer(served: Served, subject: int, query: Query, similar: bool = False) -> Response:
-        body = await answers.to(served, subject, query, similar)
-        return Response(body, media_type="application/json")
-
-    async def like(site: str | None, item: str, k: int, **filters: Any) -> Any:
-        served = follower.served.at(site)
-        query = checked_query(served.ranker.shown, k, liked=[item], **filters)
-        if not len(query.liked):
-            return {"items": [], "ignored": query.ignored}
-        return await answer(served, query.liked.item(), query, similar=True)
-
-    @app.get("/recommend", response_model=schemas.UserList, **_documented(schemas.OfUser))
-    async def list_of_a_user(request: Request) -> Response:
-        asked = _parsed(schemas.OfUser, request)
-        served, user = follower.served.at(asked.site).find(asked.user)
-        query = checked_query(served.ranker.shown, asked.k, asked.reasons)
-        return await answer(served, user, query)
-
-    @app.post("/recommend", response_model=schemas.UserList)
-    async def list_with_a_basket_or_filters(asked: schemas.Recommend | None = None) -> Response:
-        asked = asked or schemas.Recommend.model_validate({})
-        named = None if asked.user is None else str(asked.user)
-        served, user = follower.served.at(asked.site).find(named)
-        query = checked_query(
-            served.ranker.shown,
-            asked.k,
-            asked.reasons,
-            liked=_texts(asked.liked),
-            is_basket=asked.user is not None,
-            attributes=asked.attributes,
-            **_filters(asked),
-        )
-        return await answer(served, user, query)
-
-    @app.get("/similar", response_model=schemas.ItemList, **_documented(schemas.OfItem))
-    async def similar_items(request: Request) -> Any:
-        asked = _parsed(schemas.OfItem, request)
-        return await like(asked.site, asked.item, asked.k)
-
-    @app.post("/similar", response_model=schemas.ItemList)
-    async def similar_items_with_filters(asked: schemas.Similar) -> Any:
-        return await like(asked.site, str(asked.item), asked.k, **_filters(asked))
-
-
-def _add_the_rest(app: FastAPI, follower: Follower, metrics: CollectorRegistry) -> None:
+def _add_items(app: FastAPI, follower: Follower) -> None:
     @app.get("/items", response_model=schemas.Found)
     def search_titles(
         q: Annotated[str, fastapi.Query(max_length=200)] = "",
         item: Annotated[list[str] | None, fastapi.Query(max_length=schemas.MOST_K)] = None,
+        k: Annotated[int, fastapi.Query(ge=1, le=schemas.MOST_K)] = DEFAULT_K,
         site: str | None = None,
     ) -> Any:
-        """The items with the given ids, or else those whose title holds the words of `q`."""
+        """The items with the given ids, or the first `k` whose title holds the words of `q`."""
         served = follower.served.at(site)
-        rows = (
-            served.ranker.shown.catalogue.rows_of(item) if item else served.search(q, _MOST_FOUND)
-        )
+        found = served.ranker.shown.catalogue.rows_of(item) if item else served.search.find(q)
+        found = found[found >= 0]
+        rows, available = found[: None if item else k].tolist(), served.listing.available
+        details = {} if item else served.search.details(rows)
+        items = [
+            {"item": served.ids[row], "title": served.titles[row], "details": details.get(row, {})}
+            | {"available": available is None or bool(available[row])}
+            for row in rows
+        ]
+        return {"items": items, "total": len(found)}
+
+    @app.get("/attributes", response_model=schemas.Attributes)
+    def attributes_to_filter_on(site: str | None = None) -> Any:
+        listing = follower.served.at(site).listing
+        columns = [listing.column(name) for name in listing.column_names.values()]
         return {
-            "items": [{"item": served.ids[n], "title": served.titles[n]} for n in rows if n >= 0]
+            "attributes": [
+                {"name": column.name, "numeric": column.is_numeric}
+                | {"values": [] if column.is_numeric else column.values[:_MOST_SHOWN_VALUES]}
+                for column in columns
+            ]
         }
 
+
+def _add_state(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", response_model=schemas.Health, response_model_exclude_unset=True)
     async def health(request: Request) -> Any:
         served, cause = follower.served, follower.problem
-        run = {"run": served.ranker.folder.path.name, "problem": cause}
-        run_and_size = run | {"users": served.users, "items": len(served.ids)}
-        return {"status": "stale" if cause else "ok"} | (run_and_size if request["trusted"] else {})
+        details: dict[str, Any] = {
+            "run": served.ranker.name,
+            "problem": cause,
+            "sites": list(served.sites),
+        }
+        details |= {"users": served.users, "items": len(served.ids)}
+        return {"status": "stale" if cause else "ok"} | (details if request["trusted"] else {})
 
     @app.get("/metrics", response_class=fastapi.responses.PlainTextResponse)
     async def metrics_for_prometheus() -> Response:
-        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_pages(app: FastAPI, follower: Follower, has_token: bool) -> None:
+    """All their addresses are relative, so they work under a proxy's prefix."""
+
+    def page(name: str) -> Response:
+        html = (files(__package__) / "page" / name).read_bytes()
+        return Response(html, media_type="text/html", headers={"Content-Security-Policy": _POLICY})
 
     @app.get("/", include_in_schema=False)
-    async def try_it() -> Response:
-        return HTMLResponse(page.HTML, headers={"Content-Security-Policy": page.POLICY})
+    def try_it() -> Response:
+        return page("index.html")
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> Response:
+        return page("docs.html")
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def description(request: Request) -> Any:
+        return described(app, has_token, follower.served if request["trusted"] else None)
+
+    app.mount(PAGE_FILES, StaticFiles(packages=[(__package__, "page")]))
+    app.mount(DOCS_FILES, StaticFiles(packages=[("fastapi_offline", "static")]))
 
 
 def _add_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        named = len(first["loc"]) > 1 and isinstance(first["loc"][1], str)
-        field = first["loc"][1] if named else "body"
-        return problem(422, f"{field}: {first['msg']}.", field)
+        return problem(422, f"{first['loc'][1]}: {first['msg']}.", first["loc"][1])
 
     @app.exception_handler(BadField)
     async def unusable(_: Request, error: BadField) -> Response:
@@ -149,56 +131,8 @@ def _add_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:
-        field = "body" if error.status_code == 400 else None
-        return problem(error.status_code, f"{error.detail}.", field, error.headers)
+        return problem(error.status_code, f"{error.detail}.", None, error.headers)
 
     @app.exception_handler(Exception)
     async def failed(_: Request, error: Exception) -> Response:
-        return problem(500, "The request failed; the service's log says why.")
-
-
-def _metrics(follower: Follower) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    gauges = {
-        "users": ("Known users.", lambda: follower.served.users),
-        "items": ("Items in the catalogue.", lambda: len(follower.served.ids)),
-        "prepared_lists": ("Lists that are scored already.", lambda: len(follower.served.prepared)),
-        "swaps": ("Changes of the run or the data since the start.", lambda: follower.swaps),
-        "stale": ("1 while a newer run or newer data is unusable.", lambda: bool(follower.problem)),
-    }
-    for name, (meaning, read) in gauges.items():
-        Gauge(f"fedrec_{name}", meaning, registry=registry).set_function(read)
-    return registry
-
-
-def _parsed(schema: type[Asked], request: Request) -> Asked:
-    """FastAPI's own reading of a query takes as long as scoring a user."""
-    try:
-        return schema.model_validate(dict(request.query_params))
-    except ValidationError as error:
-        found = [one | {"loc": ("query", *one["loc"])} for one in error.errors()]
-        raise RequestValidationError(found) from None
-
-
-def _documented(schema: type[BaseModel]) -> dict[str, Any]:
-    described = schema.model_json_schema()
-    parameters = [
-        {
-            "name": name,
-            "in": "query",
-            "required": name in described.get("required", ()),
-            "schema": s,
-        }
-        for name, s in described["properties"].items()
-    ]
-    return {"openapi_extra": {"parameters": parameters}}
-
-
-def _filters(asked: schemas.Filters) -> dict[str, Any]:
-    lists = {"candidates": _texts(asked.candidates), "exclude": _texts(asked.exclude)}
-    return lists | {"where": asked.where}
-
-
-def _texts(ids: Sequence[str | int] | None) -> list[str] | None:
-    return None if ids is None else list(map(str, ids))
+        return problem(500, FAILED)

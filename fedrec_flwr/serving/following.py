@@ -11,21 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from fedrec_flwr.data.reading.entities import read_entities
-from fedrec_flwr.data.reading.files import Source
 from fedrec_flwr.data.reading.folders import find_sources
 from fedrec_flwr.data.reading.loading import NAMES, read_items
 from fedrec_flwr.data.reading.stamps import Stamp, data_stamp
-from fedrec_flwr.data.report import Report
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.ranker import NEW_USER, Ranker
 from fedrec_flwr.runs.users import IN_MEMORY
-from fedrec_flwr.serving.answers import Served
+from fedrec_flwr.serving.served import Served
 from fedrec_flwr.serving.watching import FoundRun, runs_in
 
 _MOST_WAITS = 10  # looks at files that keep changing, before they are read anyway
@@ -45,11 +41,13 @@ class _Loaded:
     data: str | None  # None for a server's run, which has no users
     users_file: str | None
     items_file: str | None
+    home_items: Path | None = None  # beside the run's own rows, if others are served
 
     @property
     def paths(self) -> list[Path]:
         names = self.data, self.users_file, self.items_file
-        return [Path(name).expanduser() for name in names if name and name not in NAMES]
+        paths = [Path(name).expanduser() for name in names if name and name not in NAMES]
+        return [*paths, self.home_items] if self.home_items else paths
 
 
 class Follower:
@@ -65,9 +63,9 @@ class Follower:
     ) -> None:
         self._run, self._data, self._new_items = run.expanduser().absolute(), data, new_items
         self._cache_bytes, self._site = cache_bytes, site
-        self._added: dict[str, dict[Any, Any]] = {}  # items, which outlast the run they were for
         self._loaded: _Loaded | None = None
         self._loaded_data: Stamp = ()
+        self._loaded_rows: Stamp = ()
         self._watched: list[Path] = []
         self._handled: Stamp = ()
         self.served: Served
@@ -143,7 +141,10 @@ class Follower:
             raise FedrecError("This run was trained on a DataFrame. Name the rows with --data.")
         config = whole["config"]
         files = config["users-file"], config["items-file"]
-        return _Loaded(found, stored, self._data or config["data"], *files)
+        home = Path(config["data"], self._site or "")
+        items = find_sources(home).items if self._data and home.is_dir() else None
+        data = self._data or config["data"]
+        return _Loaded(found, stored, data, *files, items if isinstance(items, Path) else None)
 
     def _serve(self, loaded: _Loaded, stamp: Stamp) -> None:
         if loaded is self._loaded and stamp == self._loaded_data:
@@ -151,40 +152,37 @@ class Follower:
         try:
             ranker = loaded.stored.on(loaded.data)
             ranker = ranker if self._site is None else ranker.of_site(self._site)
-            added = self._added | self._items_beyond(loaded, ranker)
-            if added:
-                ranker = ranker.with_items(pd.DataFrame(list(added.values())).fillna(""))
-            served = Served(ranker, loaded.data is not None, self._cache_bytes)
+            further = [read_items(self._new_items)] if self._new_items else []
+            before = self.served if self._loaded else None
+            rows = _without_items(
+                stamp, ranker, [loaded.items_file, loaded.home_items, self._new_items]
+            )
+            same = loaded is self._loaded and rows == self._loaded_rows
+            has_rows = loaded.data is not None
+            served = Served(ranker, further, has_rows, self._cache_bytes, before, same)
         except FedrecError as error:
             raise _BadData(error) from None
         for one in served.sites.values() or [served]:
             trial = np.array([NEW_USER, *range(min(one.users, 1))])
-            one.ranker.lists(trial, [Query(1, 1)] * len(trial))
-        ranker.similar(np.zeros(1, int), [Query(1)])
+            one.ranker.lists(trial, [one.prepared.query] * len(trial))
+        served.ranker.similar(np.zeros(1, int), [Query(1)])
         self.swaps += self._loaded is not None
-        self.served, self._loaded, self._loaded_data, self._added = served, loaded, stamp, added
-        items = len(ranker.public.catalogue)
+        self.served, self._loaded = served, loaded
+        self._loaded_data, self._loaded_rows, items = stamp, rows, len(served.ids)
         log.info("Serving %s: %s users, %s items", loaded.found.path, served.users, items)
-
-    def _items_beyond(self, loaded: _Loaded, ranker: Ranker) -> dict[str, dict[Any, Any]]:
-        """Those in the data's items file and in `new_items` that the run lacks."""
-        tables = [read_items(self._new_items)] if self._new_items else []
-        file: Source | None = None
-        if loaded.items_file and Path(loaded.items_file).exists():
-            file = Path(loaded.items_file)
-        elif loaded.data and loaded.data not in NAMES:
-            file = find_sources(Path(loaded.data).expanduser()).items
-        if file is not None and not ranker.own_items:  # which has brought them
-            table = read_entities(file, "item", loaded.stored.config, Report())
-            tables.insert(0, table.reset_index(names="item"))
-        catalogue = ranker.shown.catalogue
-        new = (table[catalogue.rows_of(table["item"]) < 0] for table in tables)
-        return {row["item"]: row for table in new for row in table.to_dict("records")}
 
     def _report(self, problem: str | None) -> None:
         if problem and problem != self.problem:
             log.warning("%s Still serving %s.", problem, self.served.ranker.folder.path)
         self.problem = problem
+
+
+def _without_items(stamp: Any, ranker: Ranker, named: list[Path | str | None]) -> Stamp:
+    """While this stays the same, a change of stock need not wait for the rows to be read."""
+    folders = [*ranker.sites.values(), ranker.location.path]
+    found = [find_sources(folder).items for folder in folders if folder]
+    items = {*found, *(Path(name).expanduser() for name in named if name)}
+    return tuple(file for of_path in stamp for file in of_path if file[0] not in items)
 
 
 def _wording(run: Path, error: Exception) -> str:

@@ -9,15 +9,22 @@ import re
 import time
 from collections.abc import Collection, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fedrec_flwr.runs.request import BadField
+from fedrec_flwr.serving.following import log
+from fedrec_flwr.serving.lists import ROUTES, ListRoutes, Unreadable
+from fedrec_flwr.serving.metrics import Metrics
 from fedrec_flwr.serving.schemas import MOST_BYTES
 
-DOCS_FILES = "/docs-files"
+DOCS_FILES, PAGE_FILES = "/docs-files", "/page"
+FAILED = "The request failed; the service's log says why."
 _OPEN_PATHS = ("/", "/docs", "/openapi.json", "/health")  # they hold no data without the token
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_OPEN_FOLDERS = (f"{DOCS_FILES}/", f"{PAGE_FILES}/")
+_JSON = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
+_MOST_HELD = 8 * MOST_BYTES  # of all bodies that are being read or answered
+_SMALL_BODY = 2**16  # is taken all the same, so that stalled uploads stop no ordinary request
 
 
 def is_loopback(host: str) -> bool:
@@ -43,25 +50,19 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
+        lists: ListRoutes,
         hosts: Collection[str] | None,
         token: str | None,
-        metrics: CollectorRegistry,
+        metrics: Metrics,
     ) -> None:
-        self._app, self._token = app, token and token.encode()
+        self._app, self._lists, self._metrics = app, lists, metrics
+        self._token, self._held = token and token.encode(), 0
         self._hosts = hosts and re.compile(f"({'|'.join(map(re.escape, hosts))})(:\\d+)?".encode())
-        self._count = Counter("fedrec_requests", "Replies.", ["route", "status"], registry=metrics)
-        self._seconds = Histogram(
-            "fedrec_request_seconds",
-            "Time to reply.",
-            ["route"],
-            registry=metrics,
-            buckets=_SECONDS,
-        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = time.perf_counter(), 500
+        started, status, headers = time.perf_counter(), 500, dict(scope["headers"])
 
         async def noting(message: Message) -> None:
             nonlocal status
@@ -69,39 +70,58 @@ class Guard:
             await send(message)
 
         try:
-            refusal = self._refusal(scope)
-            if refusal is None and scope["method"] == "POST":
-                receive, refusal = await _read_ahead(receive)
-            await (refusal or self._app)(scope, receive, noting)
+            reply = self._refusal(scope, headers)
+            if reply is None and scope["path"] in ROUTES:
+                reply = await self._list(scope, headers, receive)
+            await (reply or self._app)(scope, receive, noting)
         finally:
-            route = getattr(scope.get("route"), "path", "other")  # never text that a client chose
-            self._count.labels(route, status).inc()
-            self._seconds.labels(route).observe(time.perf_counter() - started)
+            route = getattr(scope.get("route"), "path", "other")
+            route = scope["path"] if scope["path"] in ROUTES else route
+            self._metrics.replied(route, status, time.perf_counter() - started)
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers, path = dict(scope["headers"]), scope["path"]
+    def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
         if self._hosts and not self._hosts.fullmatch(headers.get(b"host", b"").lower()):
-            return problem(400, "This service answers only to localhost and its address.", "Host")
+            cause = "Without a token, this service answers only to localhost and its address."
+            return problem(400, cause, "Host")
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         scope["trusted"] = trusted = not self._token or (
             scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token)
         )
-        if trusted or path in _OPEN_PATHS or path.startswith(f"{DOCS_FILES}/"):
+        if trusted or scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS):
             return None
-        challenge = {"WWW-Authenticate": "Bearer"}
-        return problem(401, "Send Authorization: Bearer TOKEN.", "Authorization", challenge)
+        wrong = scheme.lower() == b"bearer" and given
+        cause = "The token is wrong." if wrong else "Send Authorization: Bearer TOKEN."
+        return problem(401, cause, "Authorization", {"WWW-Authenticate": "Bearer"})
 
+    async def _list(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> Response:
+        """The body's bytes are counted, since a chunked one declares no length."""
+        if scope["method"] not in ("GET", "POST"):
+            return problem(405, "Method Not Allowed.", None, {"Allow": "GET, POST"})
+        body, more = bytearray(), scope["method"] == "POST"
+        refusal = self._too_large(int(headers.get(b"content-length", 0)))
+        try:
+            while more and not refusal:
+                if (message := await receive())["type"] == "http.disconnect":
+                    return problem(408, "The body did not arrive.", "body")
+                body += (part := message.get("body", b""))
+                self._held += len(part)
+                more, refusal = message.get("more_body", False), self._too_large(len(body))
+            # A web page can send any other type to loopback without the browser asking first.
+            if not refusal and body and not _JSON.fullmatch(headers.get(b"content-type", b"")):
+                refusal = problem(415, "Send Content-Type: application/json.", "Content-Type")
+            return refusal or await self._lists.reply(scope, bytes(body))
+        except BadField as error:
+            return problem(400 if isinstance(error, Unreadable) else 422, str(error), error.name)
+        except Exception:
+            log.exception("A request for %s failed.", scope["path"])
+            return problem(500, FAILED)
+        finally:
+            self._held -= len(body)
 
-async def _read_ahead(receive: Receive) -> tuple[Receive, Response | None]:
-    """The bytes are counted, since a chunked body declares no length."""
-    messages, size = list[Message](), 0
-    while not messages or messages[-1].get("more_body"):
-        messages.append(await receive())
-        if (size := size + len(messages[-1].get("body", b""))) > MOST_BYTES:
-            return receive, problem(413, f"A body may have {MOST_BYTES:,} bytes at most.", "body")
-    messages.reverse()
-
-    async def again() -> Message:
-        return messages.pop() if messages else await receive()
-
-    return again, None
+    def _too_large(self, size: int) -> Response | None:
+        if size > MOST_BYTES:
+            return problem(413, f"A body may have {MOST_BYTES:,} bytes at most.", "body")
+        if size > _SMALL_BODY and self._held > _MOST_HELD:
+            cause = "Too many large bodies are arriving at once. Try again."
+            return problem(503, cause, "body", {"Retry-After": "1"})
+        return None

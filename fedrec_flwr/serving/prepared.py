@@ -7,11 +7,14 @@ import time
 
 import numpy as np
 
+from fedrec_flwr.runs.listing import Listing
+from fedrec_flwr.runs.lists import Lists
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import NEW_USER, Lists, Ranker
-from fedrec_flwr.serving.schemas import DEFAULT_K, DEFAULT_REASONS
+from fedrec_flwr.runs.ranker import NEW_USER
+from fedrec_flwr.runs.request import DEFAULT_K, ListRequest
+from fedrec_flwr.serving.schemas import DEFAULT_REASONS
 
-_BYTES_A_USER = DEFAULT_K * (8 + 4 + 4 * DEFAULT_REASONS)
+_BYTES_A_USER = DEFAULT_K * (8 + 4 + 1 + 4 * DEFAULT_REASONS)
 _MOST_SECONDS = 120.0  # of work ahead of any request, after each swap
 _BLOCK_SECONDS, _MOST_AT_ONCE = 0.05, 64
 
@@ -19,9 +22,9 @@ _BLOCK_SECONDS, _MOST_AT_ONCE = 0.05, 64
 class PreparedLists:
     """Line 0 is the list for a new user. The users who do not fit are scored at each request."""
 
-    def __init__(self, ranker: Ranker, users: int, most_bytes: int) -> None:
-        self._ranker = ranker
-        self.query = Query(min(DEFAULT_K, len(ranker.public.catalogue)), DEFAULT_REASONS)
+    def __init__(self, listing: Listing, users: int, most_bytes: int) -> None:
+        self._ranker = listing.ranker
+        self.query = listing.query(ListRequest(reasons=DEFAULT_REASONS))
         self._ready = np.zeros(min(users + 1, most_bytes // _BYTES_A_USER), bool)
         self._lists, self._writing = Lists.empty(len(self._ready), self.query), threading.Lock()
         self._seconds_left, self._block = _MOST_SECONDS, 1
@@ -31,16 +34,14 @@ class PreparedLists:
 
     def covers(self, user: int, query: Query) -> bool:
         """Whether the answer is the start of a line here, once that is scored."""
-        plain = query.allowed is None and not query.describes_user
-        short = query.k <= self.query.k and query.reasons <= self.query.reasons
-        return plain and short and user - NEW_USER < len(self._ready)
+        return query.starts(self.query) and user - NEW_USER < len(self._ready)
 
     def get(self, user: int, query: Query) -> Lists | None:
         """For a request that it covers."""
         if not self._ready[line := user - NEW_USER]:
             return None
-        items, scores, because = (part[line : line + 1, : query.k] for part in self._lists)
-        return Lists(items, scores, because[:, :, : query.reasons])
+        *columns, because = (part[line : line + 1, : query.k] for part in self._lists)
+        return Lists._make([*columns, because[:, :, : query.reasons]])
 
     def score(self, users: np.ndarray) -> None:
         """A line is written once, so it can be read without the lock."""

@@ -2,66 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
+from pydantic import AfterValidator, BaseModel, Field, StrictInt
+
+from fedrec_flwr.runs import request
+from fedrec_flwr.runs.request import DEFAULT_K, Id, Text
 
 MOST_BYTES = 4 * 2**20  # of a request's body
 MOST_K, MOST_REASONS, MOST_LIKED, MOST_LISTED, MOST_VALUES = 1000, 10, 1000, 200_000, 100
-DEFAULT_K, DEFAULT_REASONS = 20, 3
-
-Text = Annotated[StrictStr, Field(max_length=2000)]  # the limit also refuses invalid Unicode
-Id = Text | StrictInt  # compared as text
-Value = Text | StrictInt | StrictFloat
-Values = Annotated[list[Value], Field(max_length=MOST_VALUES)]
+DEFAULT_REASONS = 3
 
 
-class _Checked(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def _few_values(where: Any) -> Any:
+    for wanted in (where or {}).values():
+        for values in wanted.values() if isinstance(wanted, dict) else [wanted]:
+            if isinstance(values, list) and len(values) > MOST_VALUES:
+                raise ValueError(f"a name may have {MOST_VALUES} values at most")
+    return where
 
+
+class _Limited(request.Filters):
     site: Text | None = Field(None, description="Under partition=sites: ids are this site's own.")
-
-
-class OfUser(_Checked):
-    """The query of `GET /recommend`."""
-
-    user: str | None = Field(None, description="An unknown or absent one gets a new user's list.")
-    k: int = Field(DEFAULT_K, ge=1, le=MOST_K)
-    reasons: int = Field(DEFAULT_REASONS, ge=0, le=MOST_REASONS)
-
-
-class OfItem(_Checked):
-    """The query of `GET /similar`."""
-
-    item: str
-    k: int = Field(DEFAULT_K, ge=1, le=MOST_K)
-
-
-class Filters(_Checked):
-    """What may be in a list."""
-
     k: StrictInt = Field(DEFAULT_K, ge=1, le=MOST_K)
-    candidates: list[Id] | None = Field(None, max_length=MOST_LISTED, description="Only these.")
-    exclude: list[Id] | None = Field(None, max_length=MOST_LISTED)
-    where: dict[str, Value | Values] | None = Field(
-        None, max_length=MOST_VALUES, description="Item attributes; a list means any of its values."
+    candidates: request.Candidates = Field(None, max_length=MOST_LISTED)
+    exclude: request.Excluded = Field(None, max_length=MOST_LISTED)
+    where: Annotated[request.Where, Field(max_length=MOST_VALUES), AfterValidator(_few_values)] = (
+        None
     )
 
 
-class Recommend(Filters):
+class Recommend(_Limited, request.ListRequest):
     """Every field is optional."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"user": "7", "k": 5}]})
-
-    user: Id | None = None
-    liked: list[Id] | None = Field(
-        None, max_length=MOST_LIKED, description="A new user's items or a basket, oldest first."
-    )
-    attributes: dict[str, Value] | None = Field(None, max_length=MOST_VALUES)
+    user: Id | None = Field(None, description="An unknown or absent one gets a new user's list.")
+    liked: request.Liked = Field(None, max_length=MOST_LIKED)
+    attributes: request.Attributes = Field(None, max_length=MOST_VALUES)
     reasons: StrictInt = Field(DEFAULT_REASONS, ge=0, le=MOST_REASONS)
 
 
-class Similar(Filters):
+class Similar(_Limited):
     """Only `item` is required."""
 
     item: Id
@@ -74,10 +54,32 @@ class Item(BaseModel):
     title: str | None
 
 
-class Found(BaseModel):
-    """The result of a search."""
+class FoundItem(Item):
+    """One that a search found."""
 
-    items: list[Item]
+    available: bool = Field(description="Whether a list may hold it.")
+    details: dict[str, str] = Field(description="What tells it from others with the same title.")
+
+
+class Found(BaseModel):
+    """The result of a search, best first."""
+
+    items: list[FoundItem]
+    total: int = Field(description="How many match.")
+
+
+class Attribute(BaseModel):
+    """A column that `where` takes."""
+
+    name: str
+    numeric: bool
+    values: list[str] = Field(description="Its first values, unless they are numbers.")
+
+
+class Attributes(BaseModel):
+    """Of the items."""
+
+    attributes: list[Attribute]
 
 
 class Entry(Item):
@@ -85,6 +87,7 @@ class Entry(Item):
 
     score: float
     because: list[str] = Field(description="The history's items that added most to the score.")
+    repeat: bool = Field(description="Whether the user has had it.")
 
 
 class ItemList(BaseModel):
@@ -92,6 +95,7 @@ class ItemList(BaseModel):
 
     items: list[Entry]
     ignored: list[str] = Field(description="The request's items that the catalogue lacks.")
+    run: str = Field(description="The name of the run that made the list.")
 
 
 class UserList(ItemList):
@@ -107,6 +111,7 @@ class Health(BaseModel):
     run: str | None = None
     users: int | None = None
     items: int | None = None
+    sites: list[str] | None = None
     problem: str | None = None
 
 

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.serving.app import build_app
+from fedrec_flwr.serving.connections import LAST_PATIENCE, Connection
 from fedrec_flwr.serving.following import Follower, log
 from fedrec_flwr.serving.guard import is_loopback
 
@@ -42,11 +43,18 @@ def serve(
     threadpool_limits(1, "blas")  # its idle threads spin, and take the core that speaks HTTP
     follower = Follower(run, data, new_items, cache_mib * 2**20, site)
     name = f"[{host}]" if ":" in host else host
-    hosts = ("localhost", "127.0.0.1", "[::1]", name) if is_loopback(host) else None
+    # A token keeps other web pages out too, and a proxy passes the public name on.
+    hosts = None if token else ("localhost", "127.0.0.1", "[::1]", name)
     app = build_app(follower, hosts, token)
     level = "info" if access_log else "warning"
     config = uvicorn.Config(
-        app, log_level=level, access_log=access_log, ws="none", proxy_headers=False
+        app,
+        http=Connection,
+        log_level=level,
+        access_log=access_log,
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=int(3 * LAST_PATIENCE),
     )
     stop = threading.Event()
     with _listening(host, port) as listener:

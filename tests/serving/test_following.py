@@ -57,10 +57,8 @@ def test_rows_items_users_and_runs_are_followed(serving):
         )
         until(lambda: best not in items(user="7"))
 
-        shutil.copy("data/items.csv", "items.csv")
         rewrite("items", lambda rows: pd.concat([rows, rows[:1].assign(item="fresh")]))
         until(lambda: items(user="7", candidates=["fresh"]) == ["fresh"])
-        shutil.copy("items.csv", "data/items.csv")
 
         second = train("runs/second", model="popularity")
         until(lambda: health()["run"] == "second")

@@ -41,7 +41,7 @@ def test_similar_items_are_the_same_too(http, shop):
     assert [row["item"] for row in served] == shop.similar("12", 5)["similar"].tolist()
     rest = http.post("/similar", json={"item": 12, "k": 4, "exclude": [served[0]["item"]]})
     assert rest.json()["items"] == served[1:]
-    assert http.get("/similar?item=x").json() == {"items": [], "ignored": ["x"]}
+    assert http.get("/similar?item=x").json() == {"items": [], "ignored": ["x"], "run": "run"}
 
 
 def test_requests_that_are_scored_together_each_get_their_own_list(http, shop):

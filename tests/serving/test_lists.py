@@ -172,7 +172,7 @@ def test_what_is_unknown_is_left_out_and_named(shop, fedrec):
     with pytest.warns(UserWarning, match="no such") as said:
         lists = shop.recommend("nobody", liked=["12", "x"], candidates=["40", "y"], exclude="z")
     assert lists["item"].tolist() == ["40"] and len(said) == 2
-    assert lists.attrs == {"ignored": ["x", "y", "z"], "new_users": ["nobody"]}
+    assert lists.attrs == {"run": "run", "ignored": ["x", "y", "z"], "new_users": ["nobody"]}
     ended = fedrec("similar", shop.path, "--item", 12, "--item", "x", "--k", 2, "--format", "csv")
     assert ended.exit_code == 0 and "'x'" in ended.stderr
     assert ended.stdout.startswith("item,rank,similar,score") and ended.stdout.count("\n") == 3
