@@ -24,6 +24,8 @@ from fedrec_flwr.runs.ranker import Ranker
 from fedrec_flwr.runs.request import BadField, Filters, ListRequest
 from fedrec_flwr.runs.variants import Variants
 
+_MASKS_AT_HAND = 64
+
 
 class Listing:
     """It turns requests into queries for `ranker`, whose catalogue has gained the new items.
@@ -52,6 +54,7 @@ class Listing:
             ranker = ranker.with_items(table[rows < 0].reset_index(names="item"))
             rows = ranker.shown.catalogue.rows_of(table.index.tolist())
         self.ranker, self._table, self._columns = ranker, table, dict[str, Column]()
+        self._masks: dict[str, np.ndarray] = {}
         self._shown = catalogue = ranker.shown.catalogue
         self.ids, unavailable = catalogue.ids, unavailable_by_column(table)
         self._line = _lines(rows, len(catalogue), [*unavailable.values()])
@@ -190,11 +193,16 @@ class Listing:
         return np.array([row for row in dict.fromkeys(rows) if row >= 0], np.int32)
 
     def _matching(self, name: str, wanted: Any) -> np.ndarray:
+        """A shop's pages ask for the same few again and again."""
+        if (mask := self._masks.get(key := f"{name!r}{wanted!r}")) is not None:
+            return mask
         column, mask = self.column(name), np.ones(len(self.ids), bool)
-        for sign, values in (wanted if isinstance(wanted, Mapping) else {"=": wanted}).items():
-            mask &= column.matching(
-                sign, [*map(str, values if isinstance(values, list) else [values])]
-            )
+        for sign, given in (wanted if isinstance(wanted, Mapping) else {"=": wanted}).items():
+            values = given if isinstance(given, list) else [given]
+            mask &= column.matching(sign, [*map(str, values)])
+        if len(self._masks) >= _MASKS_AT_HAND:
+            self._masks.clear()
+        self._masks[key] = mask
         return mask
 
 

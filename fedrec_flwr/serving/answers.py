@@ -22,6 +22,7 @@ from fedrec_flwr.serving.served import Served
 
 _PLACES_AT_ONCE = 2000  # lists x k; the reasons' memory grows with it
 _MOST_AT_ONCE = 64
+_GATHERING, _MOST_GATHERING = 0.5, 0.01  # a part of the last batch's time, and seconds
 _CELLS_OF_A_THREAD = 300_000  # lists x items
 
 
@@ -42,11 +43,17 @@ class _Waiting:
 
 
 class Answers:
-    """What arrives while a batch is scored is the next batch, so no request waits for company."""
+    """What arrives while a batch is scored is the next batch, so a lone request never waits.
+
+    Under load, a batch briefly waits for the callers of the last one, since much of its cost is
+    the same for any size.
+    """
 
     def __init__(self) -> None:
         self._waiting, self._threads = defaultdict[_Kind, list[_Waiting]](list), cores()
         self._scoring, self._busy = ThreadPoolExecutor(self._threads, "fedrec-scoring"), 0
+        self._expected = 0
+        self._gathering: asyncio.TimerHandle | None = None
 
     async def to(self, served: Served, subject: int, query: Query, similar: bool) -> bytes:
         """A user's list, or an item's similar ones."""
@@ -59,10 +66,15 @@ class Answers:
         loop = asyncio.get_running_loop()
         waiting = _Waiting(subject, query, loop.create_future())
         self._waiting[served, task, scored.k, scored.kind].append(waiting)
-        loop.call_soon(self._dispatch)  # after the other requests that have been read by now
+        self._expected -= 1
+        if self._gathering is None or self._expected <= 0:
+            loop.call_soon(self._dispatch)  # after the other requests that have been read by now
         return await waiting.reply
 
     def _dispatch(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+            self._gathering = None
         while self._waiting and self._busy < self._threads:
             served, task, k, _ = kind = next(iter(self._waiting))
             # A further thread gains only where numpy, which frees the interpreter, has much to do.
@@ -74,9 +86,11 @@ class Answers:
             self._busy += 1
             loop = asyncio.get_running_loop()
             scored = loop.run_in_executor(self._scoring, _replies, served, task, batch)
-            scored.add_done_callback(partial(self._deliver, batch))
+            scored.add_done_callback(partial(self._deliver, batch, loop.time()))
 
-    def _deliver(self, batch: list[_Waiting], scored: asyncio.Future[list[bytes]]) -> None:
+    def _deliver(
+        self, batch: list[_Waiting], started: float, scored: asyncio.Future[list[bytes]]
+    ) -> None:
         self._busy -= 1
         for place, one in enumerate(batch):
             if one.reply.done():  # the server is stopping
@@ -85,7 +99,12 @@ class Answers:
                 one.reply.set_exception(error)
             else:
                 one.reply.set_result(scored.result()[place])
-        asyncio.get_running_loop().call_soon(self._dispatch)
+        loop, waiting = asyncio.get_running_loop(), sum(map(len, self._waiting.values()))
+        if self._gathering or self._busy or not 0 < waiting < _MOST_AT_ONCE // 2:
+            loop.call_soon(self._dispatch)
+        else:
+            seconds = min(_GATHERING * (loop.time() - started), _MOST_GATHERING)
+            self._expected, self._gathering = len(batch), loop.call_later(seconds, self._dispatch)
 
 
 def _replies(served: Served, task: _Task, waiting: Sequence[_Waiting]) -> list[bytes]:
