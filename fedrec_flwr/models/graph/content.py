@@ -16,6 +16,7 @@ from fedrec_flwr.models.graph.terms import Terms
 # Beside the graph, rough likeness helps most. An item outside it has only the exact words.
 _ROUGH_PENALTY, _EXACT_PENALTY = 20.0, 2.0
 _DIRECTIONS, _STEPS = 192, 3
+_SPARSE = 0.15  # the part of a matrix that is filled, below which a sparse product is quicker
 
 
 class Content:
@@ -45,28 +46,47 @@ class Content:
         """From users x k items, k x rows: what each row gives to its own user's `likeness`."""
         involved, places = np.unique(np.append(items, users.item), return_inverse=True)
         terms, (asked, had) = self.terms.of(involved), np.split(places, [items.size])
-        targets, shares, leading = terms[asked], terms[had].T.tocsc(), terms @ self._basis
-        (damping, rest), k, blocks = self._inverse(_ROUGH_PENALTY), items.shape[1], []
-        for user, (start, end) in enumerate(pairwise(users.starts.tolist())):
-            own = slice(user * k, (user + 1) * k)
-            common = (targets[own] @ shares[:, start:end]).toarray()
-            damped = (leading[asked[own]] * damping) @ leading[had[start:end]].T
-            blocks.append((common - damped) / rest)
-        return np.hstack(blocks)
+        (damping, rest), leading = self._inverse(_ROUGH_PENALTY), terms @ self._basis
+        shares = _common_terms(terms[asked], terms[had], items.shape[1], users.user)
+        for own, (start, end) in zip(
+            asked.reshape(items.shape), pairwise(users.starts), strict=True
+        ):
+            shares[:, start:end] -= (leading[own] * damping) @ leading[had[start:end]].T
+        return shares / rest
 
     def _fitted(self, history: sparse.csr_array, penalty: float) -> np.ndarray:
-        return self._solve(self.terms.summed(history).T.toarray(order="C"), penalty)
+        summed = self.terms.summed(history)
+        few = summed.nnz < _SPARSE * summed.shape[0] * summed.shape[1]
+        leading = (summed @ self._basis).T if few else None
+        return self._solve(summed.T.toarray(order="C"), penalty, leading)
 
     def _inverse(self, penalty: float) -> tuple[np.ndarray, float]:
         """It is (1 - basis x damping x basis') / rest."""
         rest = penalty + float(self._values[-1])
         return 1 - rest / (penalty + self._values), rest
 
-    def _solve(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+    def _solve(
+        self, moments: np.ndarray, penalty: float, leading: np.ndarray | None = None
+    ) -> np.ndarray:
         damping, rest = self._inverse(penalty)
-        moments -= self._basis @ (damping[:, None] * (self._basis.T @ moments))
+        leading = self._basis.T @ moments if leading is None else leading
+        moments -= self._basis @ (damping[:, None] * leading)
         moments /= rest
         return moments
+
+
+def _common_terms(
+    targets: sparse.csr_array, rows: sparse.csr_array, k: int, user: np.ndarray
+) -> np.ndarray:
+    """k x rows: each row's product with its own user's k targets, in one product for all users."""
+    width, held = targets.shape[1], targets.tocoo()
+    owner, place = np.divmod(held.row.astype(np.int64), k)
+    wanted, columns = np.unique(owner * width + held.col, return_inverse=True)
+    by_term = sparse.csr_array((held.data, (columns, place)), (len(wanted), k))
+    keys = np.repeat(user.astype(np.int64), np.diff(rows.indptr)) * width + rows.indices
+    places = np.searchsorted(wanted, keys).clip(max=len(wanted) - 1)
+    parts = rows.data * (wanted[places] == keys), places, rows.indptr
+    return (sparse.csr_array(parts, (len(user), len(wanted))) @ by_term).T.toarray(order="C")
 
 
 def content_of(catalogue: Catalogue, items: np.ndarray) -> Content | None:
