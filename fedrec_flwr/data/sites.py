@@ -11,6 +11,7 @@ import numpy as np
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.products import describe_offer
 from fedrec_flwr.data.public import Catalogue, Public, Schema
 from fedrec_flwr.data.reading.codes import OwnItems, read_codes
 from fedrec_flwr.data.reading.folders import find_sources, site_folders
@@ -43,6 +44,9 @@ def read_site(
         if options.items_file:
             sources = replace(sources, items=Path(options.items_file).expanduser())
         own_items = OwnItems.read(sources, sources.options.under(options), public.catalogue, report)
+    if own_items and own_items.on_sale is not None:
+        group = sources.options.under(options).group_column
+        report.readings += describe_offer(own_items.on_sale, group)
     dataset = load_dataset(
         data, options, public=public, declared_only=budget, own_items=own_items, test=test
     )
