@@ -10,13 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-import fedrec_flwr
 from fedrec_flwr.serving.following import Follower
-
-
-def train(out, **settings):
-    quick = {"clients": 3, "rounds": 0, "split": "none", "progress": False}
-    return fedrec_flwr.train("data", out=out, **quick | settings)
 
 
 def until(condition):
@@ -24,11 +18,6 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def rewrite(name, change):
-    change(pd.read_csv(f"data/{name}.csv", dtype=str)).to_csv("next.csv", index=False)
-    Path("next.csv").replace(f"data/{name}.csv")
 
 
 def point_at(run):
@@ -41,8 +30,8 @@ def _own_data(small_data):
     shutil.copytree(small_data, "data")
 
 
-def test_rows_items_users_and_runs_are_followed(serving):
-    train("runs/first")
+def test_rows_items_users_and_runs_are_followed(serving, train, rewrite):
+    train("data", out="runs/first")
     with serving("runs", "--poll", 0.02) as http:
 
         def items(**body):
@@ -53,19 +42,22 @@ def test_rows_items_users_and_runs_are_followed(serving):
 
         best = items(user="7")[0]
         rewrite(
-            "interactions", lambda rows: pd.concat([rows, rows[:1].assign(user="7", item=best)])
+            "data/interactions.csv",
+            lambda rows: pd.concat([rows, rows[:1].assign(user="7", item=best)]),
         )
         until(lambda: best not in items(user="7"))
 
-        rewrite("items", lambda rows: pd.concat([rows, rows[:1].assign(item="fresh")]))
+        rewrite("data/items.csv", lambda rows: pd.concat([rows, rows[:1].assign(item="fresh")]))
         until(lambda: items(user="7", candidates=["fresh"]) == ["fresh"])
 
-        second = train("runs/second", model="popularity")
+        second = train("data", out="runs/second", model="popularity")
         until(lambda: health()["run"] == "second")
         assert items(user="7", k=5) == second.recommend("7", 5)["item"].tolist()
         assert items(candidates=["fresh"]) == ["fresh"]
+        swaps = http.get("/metrics").text.partition("counter\nfedrec_swaps_total ")[2]
+        assert float(swaps.split()[0]) >= 3
 
-        train("elsewhere")
+        train("data", out="elsewhere")
         Path("elsewhere/model.safetensors").write_bytes(b"cut off")
         Path("elsewhere").rename("runs/third")
         until(lambda: health()["status"] == "stale")
@@ -73,12 +65,12 @@ def test_rows_items_users_and_runs_are_followed(serving):
         until(lambda: "third cannot be served" in http.log.read_text())
 
         for name in ("users", "interactions"):  # erased, although the newest run is broken
-            rewrite(name, lambda rows: rows[rows["user"] != "7"])
+            rewrite(f"data/{name}.csv", lambda rows: rows[rows["user"] != "7"])
         until(lambda: http.get("/recommend?user=7").json()["new_user"])
 
 
-def test_broken_data_leaves_the_old_rows_serving_and_is_not_quoted():
-    follower = Follower(train("run").path)
+def test_broken_data_leaves_the_old_rows_serving_and_is_not_quoted(train):
+    follower = Follower(train("data", out="run").path)
     served, rows = follower.served, Path("data/interactions.csv").read_text()
     Path("data/interactions.csv").write_text("private-person\n")
     follower.refresh()
@@ -89,9 +81,9 @@ def test_broken_data_leaves_the_old_rows_serving_and_is_not_quoted():
     assert follower.problem is None and follower.served.users == 150
 
 
-def test_a_run_that_is_still_going_or_gone_is_no_problem():
-    follower = Follower(train("runs/first").path.parent)
-    served, folder = follower.served, train("runs/second")._ranker.folder
+def test_a_run_that_is_still_going_or_gone_is_no_problem(train):
+    follower = Follower(train("data", out="runs/first").path.parent)
+    served, folder = follower.served, train("data", out="runs/second")._ranker.folder
     folder.write_summary(folder.read_summary() | {"status": "running"})
     follower.refresh()
     shutil.rmtree("runs")
@@ -100,8 +92,8 @@ def test_a_run_that_is_still_going_or_gone_is_no_problem():
 
 
 @pytest.mark.parametrize("swaps", [12, pytest.param(100, marks=pytest.mark.slow)])
-def test_swaps_under_load_fail_no_request_and_keep_memory_flat(serving, swaps):
-    runs = {name: train(name, seed=seed) for seed, name in enumerate("ab")}
+def test_swaps_under_load_fail_no_request_and_keep_memory_flat(serving, train, swaps):
+    runs = {name: train("data", out=name, seed=seed) for seed, name in enumerate("ab")}
     lists = [run.recommend("7", 5)["item"].tolist() for run in runs.values()]
     point_at("a")
     stop, memory = threading.Event(), []
@@ -122,7 +114,7 @@ def test_swaps_under_load_fail_no_request_and_keep_memory_flat(serving, swaps):
             for swap in range(swaps):
                 point_at(name := "ba"[swap % 2])
                 until(lambda name=name: http.get("/health").json()["run"] == name)
-                memory.append(psutil.Process(http.pid).memory_info().rss)
+                memory.append(psutil.Process(http.process.pid).memory_info().rss)
         finally:
             stop.set()
         assert sum(one.result() for one in asking) > swaps

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import fedrec_flwr
 from fedrec_flwr.serving.schemas import MOST_BYTES
 
 TOKEN = "a-secret-of-enough-length"
@@ -80,7 +81,15 @@ def test_unknown_users_and_items_fail_no_request(http):
         ("/recommend?k=0", None, 422, "k"),
         ("/recommend?k=1001", None, 422, "k"),
         ("/recommend?usr=7", None, 422, "usr"),
+        ("/recommend?liked=12", None, 422, "liked"),
+        ("/recommend?repeats=always", None, 422, "repeats"),
         ("/similar", None, 422, "item"),
+        ("/items?k=0", None, 422, "k"),
+        ("/recommend", '{"where": {"year": {"~": 3}}}', 422, "where"),
+        ("/recommend", '{"where": {"year<": 2000}}', 422, "where"),
+        ("/recommend", json.dumps({"where": {"genres": {"=": ["Drama"] * 101}}}), 422, "where"),
+        ("/recommend", json.dumps({"liked": ["12"] * 1001}), 422, "liked"),
+        ("/recommend", "[]", 422, "body"),
         ("/nowhere", None, 404, None),
         ("/recommend", '{"liked": "12"}', 422, "liked"),
         ("/recommend", '{"k": true}', 422, "k"),
@@ -97,6 +106,29 @@ def test_an_error_is_json_that_names_the_field(http, path, content, status, fiel
     method, headers = "POST" if content else "GET", {"Content-Type": "application/json"}
     reply = http.request(method, path, content=content, headers=headers)
     assert (reply.status_code, reply.json()["field"]) == (status, field)
+
+
+@pytest.mark.parametrize("kind", [None, "application/x-www-form-urlencoded", "text/plain"])
+def test_a_missing_content_type_is_named(http, kind):
+    reply = http.post("/recommend", content="{}", headers={"Content-Type": kind} if kind else {})
+    assert (reply.status_code, reply.json()["field"]) == (415, "Content-Type")
+
+
+def test_health_answers_head_and_replies_name_their_run(http):
+    assert http.head("/health").status_code == 200
+    for path in ("/recommend?user=7", "/recommend?k=99", "/similar?item=12"):
+        assert http.get(path).json()["run"] == "run"
+
+
+def test_the_examples_of_the_description_give_lists(http):
+    described = http.get("/openapi.json").json()
+    assert described["info"]["version"] == fedrec_flwr.__version__
+    for path in ("/recommend", "/similar"):
+        get, post = (described["paths"][path][method] for method in ("get", "post"))
+        query = {one["name"]: one["example"] for one in get["parameters"] if "example" in one}
+        body = post["requestBody"]["content"]["application/json"]["example"]
+        for reply in (http.get(path, params=query).json(), http.post(path, json=body).json()):
+            assert len(reply["items"]) == 5 and not reply["ignored"]
 
 
 def test_on_loopback_it_answers_only_to_its_own_names(http):
@@ -117,11 +149,12 @@ def test_the_metrics_count_replies(http):
 
 def test_a_token_guards_all_data_and_torch_stays_out(serving, shop):
     with serving(shop.path, FEDREC_TOKEN=TOKEN) as client:
-        for path in ("/recommend?user=7", "/similar?item=12", "/items", "/metrics"):
+        for path in ("/recommend?user=7", "/similar?item=12", "/items", "/attributes", "/metrics"):
             for given, status in (("", 401), (f"Bearer {TOKEN}x", 401), (f"Bearer {TOKEN}", 200)):
                 assert client.get(path, headers={"Authorization": given}).status_code == status
         assert client.get("/health").json() == {"status": "ok"}
-        assert "torch" not in Path(f"/proc/{client.pid}/maps").read_text()
+        assert '"item":"ITEM"' in client.get("/openapi.json").text
+        assert "torch" not in Path(f"/proc/{client.process.pid}/maps").read_text()
 
 
 def test_a_start_is_refused_with_its_cause(fedrec, fedrec_process, shop, http):

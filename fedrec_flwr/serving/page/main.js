@@ -105,7 +105,8 @@ function search(k = PAGE) {
   const q = $("search").value.trim();
   const load = () => q ? get("items", [["q", q], ["k", k]]) : {items: [], total: 0};
   return searching = forSearch(load, ({items, total}) => {
-    const count = total > items.length ? `The first ${items.length} of ${total} matches.` : "";
+    const part = total > items.length ? `The first ${items.length} of ` : "";
+    const count = total > 1 ? `${part}${total} matches.` : "";
     $("matches").textContent = q && !total ? "No title matches." : count;
     $("more").hidden = total <= items.length || k >= MOST_FOUND;
     $("found").replaceChildren(...items.map(entry => {
