@@ -58,6 +58,7 @@ def product_numbers(items: pd.DataFrame, column: str) -> np.ndarray:
 def _parents(items: pd.DataFrame, column: str) -> pd.Series:
     """Where parents are rows of the file, databases write 0 for none."""
     cells = items[column]
-    if "0" not in items.index and cells[cells != "0"].isin(items.index).any():
-        return cells.where(cells != "0", "")
-    return cells
+    if not (zero := cells == "0").any() or "0" in items.index:
+        return cells
+    are_rows = items.index.get_indexer(cells[~zero].unique()) >= 0
+    return cells.mask(zero, "") if are_rows.any() else cells

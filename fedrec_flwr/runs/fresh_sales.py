@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +65,9 @@ def untouched_since_training(folder: RunFolder, location: Location) -> bool:
         return False
     parts = [part for part in find_sources(path).interactions if isinstance(part, Path)] or [path]
     files = (file for part in parts for file in (part, *part.rglob("*")))
+    # The time of a write survives a copy. That of a change also notices an older file moved here.
+    time_of = attrgetter("st_ctime" if location.config.split == "none" else "st_mtime")
     try:
-        # The time of a change, unlike that of a write, also moves when a file is renamed.
-        return max(file.stat().st_ctime for file in files) < folder.model_file.stat().st_mtime
+        return max(time_of(file.stat()) for file in files) < folder.model_file.stat().st_mtime
     except OSError:
         return False

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -109,7 +110,6 @@ class Recommender:
         """Make new items recommendable from their attributes, without retraining."""
         table = read_items(items)
         with self._adding:
-            self._ranker = self._ranker.with_items(table)
             self._added, self._sites, self._listed = [*self._added, table], {}, None
 
     def require_users(self, users: Ids) -> None:
@@ -229,7 +229,7 @@ class Recommender:
         """The lists against rows that came after the users' own, beside the baselines."""
         from fedrec_flwr.runs.later import evaluate  # which a list need not wait for
 
-        return evaluate(self._ranker, data)
+        return evaluate(reduce(Ranker.with_items, self._added, self._ranker), data)
 
     def predict(self, pairs: Input) -> pd.DataFrame:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""

@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-PATIENCE = 10.0  # seconds for a whole request to arrive, and for a reply to be taken
+PATIENCE = 10.0  # seconds for a whole request to arrive, and for more of a reply to be taken
 LAST_PATIENCE = 2.0  # once the service is stopping
 _LOOK = 0.5
 _MOST_HEAD_BYTES = 2**17
@@ -53,6 +53,10 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._in_head = False
         super().on_headers_complete()
+
+    def resume_writing(self) -> None:
+        self._since = self.loop.time()
+        super().resume_writing()
 
     def shutdown(self) -> None:
         self._patience = min(PATIENCE, self.loop.time() - self._since + LAST_PATIENCE)

@@ -64,7 +64,7 @@ def test_the_reported_metric_is_that_of_the_lists(run):
 
 def test_a_fresh_process_gives_the_same_lists(run, fedrec_process):
     printed = read_csv(fedrec_process("recommend", run.path, "--all", "--format", "csv").stdout)
-    assert list(printed) == ["user", "rank", "item", "score", "title"]
+    assert list(printed) == ["user", "rank", "item", "score", "title", "run"]
     ours = run.recommend()
     assert printed[["user", "rank", "item"]].equals(ours[["user", "rank", "item"]])
     data = generate()

@@ -12,9 +12,10 @@ export function element(tag, properties, ...children) {
 // A title, and under it the id and whatever else tells the item apart.
 export function described(entry, ...remarks) {
   const id = entry.title === null ? [] : ["id " + entry.item];
+  const note = [...id, ...remarks].filter(Boolean).join(" · ");
   return [
     element("span", {className: "title", textContent: nameOf(entry)}),
-    element("span", {className: "soft", textContent: [...id, ...remarks].filter(Boolean).join(" · ")}),
+    element("span", {className: "soft", textContent: note}),
   ];
 }
 

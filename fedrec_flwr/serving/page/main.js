@@ -166,7 +166,8 @@ function offerValues() {
 $("attribute").onchange = offerValues;
 $("filter").onsubmit = event => {
   event.preventDefault();
-  const filter = {name: $("attribute").value, sign: $("sign").value, value: $("value").value.trim()};
+  const [name, sign, value] = ["attribute", "sign", "value"].map(id => $(id).value.trim());
+  const filter = {name, sign, value};
   filters.set(JSON.stringify(filter), filter);
   $("value").value = "";
   refresh();
