@@ -146,7 +146,7 @@ def read_rows(
     if isinstance(data, Dataset):
         return data
     if data is None and summary["held-by"] != "site":
-        return _as_trained(summary, config, trained)
+        return _as_trained(summary, config, public, trained)
     # Format 1 read rows under a budget as it read any others.
     declared_only = config.budget is not None and not summary.get("holds-own-state")
     read = partial(
@@ -223,7 +223,9 @@ def _client_of_user(dataset: Dataset, config: RunConfig) -> np.ndarray | None:
     return None
 
 
-def _as_trained(summary: dict[str, Any], config: RunConfig, trained: Public) -> Dataset:
+def _as_trained(
+    summary: dict[str, Any], config: RunConfig, public: Public, trained: Public
+) -> Dataset:
     advice = "Say where the users' rows are with --data (data= in Python)."
     if summary["held-by"] == "server":
         raise FedrecError(f"A deployment's server holds no user's rows. {advice}")
@@ -237,8 +239,9 @@ def _as_trained(summary: dict[str, Any], config: RunConfig, trained: Public) -> 
     if config.budget and summary.get("holds-own-state"):
         dataset = load_dataset(config.data, config, public=dataset.public)
     if dataset.public != trained:  # stock, prices and titles may change
-        dataset = read_data(config, public=trained)
-    if not dataset.matches(summary["fingerprint"]):
+        dataset = read_data(config, public=public)
+    new_items = dataset.report.outside and not config.budget  # under one, training set them aside
+    if new_items or not replace(dataset, public=trained).matches(summary["fingerprint"]):
         raise FedrecError(f"The data at {config.data} has changed since training. {advice}")
     return dataset
 
