@@ -62,6 +62,15 @@ def test_a_changed_items_file_counts_everywhere(
     )
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_rows_of_a_new_item_are_changed_data(write_store, train, rewrite, listed):
+    run = train(write_store("data"))
+    for name in ("interactions", "items")[: 1 + listed]:
+        rewrite(f"data/{name}.csv", lambda rows: pd.concat([rows, rows[:1].assign(item="new")]))
+    with pytest.raises(FedrecError, match="has changed since training"):
+        fedrec_flwr.load(run.path).recommend("u1")
+
+
 def test_a_site_s_stock_is_its_own(write_store, train, rewrite, ask):
     for seed, name in enumerate("abc"):
         write_store(f"sites/{name}", seed=seed)
