@@ -67,6 +67,7 @@ def _json(body: bytes) -> Any:
         raise BadField("body", f"this is no JSON: {error}.") from None
     except (ValueError, RecursionError):
         raise Unreadable("body", "it cannot be read as JSON in UTF-8.") from None
+    schemas.check_sizes(content)
     return {} if content is None else content
 
 

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, StrictInt
+from pydantic import BaseModel, Field, StrictInt
 
 from fedrec_flwr.runs import request
-from fedrec_flwr.runs.request import DEFAULT_K, Id, Text
+from fedrec_flwr.runs.request import DEFAULT_K, BadField, Id, Text
 
 MOST_BYTES = 4 * 2**20  # of a request's body
 MOST_K, MOST_REASONS, MOST_LIKED, MOST_LISTED, MOST_VALUES = 1000, 10, 1000, 200_000, 100
 DEFAULT_REASONS = 3
 
 
-def _few_values(where: Any) -> Any:
-    for wanted in (where or {}).values():
-        for values in wanted.values() if isinstance(wanted, dict) else [wanted]:
-            if isinstance(values, list) and len(values) > MOST_VALUES:
-                raise ValueError(f"a name may have {MOST_VALUES} values at most")
-    return where
+def check_sizes(body: Any) -> None:
+    """Before validation, which would take seconds to list the faults of a huge object."""
+    if isinstance(body, dict) and len(body) > MOST_VALUES:
+        raise BadField("body", "it has too many fields.")
+    for name, field in body.items() if isinstance(body, dict) else ():
+        if isinstance(field, dict) and _too_many(field, depth=2):
+            raise BadField(name, f"give {MOST_VALUES} names, and as many values for each, at most.")
+
+
+def _too_many(values: Any, depth: int) -> bool:
+    if not isinstance(values, dict | list):
+        return False
+    inner = values.values() if depth and isinstance(values, dict) else ()
+    return len(values) > MOST_VALUES or any(_too_many(one, depth - 1) for one in inner)
 
 
 class _Limited(request.Filters):
@@ -27,9 +35,7 @@ class _Limited(request.Filters):
     k: StrictInt = Field(DEFAULT_K, ge=1, le=MOST_K)
     candidates: request.Candidates = Field(None, max_length=MOST_LISTED)
     exclude: request.Excluded = Field(None, max_length=MOST_LISTED)
-    where: Annotated[request.Where, Field(max_length=MOST_VALUES), AfterValidator(_few_values)] = (
-        None
-    )
+    where: request.Where = Field(None, max_length=MOST_VALUES)
 
 
 class Recommend(_Limited, request.ListRequest):

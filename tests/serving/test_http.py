@@ -114,6 +114,12 @@ def test_a_missing_content_type_is_named(http, kind):
     assert (reply.status_code, reply.json()["field"]) == (415, "Content-Type")
 
 
+def test_an_object_past_the_limit_is_refused_before_its_values_are_looked_at(http):
+    many = dict.fromkeys(map(str, range(101)))
+    for body in ({"where": many}, {"where": {"year": many}}, {"attributes": many}):
+        assert "100 names" in http.post("/recommend", json=body).json()["error"]
+
+
 def test_health_answers_head_and_replies_name_their_run(http):
     assert http.head("/health").status_code == 200
     for path in ("/recommend?user=7", "/recommend?k=99", "/similar?item=12"):
