@@ -14,6 +14,7 @@ import pyarrow as pa
 from fedrec_flwr.data.assortment import Assortment
 from fedrec_flwr.data.attributes.encoding import encode
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.products import describe_offer
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading import assembly
 from fedrec_flwr.data.reading.catalogue import build_catalogue, with_titles_from_rows
@@ -248,6 +249,7 @@ def _read(
             items = read_entities(sources.items, "item", options, report)
             rows = rows.spelled_like("item", items.index)
         tested = tested and tested.spelled_like("item", rows.items.ids)
+        report.readings += describe_offer(items, options.group_column)
         assembly.check_overlap(rows, items, "item", report)
         assembly.check_title_column(rows, options.title_column, report)
         seen = [] if declared_only else rows.items.ids + (tested.items.ids if tested else [])
