@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedrec_flwr.data.assortment import Assortment
 from fedrec_flwr.data.attributes.encoding import encode_values
 from fedrec_flwr.data.availability import unavailable_by_column
 from fedrec_flwr.data.products import group_column, product_numbers
+from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.text import listed, name_key, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.columns import Column, FileColumn, KeptColumn
@@ -44,7 +47,7 @@ class Listing:
         main, self._options = read_items_file(ranker)
         main = main if items is None else items.set_index("item")
         table = _joined(main, [one.set_index("item") for one in further])
-        rows = ranker.shown.catalogue.rows_of(table.index.tolist())
+        rows = _rows_in(ranker.shown.catalogue, table.index)
         if main is not None and (rows[: len(main)] < 0).all():
             raise FedrecError(
                 f"None of the items file's ids ({listed(main.index, 3)}) is in the run's catalogue "
@@ -52,7 +55,7 @@ class Listing:
             )
         if (rows < 0).any():
             ranker = ranker.with_items(table[rows < 0].reset_index(names="item"))
-            rows = ranker.shown.catalogue.rows_of(table.index.tolist())
+            rows = _rows_in(ranker.shown.catalogue, table.index)
         self.ranker, self._table, self._columns = ranker, table, dict[str, Column]()
         self._masks: dict[str, np.ndarray] = {}
         self._shown = catalogue = ranker.shown.catalogue
@@ -214,6 +217,14 @@ def _joined(main: pd.DataFrame | None, further: list[pd.DataFrame]) -> pd.DataFr
     name_of = {name_key(name): name for table in reversed(tables) for name in table.columns}
     whole = pd.concat([table.rename(columns=lambda n: name_of[name_key(n)]) for table in tables])
     return whole[~whole.index.duplicated()].fillna("")
+
+
+def _rows_in(catalogue: Catalogue, ids: pd.Index) -> np.ndarray:
+    """`rows_of` for a whole file, for which Python would take a second a million."""
+    if isinstance(catalogue, Assortment) or not len(ids):
+        return catalogue.rows_of(ids.tolist())
+    ours, theirs = (pa.array(texts, pa.large_string()) for texts in (catalogue.ids, ids))
+    return np.asarray(pc.index_in(theirs, ours).fill_null(-1), np.int64)
 
 
 def _lines(rows: np.ndarray, size: int, unavailable: list[np.ndarray]) -> np.ndarray:
