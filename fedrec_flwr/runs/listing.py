@@ -224,7 +224,10 @@ def _rows_in(catalogue: Catalogue, ids: pd.Index) -> np.ndarray:
     if isinstance(catalogue, Assortment) or not len(ids):
         return catalogue.rows_of(ids.tolist())
     ours, theirs = (pa.array(texts, pa.large_string()) for texts in (catalogue.ids, ids))
-    return np.asarray(pc.index_in(theirs, ours).fill_null(-1), np.int64)
+    rows = np.array(pc.index_in(theirs, ours).fill_null(-1), np.int64)
+    if (missed := rows < 0).any():  # the catalogue has the last word on how an id may be written
+        rows[missed] = catalogue.rows_of(ids[missed].tolist())
+    return rows
 
 
 def _lines(rows: np.ndarray, size: int, unavailable: list[np.ndarray]) -> np.ndarray:
