@@ -12,8 +12,9 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from client_app.gate import Gate
-from client_app.node import Node, SiteCache, simulated_node
+from client_app.node import Node, SiteCache
 from client_app.site import Site
+from client_app.stand_in import simulated_node
 from client_app.tasks import Tasks
 from client_app.terms import site_name
 from fedrec_flwr.errors import FedrecError, Refusal
@@ -82,16 +83,21 @@ def _answer(request: Request, context: Context, cache: SiteCache | None) -> Repl
         return Reply(greetings=[tasks.greet(client) for client in request.clients])
     gate, reply = Gate(request, node, tasks.policy), Reply()
 
+    def hand_over(clients: list[int]) -> dict[str, Entries]:
+        entries = gate.hand_over(tasks.entries(clients), len(clients))
+        tasks.commit(clients, {name: part.keys for name, part in entries.items()})
+        return entries
+
     hands_over = request.question.tables and "step" not in request.question.params
     if hands_over and tasks.policy.masked:
-        return Reply(entries=[gate.hand_over(tasks.entries(request.clients), len(request.clients))])
+        return Reply(entries=[hand_over(request.clients)])
 
     reasons: dict[str, str] = {}  # a failure that all clients share is logged once
 
     def upload(client: int) -> tuple[np.ndarray, Shapes] | dict[str, Entries] | str:
         try:
             if hands_over:
-                return gate.hand_over(tasks.entries([client]), 1)
+                return hand_over([client])
             return gate.release(client, tasks.answer(client))
         except Exception as error:  # the node's other clients go on
             if repr(error) not in reasons:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.base import Model
 from fedrec_flwr.models.private.personal import fit_personal
-from fedrec_flwr.protocol import Request
+from fedrec_flwr.protocol import SERVE, Request
 from fedrec_flwr.runs.examples import example_lists
 from fedrec_flwr.runs.per_client import ALONE, UNFINISHED, Tested, keep_tested, own_entries
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
-from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.storage import Arrays, prefixed, read_object, unprefixed, write_json
 
 
 class Finish:
@@ -31,17 +32,26 @@ class Finish:
         self._weights = unprefixed("weights", question.arrays)
         # Where a strategy gave these clients their own weights: the shared ones that they replace.
         self._shared = unprefixed("shared", question.arrays)
-        if question.name != ALONE:
-            self._test = FinalTest(model, self._weights, unprefixed("lists", question.arrays))
-        elif model.trains_with_torch and (model.config.rounds or model.config.budget):
+        if question.name not in (ALONE, SERVE):
+            lists, earlier = (unprefixed(name, question.arrays) for name in ("lists", "earlier"))
+            self._test = FinalTest(model, self._weights, lists, earlier=earlier)
+        elif (
+            question.name == ALONE
+            and model.trains_with_torch
+            and (model.config.rounds or model.config.budget)
+        ):
             importlib.import_module("torch")  # before the threads start, which each limit it
 
     def answer(self, client: int, rows: ClientRows, private: Arrays) -> Arrays:
         """One client's sums of metrics, if the server may have them."""
         data, question, node = rows.data, self._question, self._node
+        results_file = node.store(client).run / "results.json"
+        if question.name == SERVE:
+            self._keep_run(client, read_object(results_file) if results_file.exists() else {})
+            return {}
         test, sample = self._sampled(rows)
         if question.name == ALONE:
-            measure_gain(self._request, node, self._model.public, client, ClientRows(data, test))
+            measure_gain(self._request, node, self._model.public, client, replace(rows, test=test))
             return {}
         private = self._model.settle(self._weights, private, data.real)
         if self._model.config.budget:
@@ -54,10 +64,10 @@ class Finish:
         totals = self._test.totals(HeldOut(data.real, test), private, data.generator())
         results = self._test.results(totals)
         own = self._keep_tested(client, results["metrics"], totals["metrics/by-user"])
-        if not node.simulated:
-            self._keep_run(
-                client, question.params["summary"] | results | own | sample_entry(sample)
-            )
+        if not node.simulated and question.params["final"]:
+            self._keep_run(client, results | own | sample_entry(sample))
+        elif not node.simulated:
+            write_json(results_file, results | own | sample_entry(sample), private=True)
         sums = {name: array for name, array in totals.items() if not name.endswith("/by-user")}
         return self._without_names(client, sums) if question.expects else {}
 
@@ -70,11 +80,11 @@ class Finish:
             test = test.keep((chance(test.keys, config.seed, "test") < rate)[test.user])
         return test, rate
 
-    def _keep_run(self, client: int, summary: dict[str, Any]) -> None:
+    def _keep_run(self, client: int, results: dict[str, Any]) -> None:
         model, arrays = self._model, self._weights | self._shared
-        shared = model.scorer(arrays) if self._shared else self._test.scorer
+        summary = {"metrics": {}, "baselines": {}} | self._question.params["summary"] | results
         shown = self._node.dataset_of(client).catalogue_shown
-        examples = example_lists(shared, model.public, shown)
+        examples = example_lists(model.scorer(arrays), model.public, shown)
         self._node.keep_run(arrays, summary | {"examples": examples})
 
     def _keep_tested(

@@ -11,7 +11,7 @@ from client_app.store import ClientStore
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy.floor.entries import Entries
-from fedrec_flwr.privacy.floor.masked import MaskedFloor
+from fedrec_flwr.privacy.floor.masked import DecoyOpened, MaskedFloor
 from fedrec_flwr.privacy.floor.tags import Tags
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.protocol import Request, step_of
@@ -26,22 +26,32 @@ def answer_step(
     request: Request,
     store: ClientStore,
     data: ClientData,
-    entries_of: Callable[[ClientData], dict[str, Entries]],
+    entries_of: Callable[[], dict[str, Entries]],
+    commit: Callable[[Arrays], None],
 ) -> Arrays:
-    """The words for one exchange. The floor is the run's, whatever the question says."""
+    """The words for one exchange. The floor is the run's, whatever the question says.
+
+    `commit` gets the keys that are about to open.
+    """
     step, release = step_of(request.question)
-    name = release, public_key(store.mask_key)
-    entries = data.cache.pop(name, None) or _large.pop(name, None) or entries_of(data)
-    if step.name != "open":
-        if sum(part.nbytes for table in entries.values() for part in table) < _LARGE_BYTES:
-            data.cache[name] = entries
-        else:
-            _large.clear()
-            _large[name] = entries
+    name = release + request.question_digest, public_key(store.mask_key)
+    entries = data.cache.pop(name, None) or _large.pop(name, None) or entries_of()
     floor, roster = request.setting.config.min_shared_users, request.roster
     protocol = MaskedFloor(request.question.tables, floor, roster.size)
-    names_keys = name[1].hex() == min(roster.keys)
-    return protocol.answer(step, entries, release_key(request, store, release), names_keys)
+    key, position = release_key(request, store, name[0]), sorted(roster.keys).index(name[1].hex())
+    if step.name == "open":
+        try:
+            commit(keys := protocol.keys_to_open(step, key))
+        except DecoyOpened:
+            store.note_decoy()
+            raise
+        return protocol.values(keys, entries, position)
+    if sum(part.nbytes for table in entries.values() for part in table) < _LARGE_BYTES:
+        data.cache[name] = entries
+    else:
+        _large.clear()
+        _large[name] = entries
+    return protocol.answer(step, entries, key, position)
 
 
 def release_key(request: Request, store: ClientStore, release: str) -> bytes:

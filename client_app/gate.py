@@ -82,4 +82,6 @@ class Gate:
         roster = self._request.roster
         own_key = self._node.store(client).key_for(roster.nonce)
         keys = [bytes.fromhex(key) for key in roster.keys]
-        add_masks(words, own_key, keys, bytes.fromhex(roster.nonce))
+        # A server that asks the others something else, to empty their part, gets only noise.
+        nonce = roster.nonce if self._node.simulated else self._request.digest
+        add_masks(words, own_key, keys, bytes.fromhex(nonce))

@@ -1,38 +1,54 @@
-"""Where a node finds its clients' data and state, and the node of a simulation."""
+"""Where a node finds its clients' data and state."""
 
 from __future__ import annotations
 
-import logging
+import hmac
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from client_app.record import Record
 from client_app.store import ClientStore
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.partitioned import data_of_run, loaded_by_run, split_dataset
+from fedrec_flwr.data.partitioned import histories_of, split_dataset
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.data.report import describe
-from fedrec_flwr.data.sites import find_sites, read_simulated_site
-from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.data.splits import HeldOut, cut_off
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.privacy.log.batch import Standing
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
-from fedrec_flwr.protocol import Request, Setting, Task
-from fedrec_flwr.runs.findings import keep_findings
-from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.storage import Arrays, write_bytes
+from fedrec_flwr.protocol import Request, Setting
+from fedrec_flwr.storage import Arrays
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClientRows:
     """One client's rows."""
 
     data: ClientData
     test: Histories
+    read_all: Callable[[], Histories]
+    later_rows: int = 0  # how many of those `data` lacks
+
+    @cached_property
+    def everything(self) -> Histories:
+        """With the rows of the test, and those of users who are too new to be tested."""
+        return self.read_all()
+
+    @property
+    def stages(self) -> list[Callable[[], Histories]]:
+        """The rows at each batch of a first run."""
+        return [lambda: self.data.fit, lambda: self.data.whole, lambda: self.everything]
+
+    @classmethod
+    def pooled(cls, parts: Sequence[ClientRows]) -> ClientRows:
+        """For sums over users. It has no test rows."""
+        data = ClientData.pooled([part.data for part in parts])
+        return cls(data, parts[0].test, lambda: Histories.joined([p.everything for p in parts]))
 
 
 @dataclass
@@ -59,6 +75,7 @@ class Node(ABC):
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
+        self._records: dict[Path, Record] = {}
 
     @abstractmethod
     def store(self, client: int) -> ClientStore:
@@ -79,6 +96,41 @@ class Node(ABC):
     @abstractmethod
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         """Store the final model where this node's users can be served from it."""
+
+    @abstractmethod
+    def record_folder(self, client: int) -> Path:
+        """Where a client's record of the run's log lies."""
+
+    @abstractmethod
+    def log_secret(self, client: int) -> bytes:
+        """From which a client draws the noise of its batches."""
+
+    @abstractmethod
+    def standing(self, client: int) -> Standing:
+        """For a client's greeting."""
+
+    def record(self, client: int) -> Record | None:
+        """Of the run's log, if that outlasts the run."""
+        if not self.setting.log.name:
+            return None
+        if (folder := self.record_folder(client)) not in self._records:
+            self._records[folder] = Record(folder, self.setting.log.name)
+        return self._records[folder]
+
+    def rows_on_record(self, client: int) -> ClientRows:
+        """Of all users whom a client's record covers."""
+        return self.rows_of(client)
+
+    def note_log(self) -> None:  # noqa: B027
+        """Called when a record has been written."""
+
+    def _standing_of(self, client: int, record: Record) -> Standing:
+        head, names = record.head, self.public.catalogue.names
+        config = self.setting.config.model_copy(update={"use_time": head.use_time})
+        rows, following = histories_of(self.dataset_of(client), config), head.last + 1
+        is_new = record.marks.after(rows, names, following).changed_in(following)
+        overlap = astuple(record.marks.overlap(rows, names)) if self.simulated else ()
+        return Standing(head.log, head.last, bool(is_new.any()), overlap=overlap)
 
     def amend_run(self, entries: dict[str, Any]) -> None:  # noqa: B027
         """Add to the summary that `keep_run` stored."""
@@ -104,124 +156,39 @@ class Node(ABC):
         split = partial(split_dataset, dataset, setting.config)
 
         def hold() -> ClientRows:
-            return self._hold(client, cache.get(("split", client), setting.config, split))
+            rows = partial(cache.get, ("split", client), setting.config, split)
+            read_all = partial(histories_of, dataset, setting.config)
+            return self._hold(client, rows, read_all, len(dataset.interactions))
 
         return cache.get(("rows", client), setting, hold)
 
-    def _hold(self, client: int, rows: HeldOut) -> ClientRows:
-        config, disguise = self.setting.config, None
-        if ends := self._clipped_to:
-            rows = HeldOut(_clipped(rows.known, ends), _clipped(rows.hidden, ends))
-        if config.pseudo_ratio:
-            secret = self.store(client).secret("pseudo-secret")
-            disguise = partial(add_pseudo_rows, ratio=config.pseudo_ratio, secret=secret)
-        data = ClientData(rows.known, config.seed, self.setting.validation, disguise)
-        return ClientRows(data, rows.hidden)
+    def _hold(
+        self,
+        client: int,
+        split: Callable[[], HeldOut],
+        read_all: Callable[[], Histories],
+        count: int,
+    ) -> ClientRows:
+        """`count` is that of all rows. A continued run tests on those that are in no batch."""
+        setting, config, disguise = self.setting, self.setting.config, None
+        if setting.log.continued and (record := self.record(client)):
+            late = partial(record.marks.arrived_from, item_names=self.public.catalogue.names)
+            rows = cut_off(read_all(), partial(late, setting.log.new_batch))
+            hidden = partial(late, setting.validation.batch) if setting.validation.batch else None
+            secret = hmac.digest(self.log_secret(client), setting.run.encode(), "sha256")
+            data = ClientData(rows.known, config.seed, setting.validation, None, hidden, [*secret])
+        else:
+            rows = split()
+            if ends := self._clipped_to:
+                rows = HeldOut(_clipped(rows.known, ends), _clipped(rows.hidden, ends))
+            if config.pseudo_ratio:
+                secret = self.store(client).secret("pseudo-secret")
+                disguise = partial(add_pseudo_rows, ratio=config.pseudo_ratio, secret=secret)
+            data = ClientData(rows.known, config.seed, setting.validation, disguise)
+        known = len((rows.known.events or rows.known).item)
+        later = max(count - known, len(rows.hidden.item))
+        return ClientRows(data, rows.hidden, read_all if later else lambda: rows.known, later)
 
 
 def _clipped(users: Histories, ends: tuple[float, float]) -> Histories:
     return users if users.rating is None else replace(users, rating=users.rating.clip(*ends))
-
-
-class _StandIn(Node):
-    """Stands in for any client. State lies beside the run folder, which every actor reaches."""
-
-    simulated = True
-    _names: list[str]
-
-    def __init__(self, setting: Setting, in_process: bool) -> None:
-        super().__init__(setting)
-        self.in_process = in_process
-        self._folder = RunFolder(Path(setting.folder or ""))
-        if not setting.folder or not self._folder.summary_file.exists():
-            raise Refusal(
-                "a simulated client cannot reach the run folder; put out on a shared disk"
-            )
-
-    def store(self, client: int) -> ClientStore:
-        by_name = self.setting.config.partition == "sites"
-        folder = self._folder.private.client(self._names[client] if by_name else client)
-        return ClientStore(folder, folder, self.setting.run)
-
-    def introduction(self, client: int) -> tuple[str, str]:
-        return str(client), self._names[client]
-
-    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
-        """The server's run folder serves them."""
-
-    def _check_unchanged(self, client: int, fingerprint: str) -> None:
-        """The server may never see a site's rows, so the site vouches for them on resuming."""
-        if not (file := self.store(client).run / "fingerprint").exists():
-            write_bytes(file, fingerprint.encode(), private=True)
-        if file.read_text() != fingerprint:
-            raise Refusal(f"the data of {self._names[client]} has changed since the run began")
-
-
-class SimulatedNode(_StandIn):
-    """Its process holds all the rows."""
-
-    def __init__(self, setting: Setting, in_process: bool) -> None:
-        super().__init__(setting, in_process)
-        unread = setting.run not in loaded_by_run
-        self._partitioned = data = data_of_run(setting.run, setting.config)
-        self.public, self._names = data.dataset.public, data.names
-        # On a cluster, each machine reads its own copy.
-        source = self._folder.private.source(setting.run) if unread else None
-        if unread and not (source and data.dataset.matches(source["fingerprint"])):
-            del loaded_by_run[setting.run]
-            raise Refusal("this machine's copy of the data differs from the server's")
-
-    def admit(self, request: Request) -> None:
-        if request.task == Task.HELLO and self.setting.config.partition == "sites":
-            for client in request.clients:
-                self._check_unchanged(client, self._partitioned.dataset.sites[client].fingerprint)
-
-    def dataset_of(self, client: int) -> Dataset:
-        data = self._partitioned
-        return data.dataset_of(client) if data.config.partition == "sites" else data.dataset
-
-    def rows_of(self, client: int) -> ClientRows:
-        name = client, self.setting.validation
-        if name not in self._partitioned.kept:
-            self._partitioned.kept[name] = self._hold(client, self._partitioned.rows_of(client))
-        return self._partitioned.kept[name]
-
-
-_of_this_worker = SiteCache()
-
-
-class SimulatedSites(_StandIn):
-    """A worker under `partition=sites`. It reads a site's folder when first asked for that site."""
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting, in_process=False)
-        self._cache, self.public, self._folders = _of_this_worker.get(
-            "run",
-            setting.run,
-            lambda: (SiteCache(), Public.from_bytes(setting.public), find_sites(setting.config)),
-        )
-        self._names = list(self._folders)
-
-    def dataset_of(self, client: int) -> Dataset:
-        def read() -> Dataset:
-            name = self._names[client]
-            try:
-                dataset = read_simulated_site(self._folders[name], self.setting.config, self.public)
-            except FedrecError as error:  # whoever simulates may see all rows
-                raise Refusal(str(error)) from None
-            self._check_unchanged(client, dataset.fingerprint)
-            keep_findings(self._folder.private, dataset, name)
-            logging.getLogger("flwr.fedrec").info(describe(replace(dataset, name=name), short=True))
-            return dataset
-
-        return self._cache.get(("dataset", client), None, read)
-
-    def rows_of(self, client: int) -> ClientRows:
-        return self._rows_of_site(client, self._cache)
-
-
-def simulated_node(setting: Setting, in_process: bool) -> Node:
-    """A site's rows are read only where that site is simulated."""
-    if setting.config.partition == "sites" and setting.run not in loaded_by_run:
-        return SimulatedSites(setting)
-    return SimulatedNode(setting, in_process)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from client_app.ledger import Ledger
 from client_app.node import ClientRows, Node, SiteCache
+from client_app.site_log import SiteLog
 from client_app.store import ClientStore
 from client_app.terms import NodeConfig, site_name
 from fedrec_flwr.data.dataset import Dataset
@@ -17,14 +19,17 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.sites import check_set_aside, read_site
 from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.privacy.log.batch import Standing
 from fedrec_flwr.privacy.partners import Partners
 from fedrec_flwr.protocol import Request, Setting, Task, topics_of
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.storage import Arrays, write_json
+from fedrec_flwr.storage import Arrays, read_object, write_json
 
+_MOST_DECOYS = 3  # a faulty partner, whose masks spoil a tally, can cause one too
 _log = logging.getLogger("flwr.fedrec")
 
 
@@ -44,15 +49,43 @@ class Site(Node):
             self._folder.move_state_out()
         self._ledger = Ledger(self.store(0).ledger_file, self.max_epsilon)
         self._ledger.check(setting.run, setting.config.budget)
+        self._site_log = SiteLog(setting, self._config, self.store(0))
 
     def admit(self, request: Request) -> None:
+        config, store = self.setting.config, self.store(0)
+        if store.opened_decoys >= _MOST_DECOYS:
+            _log.error("Find out why, and then delete %s.", store.decoys_file)
+            raise Refusal("servers have asked it too often to open keys below the floor")
         if request.task == Task.HELLO:
             self._cache.entries.clear()  # the data may have changed since the last run
             self._check_rows()
-        elif self.setting.config.masked:
-            members = self._members(request)
-            for topic in topics_of(request.task, request.question, self.setting.config):
-                self.store(0).answers_among(topic, members)
+        self._config.check_model(build_model(config, self.public))
+        masks = config.masked and request.task != Task.HELLO
+        members = self._members(request) if masks else ""
+        self._site_log.admit(request)
+        began = (store.run / "pinned-rows.json").exists()
+        if not config.budget and (began or request.task != Task.HELLO):
+            changed = "its rows have changed since the run began; start a new run"
+            store.pin("rows", self.dataset_of(0).fingerprint, changed)
+        for topic in topics_of(request.task, request.question, config) if masks else ():
+            store.answers_among(topic, members)
+            if topic == "sums":
+                self._check_members(members)
+
+    def _check_members(self, members: str) -> None:
+        """The same rows, summed among other partners in another run, would single those out."""
+        if self._config.partners is None:  # then only the server says who they are
+            return
+        partners = sorted(path.name for path in Path(self._config.partners).expanduser().iterdir())
+        now = {"rows": rows_set_aside(self.dataset_of(0))["rows"], "partners": partners}
+        before = read_object(path) if (path := self._state / "roster.json").exists() else {}
+        if now.items() <= before.items() and before["members"] != members:
+            raise Refusal(
+                "it has answered on these rows among other sites. If a member has left, take its "
+                "key out of the partners folder"
+            )
+        if before != now | {"members": members}:
+            write_json(path, now | {"members": members}, private=True)
 
     def _members(self, request: Request) -> str:
         """Who is on the roster, whatever their keys are now."""
@@ -111,6 +144,25 @@ class Site(Node):
 
     def rows_of(self, client: int) -> ClientRows:
         return self._rows_of_site(client, self._cache)
+
+    def record_folder(self, client: int) -> Path:
+        return self._site_log.folder
+
+    def log_secret(self, client: int) -> bytes:
+        return self.store(client).secret("log-secret")
+
+    def note_log(self) -> None:
+        if record := self.record(0):
+            self._site_log.note(record)
+
+    def standing(self, client: int) -> Standing:
+        if self.setting.config.budget:
+            return Standing()
+        log = self._site_log
+        own = (
+            self._standing_of(client, record) if (record := log.verified()) else Standing(log.name)
+        )
+        return replace(own, released_before=log.released_before())
 
     def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         reading = self._config.model_dump(include=set(ReadOptions.model_fields))

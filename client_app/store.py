@@ -77,6 +77,27 @@ class ClientStore:
         if read_object(path, "members")["members"] != members:
             raise Refusal("this site has answered that question among other sites already")
 
+    def pin(self, name: str, value: str, otherwise: str) -> None:
+        """Refuse a value that is not the first of this run."""
+        if not (path := self.run / f"pinned-{name}.json").exists():
+            write_json(path, {"value": value}, private=True)
+        if read_object(path, "value")["value"] != value:
+            raise Refusal(otherwise)
+
+    @property
+    def decoys_file(self) -> Path:
+        """How often a server has asked to open a decoy."""
+        return self.lasting / "opened-decoys.json"
+
+    @property
+    def opened_decoys(self) -> int:
+        """The count in `decoys_file`."""
+        return read_object(self.decoys_file, "count")["count"] if self.decoys_file.exists() else 0
+
+    def note_decoy(self) -> None:
+        """Count one more."""
+        write_json(self.decoys_file, {"count": self.opened_decoys + 1}, private=True)
+
     def private(self, last_round: int) -> Arrays:
         """The private state as it stood after a round."""
         saved = self._rounds_until(last_round)

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from client_app.batches import Batches
 from client_app.finish import Finish
 from client_app.floored import answer_step
 from client_app.modded_round import ModdedRound
@@ -18,15 +19,17 @@ from client_app.private_states import PrivateStates
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.evaluation.totals import rating_totals
-from fedrec_flwr.models import census
+from fedrec_flwr.models import census_tables
 from fedrec_flwr.models.base import Model, Round, Scorer, Trained
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy import group_key
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.privacy.policy import Update, UploadPolicy, upload_policy
-from fedrec_flwr.protocol import Greeting, Request, Task
+from fedrec_flwr.protocol import Greeting, Request, Task, digest_of, step_of
 from fedrec_flwr.storage import Arrays, unprefixed
+
+_MISFIT = "the model's entries do not fit the tables of its question"
 
 
 class Tasks:
@@ -51,6 +54,12 @@ class Tasks:
             self._modded = ModdedRound(request, self._model, self.policy, run_id)
         if request.task == Task.FINISH:
             self._finish = Finish(request, node, self._model)
+        self._batches: Batches | None = None
+        if self._question.batches and request.task == Task.COUNTS:
+            forms = census_tables.forms(self._question, node.public.catalogue)
+            self._batches = Batches(request, node, forms)
+        elif self._question.batches:
+            self._batches = Batches(request, node, self._model.forms(self._question))
 
     def greet(self, client: int) -> Greeting:
         """Check that the data suits the run, and start with a new key."""
@@ -61,7 +70,8 @@ class Tasks:
         if self.policy.masked and not node.in_process:
             signature = node.sign(key := public_key(node.store(client).renew_key()).hex())
         columns = rows.time is not None, rows.rating is not None, rows.dated, rows.owned is not None
-        return Greeting(*node.introduction(client), key, *columns, signature)
+        standing = vars(node.standing(client))
+        return Greeting(*node.introduction(client), key, *columns, signature, standing)
 
     def _check_ratings(self, ratings: np.ndarray | None) -> None:
         low, high = self._model.rating_range
@@ -84,7 +94,7 @@ class Tasks:
         if not len(data.real) and self.policy.budget:  # dealing by id has left it without users
             return self._zeros(self._question.expects)
         if self._question.tables:
-            return answer_step(self._request, self._node.store(client), data, self._entries_of)
+            return self._floored_step(client, data)
         if task == Task.QUESTION and self.policy.budget:
             return self._model.bounded_answer(self._question, data)
         if task == Task.QUESTION:
@@ -99,25 +109,45 @@ class Tasks:
         expects = self._question.expects
         return {name: np.zeros(expects[name].shape, expects[name].dtype) for name in names}
 
+    def _floored_step(self, client: int, data: ClientData) -> Arrays:
+        store, release = self._node.store(client), step_of(self._question)[1]
+        if self._batches and not self._node.simulated:
+            state = str(self._batches.state(client))
+            store.pin(f"release-{digest_of(release)[:32]}", state, "two releases have crossed")
+        entries, commit = partial(self.entries, [client]), partial(self.commit, [client])
+        return answer_step(self._request, store, data, entries, commit)
+
     def entries(self, clients: Sequence[int]) -> dict[str, Entries]:
         """These clients' part of a floored sum, added up."""
-        data = [self._node.rows_of(client).data for client in clients]
-        if not self._sites:
-            return self._entries_of(ClientData.pooled(data))
-        parts = [self._entries_of(own) for own in data]  # their columns and scales may differ
-        return {name: added([part[name] for part in parts]) for name in self._question.tables}
-
-    def _entries_of(self, data: ClientData) -> dict[str, Entries]:
-        source = census if self._request.task == Task.COUNTS else self._model
-        entries, tables = source.entries(self._question, data), self._question.tables
+        tables = self._question.tables
+        entries = self._batches.entries(clients) if self._batches else self._of_model(clients)
         if not all(name in entries and entries[name].fits(tables[name]) for name in tables):
-            raise Refusal("the model's entries do not fit the tables of its question")
+            raise Refusal(_MISFIT)
         return {name: entries[name] for name in tables}
+
+    def _of_model(self, clients: Sequence[int]) -> dict[str, Entries]:
+        data, tables = (
+            [self._node.rows_of(client).data for client in clients],
+            self._question.tables,
+        )
+        # Sites' columns and scales may differ.
+        groups = data if self._sites else [ClientData.pooled(data)]
+        parts = [self._model.entries(self._question, own) for own in groups]
+        if not all(
+            name in part and part[name].fits(tables[name]) for part in parts for name in tables
+        ):
+            raise Refusal(_MISFIT)
+        return {name: added([part[name] for part in parts]) for name in tables}
+
+    def commit(self, clients: Sequence[int], opened: Arrays) -> None:
+        """Record the keys of a floored sum that these clients are about to release."""
+        if self._batches:
+            self._batches.commit(clients, opened)
 
     def _census(self, client: int, rows: ClientRows) -> Arrays:
         expects, real, upload = self._question.expects, rows.data.real, {}
         if "totals" in expects:
-            count = len((real.events or real).item) + len(rows.test.item)
+            count = len((real.events or real).item) + rows.later_rows
             count += len(rows.data.whole.item) - len(real.item)  # made-up ones
             upload["totals"] = np.array([len(real), count], expects["totals"].dtype)
         if "envelopes" in expects:

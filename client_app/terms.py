@@ -14,6 +14,7 @@ from fedrec_flwr.data.reading.folders import located
 from fedrec_flwr.database_url import without_password
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.mod_names import split_mods
+from fedrec_flwr.models.base import Model
 from fedrec_flwr.plugins import names_a_file
 from fedrec_flwr.protocol import Setting
 from fedrec_flwr.read_options import ReadOptions
@@ -49,6 +50,7 @@ class NodeConfig(ReadOptions):
     public: str | None = Field(default=None, min_length=1)  # its own copy, for the first check
     key: str = "node.key"
     partners: str | None = Field(default=None, min_length=1)  # a folder of their public keys
+    rebuild_log: str | None = None  # the name of the site's log, if a run may release its rows anew
 
     @classmethod
     def of(cls, node_config: Mapping[str, Any]) -> NodeConfig:
@@ -104,7 +106,12 @@ class NodeConfig(ReadOptions):
             floor = min(floor, config.min_item_users)
         # A large delta would make any cap on epsilon empty.
         delta = budget.delta if budget and budget.mechanism == "gaussian" else 0.0
+        asks_for_floor = self.min_shared_users > 1 and not budget
         return {
+            "this node has min-shared-users set, and with client-fraction below 1 a round's sum "
+            "may hold few users": asks_for_floor
+            and bool(config.rounds)
+            and config.client_fraction < 1,
             f"this node's min-shared-users is {self.min_shared_users}, and the run would open "
             f"what {floor} have": not budget and floor < self.min_shared_users,
             "this node has trust=local set, so it needs a run with epsilon and trust=local": (
@@ -114,6 +121,12 @@ class NodeConfig(ReadOptions):
                 self.max_epsilon is not None and delta > self.max_delta
             ),
         }
+
+    def check_model(self, model: Model) -> None:
+        """Refuse settings under which a model that can keep the floor does not."""
+        has_floor = model.config.model in ("gcn", "dnn") and not model.config.budget
+        if self.min_shared_users > 1 and has_floor and model.floor_gap:
+            raise Refusal(f"this node has min-shared-users set, and in this run {model.floor_gap}")
 
     def check_partners(self, count: int) -> None:
         """Refuse a sum that would hide this site among too few others."""

@@ -95,7 +95,9 @@ class RunConfig(ReadOptions):
     )
     goal: Goal = _setting("auto", "The split whose test the model is made for.")
     repeats: bool = _setting(False, "A list may hold what the user has had.")
-    seed: int = _setting(0, "Fixes splits, partitions and training; never noise.", ge=0, lt=2**63)
+    seed: int = _setting(
+        0, "Fixes splits, partitions and training; never a budget's noise.", ge=0, lt=2**63
+    )
     device: str = _setting("auto", "auto, cpu, cuda, cuda:N or mps.")
     out: str | None = _setting(None, "The run folder; by default a new one under runs/.")
     resume: str | None = _setting(None, "An unfinished run to go on with, under its own settings.")

@@ -10,8 +10,11 @@ import hashlib
 import itertools
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -24,16 +27,23 @@ from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat
 from fedrec_flwr.privacy.floor.entries import Entries, Table
 from fedrec_flwr.privacy.floor.masked import Step
 from fedrec_flwr.privacy.group_key import Envelopes
+from fedrec_flwr.privacy.log.batch import Batch, LogSetting
 from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
-VERSION = 2
+VERSION = 3
 FIRST_NODE_ID = 2  # of client 0, as strategies and mods see it; Flower's server is 1
 HANDLER_RAISED = 2  # Flower's error code
 IN_PROCESS = "fedrec-in-process"  # node config: this node shares the server's process
 WITH_MASKS = "with masks"  # as its value: the node masks all the same, for an audit or a test
 
 
+# These describe the circumstances, not the model, so a resumed run may set them anew.
+OPEN_ON_RESUMING = {
+    *("resume", "data", "test_file"),
+    *("device", "timeout", "min_clients", "train_alone"),
+}
+SERVE = "serve"  # the last question, where the model gains rows after its test
 HELD_BACK = "the upload holds NaN or a value past its bound, and was held back"
 UNEVEN_EXTRAS = "under secure sum, mods must add the same arrays and metrics on every client"
 Shapes = dict[str, list[int]]
@@ -65,6 +75,7 @@ class Setting:
     public: bytes
     folder: str | None = None  # the run folder, in a simulation
     validation: Validation = field(default_factory=Validation)
+    log: LogSetting = field(default_factory=LogSetting)
 
 
 @dataclass(frozen=True)
@@ -96,25 +107,47 @@ class Request:
         policy, question = upload_policy(self.setting.config), self.question
         return policy.format(question.expects, question.share, self.roster.size)
 
+    @cached_property
+    def digest(self) -> str:
+        """Of all that every client on the roster must have been sent alike."""
+        head = self._head() | {"clients": None}
+        return digest_of(
+            head, self.question.arrays | {"": np.frombuffer(self.setting.public, "u1")}
+        )
+
+    @cached_property
+    def question_digest(self) -> str:
+        """Of a floored question, in all its steps and however often it is repeated."""
+        setting, question = self.setting, self.question
+        params = {name: value for name, value in question.params.items() if name != "step"}
+        arrays = {name: part for name, part in question.arrays.items() if name[:5] != "step/"}
+        head = self._head()
+        asked = [head[name] for name in ("validation", "log", "tables", "batches")]
+        return digest_of([setting.run, lasting_settings(setting.config), params, asked], arrays)
+
     def pack(self, arrays: ArrayRecord) -> RecordDict:
         """`arrays` holds the question's arrays, serialised once for all messages."""
+        record = ConfigRecord({"head": json.dumps(self._head()), "public": self.setting.public})
+        return RecordDict({"request": record, "arrays": arrays})
+
+    def _head(self) -> dict[str, Any]:
         setting, question = self.setting, self.question
         expects = {
             name: [[int(length) for length in shape], bound, np.dtype(dtype).name]
             for name, (shape, bound, dtype) in question.expects.items()
         }
-        head = {
+        return {
             "version": VERSION,
             "task": self.task,
             "setting": [setting.run, setting.config.settings(), setting.folder],
             "validation": vars(setting.validation),
+            "log": vars(setting.log),
             "roster": asdict(self.roster),
             "question": [question.name, expects, question.params, question.share],
             "tables": question.tables,
+            "batches": [asdict(batch) for batch in question.batches],
             "clients": self.clients,
         }
-        record = ConfigRecord({"head": json.dumps(head), "public": setting.public})
-        return RecordDict({"request": record, "arrays": arrays})
 
     @classmethod
     def unpack(cls, content: RecordDict) -> Request:
@@ -132,13 +165,14 @@ class Request:
         expects = {key: Expected(tuple(shape), *rest) for key, (shape, *rest) in expects.items()}
         tables = {name: Table(keys, tuple(b), n) for name, (keys, b, n) in head["tables"].items()}
         envelopes = head["roster"]["envelopes"]
+        validation, log = Validation(**head["validation"]), LogSetting(**head["log"])
+        arrays = from_record(content.array_records["arrays"])
+        batches = [Batch(**batch) for batch in head["batches"]]
         return cls(
             Task(head["task"]),
-            Setting(run, parse(settings), public, folder, Validation(**head["validation"])),
+            Setting(run, parse(settings), public, folder, validation, log),
             Roster(**head["roster"] | {"envelopes": envelopes and Envelopes(**envelopes)}),
-            Question(
-                name, expects, from_record(content.array_records["arrays"]), params, share, tables
-            ),
+            Question(name, expects, arrays, params, share, tables, batches),
             head["clients"],
         )
 
@@ -155,6 +189,7 @@ class Greeting:
     dated: bool = False
     events: bool = False
     signature: str = ""  # of the key, from a site that has partners
+    standing: Mapping[str, Any] = field(default_factory=dict)  # the fields of a `Standing`
 
 
 @dataclass(frozen=True)
@@ -244,10 +279,22 @@ def topics_of(task: Task, question: Question, config: RunConfig) -> list[str]:
 
 def validation_topic(weights: Arrays) -> str:
     """The same weights give the same totals, in whichever round."""
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(np.ascontiguousarray(weights[name]).data)
-    return f"validation-{digest.hexdigest()[:32]}"
+    return f"validation-{digest_of(None, weights)[:32]}"
+
+
+def digest_of(values: Any, arrays: Arrays | None = None) -> str:
+    """Of JSON values and named arrays."""
+    named = sorted((arrays or {}).items())
+    layout = [[name, array.dtype.str, array.shape] for name, array in named]
+    digest = hashlib.sha256(json.dumps([values, layout], sort_keys=True).encode())
+    for _, array in named:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def lasting_settings(config: RunConfig) -> dict[str, Any]:
+    """Those that a resumed run cannot change."""
+    return config.model_dump(by_alias=True, exclude=OPEN_ON_RESUMING)
 
 
 def from_site(name: str, reason: str) -> str:

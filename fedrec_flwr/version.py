@@ -1,3 +1,3 @@
 """The release. An editable install's metadata goes stale, and Flower takes no dynamic version."""
 
-VERSION = "0.2.0"  # as in pyproject.toml
+VERSION = "0.3.0"  # as in pyproject.toml

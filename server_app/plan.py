@@ -23,7 +23,9 @@ from fedrec_flwr.models.registry import build_model, refuse_unused, with_default
 from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
+from fedrec_flwr.protocol import OPEN_ON_RESUMING
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.users import IN_MEMORY
 from server_app.strategy_choice import (
     build_strategy,
     is_robust,
@@ -33,12 +35,6 @@ from server_app.strategy_choice import (
 )
 from server_app.strategy_mods import with_mods
 from server_app.strategy_settings import agreed, budget_settings, check_instance, training_settings
-
-# These describe the circumstances, not the model, so a resumed run may set them anew.
-_OPEN_ON_RESUMING = {
-    *("resume", "data", "test_file"),
-    *("device", "timeout", "min_clients", "train_alone"),
-}
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,18 @@ class Plan:
     folder: RunFolder | None  # of the run that is resumed
     earlier: dict[str, Any]  # its summary
     names: list[str]  # of the simulated clients; a deployment's tell their own
+    in_memory: bool = False  # whether the rows came as a DataFrame
+    serves: bool = True  # see `launch`
+
+    @property
+    def source(self) -> str:
+        """What later runs on the same data have in common."""
+        return IN_MEMORY if self.in_memory else self.config.data
+
+    @property
+    def rows_fingerprint(self) -> str:
+        """Empty unless this process holds all rows."""
+        return self.partitioned.dataset.fingerprint if self.partitioned else ""
 
     @property
     def simulated(self) -> bool:
@@ -90,7 +98,7 @@ def make_plan(
     """
     folder, earlier = None, dict[str, Any]()
     if config.resume:
-        folder = RunFolder(Path(config.resume).expanduser().absolute())
+        folder = RunFolder.at(config.resume)
         config, earlier = _resumed(config, folder)
     given = _given(config, strategy is not None, resumed=bool(earlier))
     asked = config
@@ -102,7 +110,8 @@ def make_plan(
         # A value that the strategy brought is not the user's, but its budget and rounds count.
         brought = {"server_momentum": asked.server_momentum, "clip": asked.clip}
         refuse_unused(config.changed(**brought))
-    config = _absolute(with_defaults(config), in_memory=bool(tables and "interactions" in tables))
+    in_memory = bool(tables and "interactions" in tables)
+    config = _absolute(with_defaults(config), in_memory)
     if is_dealt(config):
         _check_clients(config, kind)  # before a slow read
     partitioned, names = None, list[str]()
@@ -120,7 +129,7 @@ def make_plan(
     _check_clients(config, kind)
     policy = upload_policy(config, build_model(config, public).bounds_users)
     strategy = strategy or build_strategy(kind, config)
-    plan = Plan(config, policy, strategy, public, partitioned, folder, earlier, names)
+    plan = Plan(config, policy, strategy, public, partitioned, folder, earlier, names, in_memory)
     if earlier.get("fingerprint") and not plan.has_data(earlier["fingerprint"]):
         raise FedrecError(f"resume: the data at {config.data} has changed since the run began.")
     return plan
@@ -149,7 +158,7 @@ def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, 
         del changes["mods"]  # the strategy's own come before them
     # A setting that is left to the model agrees with the value that the model gave it.
     defaults = strategy_defaults(strategy_class(stored.strategy)) if stored.rounds else {}
-    for name in sorted(changes.keys() - _OPEN_ON_RESUMING):
+    for name in sorted(changes.keys() - OPEN_ON_RESUMING):
         value = changes.pop(name)
         if value is None:
             value = getattr(with_defaults(stored.changed(**{name: None}).filled(**defaults)), name)
@@ -195,6 +204,8 @@ def _absolute(config: RunConfig, in_memory: bool) -> RunConfig:
 
 
 def _anchored(config: RunConfig) -> RunConfig:
+    if config.continue_from not in ("auto", "none"):
+        config = config.changed(continue_from=RunFolder.at(config.continue_from).path)
     return config.changed(model=anchored(config.model), strategy=anchored(config.strategy))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,9 @@ from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import first_client
 from fedrec_flwr.reports.run import write_report
+from fedrec_flwr.runs import format_1, format_2
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.format_1 import convert_checkpoints
 from fedrec_flwr.runs.text import how_to_resume
 from fedrec_flwr.runs.users import keep_copy
 from server_app.checkpoints import Checkpoints
@@ -46,10 +46,11 @@ class ServerRun:
         plan, folder, progress = self.plan, self.folder, self.progress
         with folder.locked():
             name = folder.read_summary()["run"]
-            convert_checkpoints(folder.path / "checkpoints", plan.config.settings())
+            format_1.convert_checkpoints(folder.path / "checkpoints", plan.config.settings())
             folder.private.verify(name)
             summary = _begin(plan, folder, name, self.flower_run)
             folder.move_state_out()
+            format_2.convert_checkpoints(folder.checkpoints, name)
             folder.reserve_space()
             if plan.partitioned:
                 partitioned.loaded_by_run[name] = plan.partitioned
@@ -107,9 +108,10 @@ def open_run(
     strategy: Strategy | None = None,
     tables: dict[str, Any] | None = None,
     flower_run: int | None = None,
+    serves: bool = True,
 ) -> ServerRun:
     """Check the settings and the data, and claim the run folder. No client is asked anything."""
-    plan = make_plan(config, strategy, tables, in_process)
+    plan = replace(make_plan(config, strategy, tables, in_process), serves=serves)
     if simulated and not plan.simulated:
         raise FedrecError(
             f"{plan.config.data} holds no interactions: it is a deployment's public folder. Submit "

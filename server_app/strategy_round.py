@@ -116,6 +116,12 @@ class StrategyRound:
             )
         if masked and len({id(order.weights) for order in self._orders.values()}) > 1:
             raise FedrecError("Different weights for each client need secure-sum=false.")
+        differ = len({id(order) for order in self._orders.values()}) > 1
+        if masked and differ and not self._federation.simulated:
+            raise FedrecError(
+                "The sites' masks cancel only if all get the same message. A different config for "
+                "each client needs secure-sum=false."
+            )
 
     def run(
         self, sums: FederatedSums, question: Question, fixed: Arrays, robust: bool

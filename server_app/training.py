@@ -1,36 +1,40 @@
-"""The course of one run: hello, census, the model's sums, FedAvg, the final model, the test."""
+"""The course of one run: hello, census, the model's sums, FedAvg, the test, the last batch."""
 
 from __future__ import annotations
 
 import time
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from flwr.serverapp import Grid
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.calendar import Days
-from fedrec_flwr.data.splits import Times, Validation, decide_split, needs_days
+from fedrec_flwr.data.splits import Validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.mod_names import mods_floor_gap
-from fedrec_flwr.models import census
-from fedrec_flwr.models.base import Census, Question, shared_part
-from fedrec_flwr.models.baselines.lists import baseline_lists
+from fedrec_flwr.models.base import Census, shared_part
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.privacy.log.batch import TEST_BATCH, Batch
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import Setting, Task
+from fedrec_flwr.protocol import Setting
 from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.examples import example_lists
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
-from fedrec_flwr.storage import Arrays, prefixed, write_json
+from fedrec_flwr.storage import Arrays, write_json
+from server_app.census_taking import CensusTaking, decided_settings
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation
 from server_app.exchange.sums import FederatedSums
+from server_app.log_choice import LogChoice
 from server_app.plan import Plan
 from server_app.rounds import Rounds
+from server_app.run_log import RunLog
+from server_app.testing import Testing
+
+_UNTRAINED: dict[str, Any] = {"history": [], "rounds": 0, "best-round": 0, "noised-values": 0}
 
 
 class Training:
@@ -46,6 +50,7 @@ class Training:
             setting = Setting(name, config, plan.public.to_bytes(), str(folder.path))
         else:  # the server's paths mean nothing on a node, and are none of its business
             bare = plan.config.changed(data="", out=None, users_file=None, items_file=None)
+            bare = bare if bare.continue_from == "none" else bare.changed(continue_from="auto")
             setting = Setting(name, bare, plan.public.to_bytes())
         self.federation = Federation(grid, setting, plan.policy, self._checkpoints, progress)
         self.federation.names, self.federation.apart = list(plan.names), not plan.partitioned
@@ -53,34 +58,129 @@ class Training:
 
     def run(self) -> dict[str, Any]:
         """Train, store the model, and give the summary's entries."""
+        with ExitStack() as held:
+            self._log = RunLog(self._plan, self._folder, self._checkpoints, held)
+            return self._run()
+
+    def _run(self) -> dict[str, Any]:
         # A resumed run counts the exchanges before the break.
         started = time.perf_counter() - sum(self.federation.traffic.seconds.values())
-        met, budget = self._convene(), self._plan.policy.budget
-        if budget:
-            self._decide(met, None)
-        counted = None if budget else self._stage("census", lambda: self._take_census(met))
-        if counted:
-            self._set(config=self._config.changed(**counted["settings"]))
-            self._decide(met, None)
-            self._set(validation=Validation(**counted["validation"]))
-        self._model = build_model(config := self._config, self._plan.public)
-        final = self._stage("final", lambda: self._fit(counted and Census(**counted["census"])))
-        arrays = final.pop("arrays")
-        seconds = time.perf_counter() - started
-        self._folder.write_model(arrays, self.federation.setting.public)
-        write_json(self._folder.history_file, history := final.pop("history"))
+        plan, federation = self._plan, self.federation
+        met, choice = self._convene()
+        self._taking = taking = CensusTaking(plan, federation, self._sums, self._log, met)
+        counted = self._count(choice)
+        self._model = build_model(config := self._config, plan.public)
+        trains = not counted or counted.get("trains", True)
+        final = self._stage("final", partial(self._fit if trains else self._carry, counted))
+        arrays, history = final.pop("arrays"), final.pop("history")
+        # Whether rows are held out, which the model has yet to take up.
+        waiting = config.split != "none"
+        if choice.new_batch:
+            waiting = choice.adds and federation.setting.log.new_batch == choice.new_batch
         summary = final | {
-            "config": self._plan.config.changed(**_decided(config)).settings(),
+            "config": plan.config.changed(**decided_settings(config)).settings(),
             "split": config.split,
             "use-time": config.use_time,
             "rated": met["rated"],
-            "train-seconds": round(seconds, 3),
+            "train-seconds": round(time.perf_counter() - started, 3),
             "floor": {"min-shared-users": config.min_shared_users, "gap": self._floor_gap(history)},
+            "log": self._statement(choice, trains),
+            "all-rows": not waiting,
         }
-        summary |= self._plan.policy.statement(self._sums.spent, summary.pop("noised-values"))
-        if counted is None and self.federation.simulated and config.split != "none":
-            counted = self._take_census(met)  # for the test alone: the model is final
-        return summary | self._test(arrays, counted, summary, history)
+        summary |= plan.policy.statement(self._sums.spent, summary.pop("noised-values"))
+        if counted is None and federation.simulated and config.split != "none":
+            counted = taking.first()  # for the test alone: the model is final
+        return self._end(arrays, counted, summary, history)
+
+    def _count(self, choice: LogChoice) -> dict[str, Any] | None:
+        taking, federation = self._taking, self.federation
+        if self._plan.policy.budget:
+            taking.decide()
+            return None
+        counted = self._stage("census", taking.continued if choice.new_batch else taking.first)
+        federation.change(config=self._config.changed(**counted["settings"]))
+        taking.decide()
+        log = replace(federation.setting.log, new_batch=counted.get("new-batch", 0))
+        federation.change(validation=Validation(**counted["validation"]), log=log)
+        return dict(counted)
+
+    def _end(
+        self,
+        arrays: Arrays,
+        counted: dict[str, Any] | None,
+        summary: dict[str, Any],
+        history: list[dict[str, Any]],
+    ) -> dict[str, Any]:
+        """Test, let the test rows join, and store the model."""
+        model, federation, public = self._model, self.federation, self._plan.public
+        waiting, continued = not summary["all-rows"], federation.setting.log.continued
+        # A client's own weights belong to this run's arrays.
+        carries = model.continues and not summary.get("client-models")
+        adds = waiting and bool(self._log.choice and self._log.choice.adds)
+        alone = waiting and per_client.trains_alone(self._plan.config, federation.simulated)
+        for_sites = partial(self._for_sites, history)
+        testing = Testing(model, federation, self._sums, self._progress, for_sites, waiting, alone)
+        earlier: Arrays = {}
+        if counted and continued and waiting and self._earlier_model:
+            earlier = self._carry(counted)["arrays"] if summary["log"]["trained"] else arrays
+        results = testing.test(arrays, earlier, counted, summary, final=not (adds and carries))
+        complete = not adds
+        if adds and counted:
+            extended = self._with_last_batch(arrays if carries else None, counted)
+            complete, arrays = extended is not None, extended or arrays
+            if carries:
+                testing.hand_over(arrays, summary := summary | {"all-rows": complete})
+        self._folder.write_model(arrays, federation.setting.public)
+        write_json(self._folder.history_file, history)
+        results["examples"] = example_lists(model.scorer(arrays), public, public.catalogue)
+        results |= testing.per_client(self._folder, self._plan.robust)
+        kept = None
+        if carries and counted and summary["log"] and summary["log"]["trained"]:
+            kept = {"carried": model.carried(arrays), "windows": counted["census"]["windows"]}
+            kept["trained-at"] = self._log.log.numbers[-1]
+        self._log.finish(model.config, kept, complete)
+        return summary | results
+
+    @cached_property
+    def _earlier_model(self) -> dict[str, Any] | None:
+        return self._log.earlier_model(self._config) if self._model.continues else None
+
+    def _carry(self, counted: dict[str, Any] | None) -> dict[str, Any]:
+        """The model as the last run with these settings left it."""
+        assert counted and self._earlier_model
+        last, earlier = counted["new-batch"] - 1, self._earlier_model
+        census = self._taking.counting(counted["limits"]).census(last + 1, last, earlier["windows"])
+        census = replace(census, events=counted["census"]["events"])
+        return _UNTRAINED | {"arrays": self._model.extend(self._sums, census, earlier["carried"])}
+
+    def _with_last_batch(self, arrays: Arrays | None, counted: dict[str, Any]) -> Arrays | None:
+        """The model with the tested rows; empty without `arrays`; `None` if a client is lost."""
+        model, setting, before = self._model, self.federation.setting.log, counted["census"]
+        counting, batch = self._taking.counting(counted["limits"]), Batch(TEST_BATCH, TEST_BATCH)
+        if setting.continued:
+            batch = Batch(setting.new_batch, self._log.log.numbers[0])
+        try:
+            with self._sums.without_waiting():
+                counting.add(batch)
+                if arrays is None:
+                    return {}
+                census = counting.census(batch.number, batch.number, before["windows"], batch.since)
+                census = replace(census, events=before["events"])
+                return model.extend(self._sums, census, model.carried(arrays))
+        except ClientsLost as error:
+            self._progress.say(f"The newest rows wait for the next run. {error}")
+            return None
+
+    def _statement(self, choice: LogChoice, trains: bool) -> dict[str, Any] | None:
+        """The summary's entry on the log."""
+        entry = {"name": choice.name, "continues": choice.earlier_run or None, "trained": trains}
+        return entry | {"new-rows": choice.adds, "rebuild": choice.rebuild} if choice.name else None
+
+    def _for_sites(self, history: list[dict[str, Any]], summary: dict[str, Any]) -> dict[str, Any]:
+        """One site's loss is no other site's business, and a strategy's metrics may hold it."""
+        withheld = ("client-losses", "strategy-metrics")
+        rounds = [{k: v for k, v in entry.items() if k not in withheld} for entry in history]
+        return summary | self.traffic() | {"history": rounds, "config": None}
 
     def traffic(self) -> dict[str, Any]:
         """The summary's entries on exchanges and bytes."""
@@ -92,9 +192,6 @@ class Training:
             "exchange-seconds": {name: round(s, 3) for name, s in traffic.seconds.items()},
         }
 
-    def _set(self, **changes: Any) -> None:
-        self.federation.setting = replace(self.federation.setting, **changes)
-
     def _stage(self, name: str, compute: Any) -> Any:
         if (result := self._checkpoints.load(name)) is None:
             self._checkpoints.save(name, result := compute())
@@ -104,9 +201,10 @@ class Training:
     def _config(self) -> RunConfig:
         return self.federation.setting.config
 
-    def _convene(self) -> dict[str, Any]:
-        """Who the clients are, and which columns their data has."""
+    def _convene(self) -> tuple[dict[str, Any], LogChoice]:
+        """Who the clients are, which columns their data has, and what that means for the log."""
         federation = self.federation
+        federation.change(log=self._log.setting)
         self._progress.step("hello")
         if met := self._checkpoints.load("clients"):
             federation.identities, federation.names = met["identities"], met["names"]
@@ -121,41 +219,12 @@ class Training:
             columns | {"identities": federation.identities, "names": federation.names} | (met or {})
         )
         self._checkpoints.save("clients", met)
-        return dict(met)
-
-    def _decide(self, met: dict[str, Any], days: Days | None) -> None:
-        self._set(config=decide_split(self._config, _times(met), days))
-
-    def _take_census(self, met: dict[str, Any]) -> dict[str, Any]:
-        """Count, and decide the split if the counts are needed for that."""
-        given, days = self._config, None
-        ask = partial(self._sums.open, task=Task.COUNTS)
-        if undecided := needs_days(given, _times(met)):
-            self._set(config=given.changed(split="none"))
-        self._decide(met, None)
-        users, rows = self._sums.count_users()
-        # A robust strategy's totals are estimates, which a client's own may exceed.
-        slack = given.clients if self._plan.robust else 1
-        limits = [slack * max(users, 1), slack * max(rows, 1)]
-        if undecided or "calendar" in (self._config.split, self._config.goal):
-            days = census.ask_days(ask, *limits)
-        if undecided:
-            self._set(config=given)
-            self._decide(met, days)
-        config, validation = self._config, Validation()
-        if "calendar" not in (config.split, config.goal):
-            days = None
-        if not config.budget and build_model(config, self._plan.public).validates:
-            validation = census.plan_validation(config, users, days)
-        self._set(validation=validation)
-        items = len(self._plan.public.catalogue)
-        counted, validation = census.ask_counts(ask, config, validation, days, (*limits, items))
-        return {
-            "census": vars(replace(counted, events=met["events"])),
-            "validation": vars(validation),
-            "limits": limits,
-            "settings": _decided(config),
-        }
+        choice = self._log.choose(federation.names, greetings, self._config.split != "none")
+        federation.change(log=self._log.setting)
+        self._sums.logged = replace(self._sums.logged, log=self._log.log)
+        if choice.new_batch:
+            self._progress.say(f"Continuing the log of {choice.earlier_run}.")
+        return dict(met), choice
 
     def _floor_gap(self, history: list[dict[str, Any]]) -> str | None:
         """Why the run opens something below the floor, if it does."""
@@ -168,13 +237,17 @@ class Training:
             "the server sees each client's own entries": config.clients > 1 and not config.masked,
             "fedrec 0.1.0 began this run": self._plan.earlier.get("began-without-floor"),
             self._model.floor_gap: self._model.floor_gap,
+            "this model is trained anew on rows that earlier runs have released": (
+                self.federation.setting.log.continued and not self._model.continues
+            ),
             (of_mods := mods_floor_gap(config.mods)): of_mods,
             "some FedAvg rounds lacked clients, so a row may have had few users": partial_rounds,
         }
         return next((gap for gap, found in gaps.items() if found), None)
 
-    def _fit(self, counted: Census | None) -> dict[str, Any]:
+    def _fit(self, checkpoint: dict[str, Any] | None) -> dict[str, Any]:
         model, rounds = self._model, self._model.config.rounds
+        counted = Census(**checkpoint["census"]) if checkpoint else None
 
         def prepare() -> Arrays:
             if said := model.read_files(self._plan.config.data):
@@ -182,7 +255,7 @@ class Training:
             return model.prepare(self._sums, counted)
 
         arrays = self._stage("prepared", prepare) if rounds else prepare()
-        result: dict[str, Any] = {"history": [], "rounds": 0, "best-round": 0, "noised-values": 0}
+        result = _UNTRAINED
         if rounds and not model.trains(arrays):
             self._progress.say(
                 f"Too few items have min-item-users={model.config.min_item_users} users, so FedAvg "
@@ -223,68 +296,3 @@ class Training:
             self.federation.require(self.federation.quorum)
             self._progress.say(f"The model goes without its last sums. {error}")
             return arrays
-
-    def _test(
-        self,
-        arrays: Arrays,
-        counted: dict[str, Any] | None,
-        summary: dict[str, Any],
-        history: list[dict[str, Any]],
-    ) -> dict[str, Any]:
-        """Each client keeps its final state. Without a census, its metrics stay with it too."""
-        config = self._model.config
-        self._progress.step("test" if config.split != "none" else "finish")
-        tested = counted is not None and config.split != "none"
-        lists = baseline_lists(Census(**counted["census"])) if counted and tested else {}
-        test = FinalTest(self._model, arrays, lists)
-        expects = test.expects(*counted["limits"]) if counted and tested else {}
-        # One site's loss is no other site's business, and a strategy's metrics may hold it.
-        withheld = ("client-losses", "strategy-metrics")
-        rounds = [{k: v for k, v in entry.items() if k not in withheld} for entry in history]
-        for_sites = summary | self.traffic() | {"history": rounds, "config": None}
-        alone = per_client.trains_alone(config, self.federation.simulated)
-        sample = None
-        if counted:
-            users, rows = counted["limits"]
-            most = min(users, rows - counted["census"]["rows"]) if tested else 0
-            sample = sample_rate(config, len(self._plan.public.catalogue), most)
-        params = {"after-round": summary["best-round"], "summary": for_sites}
-        params |= {"alone": alone, "test-sample": sample}
-        question = Question(
-            "test", expects, prefixed("weights", arrays) | prefixed("lists", lists), params
-        )
-        totals, clients = self._sums.test(question)
-        results = test.results(totals) if expects and totals else {"metrics": {}, "baselines": {}}
-        public = self._plan.public
-        results["examples"] = example_lists(test.scorer, public, public.catalogue)
-        results |= sample_entry(sample or 1) | {"tested-clients": clients}
-        return results | self._per_client(test, alone, sample)
-
-    def _per_client(self, test: FinalTest, alone: bool, sample: float | None) -> dict[str, Any]:
-        """Training alone has its own exchange, so that no client can fail the run with it."""
-        federation, model = self.federation, self._model
-        if alone and federation.present:
-            self._progress.step("each client alone")
-            params = {"after-round": 0, "robust": self._plan.robust, "test-sample": sample}
-            question = Question(per_client.ALONE, {}, params=params)
-            list(federation.exchange(Task.FINISH, [(question, federation.present)]))
-        entries = {} if federation.simulated else {"sites-trained-alone": alone}
-        if model.config.clients == 1 or model.config.split == "none":
-            return entries
-        if federation.simulated:
-            clients = per_client.take_all_tested(self._folder.private)
-        else:
-            clients = [
-                {"name": federation.names[client], "metrics": test.results(totals)["metrics"]}
-                for client, totals in sorted(self._sums.tested_apart.items())
-                if totals
-            ]
-        return entries | per_client.all_entries(clients, model.config, model.rating_span)
-
-
-def _times(met: dict[str, Any]) -> Times:
-    return "dates" if met["dated"] else "order" if met["timed"] else "none"
-
-
-def _decided(config: RunConfig) -> dict[str, Any]:
-    return config.model_dump(include={"split", "split_date", "test_fraction", "goal", "use_time"})

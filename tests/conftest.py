@@ -24,6 +24,7 @@ os.environ.update(
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 os.environ.pop("RAY_ADDRESS", None)
+os.fsync = lambda _: None  # no test cuts the power, and a run writes a hundred files
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -115,3 +116,38 @@ def overheard():
         return folder, exchanges
 
     return train
+
+
+@pytest.fixture(scope="session")
+def tested_model(overheard):
+    """Train, and give the run with the arrays that its test was sent."""
+    from fedrec_flwr.protocol import Request
+
+    def train(dataset, out, **settings):
+        folder, exchanges = overheard(dataset, out, **settings)
+        questions = (Request.unpack(message.content).question for message, _, _ in exchanges)
+        arrays = next(question.arrays for question in questions if question.name == "test")
+        return folder, {name: array.tobytes() for name, array in arrays.items()}
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def assert_stored_lists():
+    """Items whose scores differ only by a processor's rounding may stand in either order."""
+    import numpy as np
+    import pandas as pd
+
+    def check(run, name):
+        stored = pd.read_csv(f"{name}.csv", dtype=str, keep_default_na=False)
+        known = run.recommend(k=30)
+        new = run.recommend(k=30, liked=["3", "7"], attributes={"gender": "F"})
+        lists = pd.concat([known, new] if len(stored) > 5 * known["user"].nunique() else [known])
+        lists = lists.assign(user=lists["user"].fillna("").astype(str))
+        ours = lists.groupby("user", sort=False).head(5)
+        assert ours["user"].tolist() == stored["user"].tolist()
+        theirs = stored.merge(lists, "left", ["user", "item"])
+        assert np.allclose(theirs["score"], ours["score"], rtol=1e-4, atol=1e-6)
+        assert (stored["item"].to_numpy() == ours["item"].to_numpy()).mean() > 0.9
+
+    return check

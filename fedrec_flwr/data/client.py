@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.splits import HeldOut, Validation, split_validation
-from fedrec_flwr.parallel import in_parallel
-
-_LARGE_CLIENT = 10_000  # rows; for smaller ones, one pass over all is quicker
+from fedrec_flwr.data.splits import HeldOut, RowMask, Validation, split_validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +21,8 @@ class ClientData:
     seed: int
     hiding: Validation = field(default_factory=Validation)
     disguise: Callable[[Histories, Histories], Histories] | None = None
+    late: RowMask | None = None  # see `split_validation`
+    secret: Sequence[int] = ()  # keeps two trainings on nearly the same rows from drawing alike
     # For results that are costly to compute again. It may be empty at any message.
     cache: dict[Any, Any] = field(default_factory=dict)
 
@@ -38,7 +37,7 @@ class ClientData:
     @cached_property
     def validation(self) -> HeldOut:
         """The real training rows, split once more."""
-        return split_validation(self.real, self.hiding, self.seed)
+        return split_validation(self.real, self.hiding, self.seed, self.late)
 
     @cached_property
     def fit(self) -> Histories:
@@ -50,20 +49,13 @@ class ClientData:
         """`fit` and the validation rows: to be used once every choice is made."""
         return self._disguised(self.real) if self.hiding.rate else self.fit
 
-    @cached_property
-    def added(self) -> Histories:
-        """The liked pairs that `whole` has and `fit` lacks."""
-        whole, fit = self.whole.liked, self.fit.liked
-        changed = (self.whole.sizes != self.fit.sizes) | (whole.sizes != fit.sizes)
-        return whole.keep(changed[whole.user]).without(fit.keep(changed[fit.user]))
-
     def _disguised(self, rows: Histories) -> Histories:
         return self.disguise(rows, self.real) if self.disguise else rows
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """Randomness that follows from the seed and this client's users, wherever it runs."""
         first = self.real.keys.min(initial=np.iinfo(np.uint64).max)
-        return np.random.default_rng([self.seed, int(first), *purpose])
+        return np.random.default_rng([self.seed, int(first), *purpose, *self.secret])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +72,3 @@ class _Pooled(ClientData):
     def whole(self) -> Histories:
         disguised = any(part.disguise for part in self.parts)
         return Histories.joined([part.whole for part in self.parts]) if disguised else self.real
-
-    @cached_property
-    def added(self) -> Histories:
-        if len(self.real.item) < _LARGE_CLIENT * len(self.parts):
-            return super().added
-        return Histories.joined([*in_parallel(lambda part: part.added, self.parts)])

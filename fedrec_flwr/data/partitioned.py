@@ -118,6 +118,23 @@ class PartitionedData:
         users = np.flatnonzero(self.client_of_user == client)
         return HeldOut(self.rows.known.of_users(users), self.rows.hidden.of_users(users))
 
+    def all_rows_of(self, client: int) -> Histories:
+        """One client's rows, before any split."""
+        if self.config.partition == "sites":
+            return histories_of(self._sites[client], self.config)
+        return self._everyone.of_users(np.flatnonzero(self.client_of_user == client))
+
+    @cached_property
+    def _everyone(self) -> Histories:
+        uncut = self.config.split == "none"
+        return self.rows.known if uncut else histories_of(self.dataset, self.config)
+
+    @cached_property
+    def row_counts(self) -> list[int]:
+        """Of each client, with repeats."""
+        clients = self.client_of_user[self.dataset.interactions.user]
+        return np.bincount(clients, minlength=self.clients).tolist()  # type: ignore[no-any-return]
+
 
 def times_of(dataset: Dataset) -> Times:
     """What the data's times tell; of several sites, what all of theirs do."""

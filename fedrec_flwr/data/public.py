@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.data.attributes.encoding import Attribute, feature_names
+from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.spellings import Spellings, other_spelling
 from fedrec_flwr.errors import FedrecError
 
@@ -53,6 +54,11 @@ class Catalogue:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """A hash of each id, by which an item is found again in another catalogue."""
+        return keys_of(self.ids)
 
     @cached_property
     def _row_of(self) -> dict[str, int]:

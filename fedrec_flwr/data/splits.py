@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.errors import FedrecError
 
 Times = Literal["none", "order", "dates"]  # what the data's times tell
+RowMask = Callable[[Histories], np.ndarray]
 LATEST_FRACTION = 0.1  # of all rows, which a cut at a date holds out
 _TEST_FRACTION = _VALIDATION_FRACTION = 0.2  # of each user's rows
 _FEWEST_TESTED = 200  # known users, for `auto` to cut at a date
@@ -38,20 +39,33 @@ class Validation:
     rate: float = 0.0  # the part of the users who are scored
     date: float | None = None  # if set, everyone hides their rows from then on
     last_only: bool = False  # a user hides one row, and not a fifth
+    batch: int | None = None  # if set, everyone hides the rows of the log's batches from it on
+
+    @property
+    def by_everyone(self) -> bool:
+        """Whether those who are not scored hide rows too."""
+        return self.date is not None or self.batch is not None
 
     @classmethod
-    def among(cls, users: int, goal: str, date: float | None = None) -> Validation:
+    def among(
+        cls, users: int, goal: str, date: float | None = None, batch: int | None = None
+    ) -> Validation:
         """Enough of so many users to choose settings, and few enough to be quick."""
-        # At a date everyone hides their rows anyway, so scoring more users costs only time.
-        most, wanted = (0.5, VALIDATION_USERS) if date is None else (1.0, 2 * VALIDATION_USERS)
-        rate = min(most, wanted / max(users, 1))
-        return cls(rate, date, goal == "leave-one-out")
+        hiding = cls(0.0, date, goal == "leave-one-out", batch)
+        # Where everyone hides their rows anyway, scoring more users costs only time.
+        most, wanted = (1.0, 2) if hiding.by_everyone else (0.5, 1)
+        return replace(hiding, rate=min(most, wanted * VALIDATION_USERS / max(users, 1)))
 
 
 def wants_test_file(config: RunConfig) -> bool:
     """Whether a test file, if there is one, takes the place of a split."""
     unsaid = config.split == "auto" and not config.split_date and not config.test_fraction
     return unsaid or config.split == "test-file"
+
+
+def is_for_serving(config: RunConfig) -> bool:
+    """Whether a given split lets every row reach the model in the end. The others are for study."""
+    return config.split in ("auto", "calendar", "none") and not config.test_file
 
 
 def needs_days(config: RunConfig, times: Times) -> bool:
@@ -122,7 +136,7 @@ def split_test(users: Histories, config: RunConfig, catalogue: Catalogue) -> Hel
         return HeldOut(users, users.keep(np.zeros(len(users.item), bool)))
     if config.split == "calendar":
         assert config.split_date is not None
-        return _cut_at(users, seconds_of(config.split_date))
+        return cut_off(users, _from(seconds_of(config.split_date)))
     if config.split == "cold-users":
         cold = chance(users.keys, config.seed, "cold") < fraction
         return _hold_out(users, lambda rows: cold[rows.user], users.repeats)
@@ -134,11 +148,16 @@ def split_test(users: Histories, config: RunConfig, catalogue: Catalogue) -> Hel
     return _hold_out(users, lambda rows: _last(rows, fraction, last_only), users.repeats)
 
 
-def split_validation(training: Histories, validation: Validation, seed: int) -> HeldOut:
-    """The rows to learn from, and the hidden rows of the users who are scored."""
+def split_validation(
+    training: Histories, validation: Validation, seed: int, late: RowMask | None = None
+) -> HeldOut:
+    """The rows to learn from, and the hidden rows of the users who are scored.
+
+    `late` tells the rows of `validation.batch` and after.
+    """
     chosen = chance(training.keys, seed, "validation") < validation.rate
-    if validation.date is not None:
-        rows = _cut_at(training, validation.date)
+    if validation.by_everyone:
+        rows = cut_off(training, late or _from(validation.date))
         return HeldOut(rows.known, rows.hidden.keep(chosen[rows.hidden.user]))
 
     def held(rows: Histories) -> np.ndarray:
@@ -151,13 +170,17 @@ def _last(rows: Histories, fraction: float, last_only: bool) -> np.ndarray:
     return (rows.age == 0) & (rows.sizes > 1)[rows.user] if last_only else rows.tail(fraction)
 
 
-def _cut_at(users: Histories, moment: float) -> HeldOut:
-    """Only users who are known by then have rows to find."""
-    rows = _hold_out(users, lambda rows: np.asarray(rows.time) >= moment, by_event=True)
+def _from(moment: float | None) -> RowMask:
+    return lambda rows: np.asarray(rows.time) >= moment
+
+
+def cut_off(users: Histories, late: RowMask) -> HeldOut:
+    """Only users who are known before the late rows have rows to find."""
+    rows = _hold_out(users, late, by_event=True)
     return HeldOut(rows.known, rows.hidden.keep((rows.known.sizes > 0)[rows.hidden.user]))
 
 
-def _hold_out(users: Histories, held: Callable[[Histories], np.ndarray], by_event: bool) -> HeldOut:
+def _hold_out(users: Histories, held: RowMask, by_event: bool) -> HeldOut:
     """`by_event` splits before repeats are merged, so that a later row hides no earlier one."""
     rows = users.events if by_event and users.events is not None else users
     mask = held(rows)

@@ -126,7 +126,11 @@ def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Prog
     RunFolder(folder).remove()
     try:
         run, _ = launch(
-            config.changed(out=folder), "local", progress, tables={"interactions": dataset}
+            config.changed(out=folder),
+            "local",
+            progress,
+            tables={"interactions": dataset},
+            serves=False,
         )
         summary = run.read_summary()
         return (run.with_source(summary) or summary) | {"history": run.read_history()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,10 +19,13 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import Validation, split_validation
 from fedrec_flwr.early_stopping import REAL_GAIN, EarlyStopping
 from fedrec_flwr.evaluation.totals import rating_metrics, rating_totals, validation_means
-from fedrec_flwr.models import census
+from fedrec_flwr.models import census, census_tables
 from fedrec_flwr.models.base import Census, Model, Question, Round, shared_part
+from fedrec_flwr.models.batches import FirstBatches, LoggedSums, asked_of, table_name
 from fedrec_flwr.models.registry import build_model, model_class, with_defaults
-from fedrec_flwr.privacy.floor.entries import Entries, Opened, floored
+from fedrec_flwr.privacy.floor.entries import Opened, floored
+from fedrec_flwr.privacy.log.offer import Form, Moves
+from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.storage import Arrays
 
 _OF_A_FEDERATION = (
@@ -85,11 +89,13 @@ class Alone:
         hiding = census.plan_validation(config, len(rows), days)
         self.data = ClientData(rows, config.seed, hiding if model.validates else Validation())
 
-        def count(question: Question) -> dict[str, Opened]:
-            return _all_of(census.entries(question, self.data))
-
-        limits = len(rows), len(rows.item), rows.items
-        counted, hiding = census.ask_counts(count, config, self.data.hiding, days, limits)
+        catalogue = model.public.catalogue
+        self.logged = LoggedSums(Log(), lambda question: self._batches(question, model.forms))
+        count = partial(self._batches, forms=partial(census_tables.forms, catalogue=catalogue))
+        counting = census.Counting(
+            replace(self.logged, ask=count), catalogue, 1, len(rows), len(rows.item)
+        )
+        counted, hiding = counting.first(config, self.data.hiding, days)
         if hiding != self.data.hiding:
             self.data = ClientData(rows, config.seed, hiding)
         self.census: Census = replace(counted, events=rows.owned is not None)
@@ -98,7 +104,21 @@ class Alone:
         return self.model.answer(question, self.data)
 
     def open(self, question: Question) -> dict[str, Opened]:
-        return _all_of(self.model.entries(question, self.data))
+        entries = self.model.entries(question, self.data)
+        return {name: floored(part, 1) for name, part in entries.items()}
+
+    def _batches(
+        self, question: Question, forms: Callable[[Question], dict[str, Form]]
+    ) -> dict[str, Opened]:
+        """Exact: nothing leaves."""
+        data, catalogue = self.data, self.model.public.catalogue
+        rows, opened = FirstBatches([lambda: data.fit, lambda: data.whole], catalogue), {}
+        for batch in question.batches:
+            offer = rows.offer(batch)
+            for name, form in asked_of(batch, question, forms(question)).items():
+                entries = form.entries(offer, Moves([], form.space))
+                opened[table_name(batch, name)] = floored(entries, 1)
+        return opened
 
     def deviation(self, share: float) -> float:
         return 0.0
@@ -150,7 +170,3 @@ class Alone:
             errors = rating_totals(partial(scorer.ratings, private=private), rows, span)
             score += 1 - rating_metrics(errors, span).get("rmse", span) / span
         return choice, ndcg, score
-
-
-def _all_of(entries: dict[str, Entries]) -> dict[str, Opened]:
-    return {name: floored(part, 1) for name, part in entries.items()}

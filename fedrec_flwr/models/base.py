@@ -22,8 +22,11 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.evaluation.totals import validation_totals
+from fedrec_flwr.models.batches import LoggedSums
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
+from fedrec_flwr.privacy.log.batch import Batch
+from fedrec_flwr.privacy.log.offer import Form
 from fedrec_flwr.read_options import DASHED_KEYS
 from fedrec_flwr.storage import Arrays
 
@@ -38,10 +41,13 @@ class Question:
     params: dict[str, Any] = field(default_factory=dict)  # JSON values
     share: float = 0.0  # of the privacy budget; under one, every question needs a share
     tables: Mapping[str, Table] = field(default_factory=dict)
+    batches: Sequence[Batch] = ()  # of the log, if the tables are theirs
 
 
 class Sums(Protocol):
     """How a model on the server reaches the clients."""
+
+    logged: LoggedSums
 
     def ask(self, question: Question) -> Arrays:
         """The sum of all clients' answers."""
@@ -66,6 +72,11 @@ class Census:
     whole_trend: np.ndarray | None = None
     ends: Sequence[float | None] = (None, None)  # when the windows of those two end
     events: bool = False  # whether rows tell views from purchases
+    # The log's batches that `counts` come from, and those that `whole_counts` add. Each range is
+    # its first batch, its last, and the oldest whose waiting entries the last one may release.
+    ranges: Sequence[Sequence[int]] = ()
+    kept: np.ndarray | None = None  # 2 x items: of both counts, the share that was not returned
+    windows: Sequence[float] = ()  # of the trend, in seconds; `counts` stand in for the others
 
 
 @dataclass(frozen=True)
@@ -199,6 +210,15 @@ class ModelBase:
         """Why the model opens more than the floor allows; `None` declares that it does not."""
         return "this model does not declare it"
 
+    @property
+    def continues(self) -> bool:
+        """Whether `carried` and `extend` exist, by which it takes up later batches of the log."""
+        return False
+
+    def forms(self, question: Question) -> dict[str, Form]:
+        """The tables of a question that goes through the log."""
+        raise Refusal("the model has no batches for this question")
+
     def width(self, items: int) -> int:
         """About how many values the model has for each of so many learned items."""
         return self.config.dimensions or 64
@@ -253,6 +273,14 @@ class ServerRole(ModelBase):
     def finish(self, sums: Sums, census: Census | None, arrays: Arrays) -> Arrays:
         """The final model. If a client is missing by now, `arrays` is used as it is."""
         return arrays
+
+    def carried(self, arrays: Arrays) -> Arrays:
+        """What a final model has learned besides the log's sums, in a form for any catalogue."""
+        raise NotImplementedError
+
+    def extend(self, sums: Sums, census: Census, carried: Arrays) -> Arrays:
+        """The model of all the batches in a census, without training."""
+        raise NotImplementedError
 
     def before_fedavg(self, arrays: Arrays) -> Arrays | None:
         """The final model without what FedAvg added, if that is a model; `arrays` if the same."""

@@ -1,104 +1,215 @@
 """What every run without a budget counts first: days, users, rows and each item's users.
 
-All of it is a floored sum. An item's total is never opened beside its parts: the periods are
-disjoint, the validation rows are floored alone, and the server adds what opens.
+All of it is a floored sum in the log. An item's total is never opened beside its parts: the
+periods are disjoint, new likes, repeats and returns are floored apart, and the server adds what
+opens.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.calendar import DAY, DAYS, Days, ages, seconds_of
-from fedrec_flwr.data.client import ClientData
-from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.calendar import DAY, DAYS, Days, seconds_of
+from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.splits import LATEST_FRACTION, Validation
+from fedrec_flwr.models import census_tables
 from fedrec_flwr.models.base import Census, Question
-from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
+from fedrec_flwr.models.batches import LoggedSums, Wanted
+from fedrec_flwr.privacy.floor.entries import Opened, Table
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, VALIDATION_BATCH, Batch
+from fedrec_flwr.privacy.log.offer import Form
 
-Open = Callable[[Question], dict[str, Opened]]
 TREND_DAYS = (7, 30, 120)
 # Of the rows, in one window. The period before it must keep most, or few items would open.
 _LARGEST_WINDOW = 0.4
 _FEWEST_VISITS = 100  # on the days that open, to tell how the rows spread
-
-
-def ask_days(ask: Open, users: int, rows: int) -> Days:
-    """How the training rows spread over the days, given bounds on the users and the rows."""
-    tables = {"active": Table(DAYS, (users, rows)), "returning": Table(DAYS, (users,))}
-    opened = ask(Question("days", {}, tables=tables))
-    return Days(*opened["active"].spread(DAYS), *opened["returning"].spread(DAYS))
+_COUNTS = Question("counts", {})
 
 
 def plan_validation(config: RunConfig, users: int, days: Days | None) -> Validation:
-    """Hide what the goal would. For a date, `ask_counts` then says how many users to score."""
+    """Hide what the goal would. For a date, the census then says how many users to score."""
     date = None
     if config.goal == "calendar" and (days := _training_days(config, days)):
         date = days.cut(LATEST_FRACTION)
     return Validation.among(users, config.goal, date)
 
 
-def ask_counts(
-    ask: Open,
-    config: RunConfig,
-    validation: Validation,
-    days: Days | None,
-    limits: Sequence[int],
-) -> tuple[Census, Validation]:
-    """`limits` are the most users, rows and items. The clients hide rows by `validation`."""
-    users, rows, items = limits
-    days = _training_days(config, days)
-    end = days.end if days else None
-    ends = [validation.date or end, end]  # of the rows to learn from, and of the validation rows
-    windows = _windows(days.before(ends[0])) if days else []
-    periods = len(windows) + 1
-    entries = min(rows, config.clients * items * periods)
-    tables = {
-        "totals": Table(2, (users, rows, rows * items + 1)),
-        "fit": Table(periods * items, (users,), entries),
-        "later": Table(periods * items, (users, users), entries),
-    }
-    opened = ask(Question("counts", {}, params={"ends": ends, "windows": windows}, tables=tables))
-    (active, scored), (kept, _), pairs = opened["totals"].spread(2).tolist()
-    (fit,), (later, new) = (opened[name].spread(periods, items) for name in ("fit", "later"))
-    counts = fit.sum(axis=0, dtype=np.float32)
-    census = Census(active, max(kept, 1), counts, counts + new.sum(0, np.float32), tuple(pairs))
-    if end is not None:
-        start = validation.date or -np.inf
-        recent = _overlap(windows, ends[0], end) @ fit + _overlap(windows, end, end, start) @ later
-        trend = _all_windows(np.cumsum(fit[:-1], axis=0), counts)
-        whole_trend = _all_windows(recent, census.whole_counts)
-        census = replace(census, trend=trend, whole_trend=whole_trend, ends=ends)
-    if validation.date is not None:
-        validation = Validation.among(scored, config.goal, validation.date)
-    return census, validation
+@dataclass(frozen=True)
+class Counting:
+    """The server's side. No more than `users` users have no more than `rows` rows."""
 
+    sums: LoggedSums
+    catalogue: Catalogue
+    clients: int
+    users: int
+    rows: int
+    with_trend: bool = True  # where there are dates
 
-def entries(question: Question, data: ClientData) -> dict[str, Entries]:
-    """Some users' part of `ask_days` or `ask_counts`."""
-    if question.name == "days":
-        days = Days.of(data.real)
-        by_day = Entries.of_counts(days.users, days.users, days.rows)
-        return {"active": by_day, "returning": Entries.of_counts(days.returning)}
-    fit, whole, added = data.fit.liked, data.whole.liked, data.added
-    later = added
-    if data.hiding.date is not None:
-        later = whole.keep(np.asarray(whole.time) >= data.hiding.date)
-    (fit_end, end), windows = question.params["ends"], question.params["windows"]
-    active = np.array([np.count_nonzero(data.real.sizes), np.count_nonzero(later.sizes)])
-    sizes, more = fit.sizes.astype(np.int64), added.sizes.astype(np.int64)
-    pairs = np.array([sizes @ (sizes + 1) // 2, more @ (sizes + (more + 1) // 2)])
-    recent = _by_period(later, end, windows)
-    return {
-        "totals": Entries.of_counts(active, active, np.array([len(data.whole.item), 0]), pairs),
-        "fit": Entries.of_counts(_by_period(fit, fit_end, windows)),
-        "later": Entries.of_counts(
-            recent, recent, np.minimum(_by_period(added, end, windows), recent)
-        ),
-    }
+    def days(self, number: int = FIT_BATCH, all_rows: bool = False) -> Days:
+        """How the rows of a batch spread over the days, or those that a split is made from."""
+        tables = {"days": Table(DAYS, (self.users, self.rows))}
+        question = Question("days", {}, params={"all-rows": all_rows})
+        self._release(question, [Wanted(number, Batch(number, number), tables)])
+        return self._days(number)
+
+    def with_returning(self, days: Days, moment: float) -> Days:
+        """With the users who have rows on both sides of one midnight.
+
+        The difference between two midnights could be a single user.
+        """
+        question = Question("returning", {}, params={"day": (day := int(moment // DAY))})
+        tables = {"returning": Table(1, (self.users,))}
+        self._release(question, [Wanted(FIT_BATCH, Batch(FIT_BATCH, FIT_BATCH), tables)])
+        ((_, opened),) = self._each("returning")
+        return replace(days, returning=(np.arange(DAYS) == day) * opened.spread(1).item())
+
+    def first(
+        self, config: RunConfig, validation: Validation, days: Days | None
+    ) -> tuple[Census, Validation]:
+        """Count a first run's training rows. The clients hide rows by `validation`."""
+        fit, later = (Batch(number, number) for number in (FIT_BATCH, VALIDATION_BATCH))
+        if days := _training_days(config, days):
+            end = validation.date or days.end
+            fit = replace(fit, end=end, windows=_windows(days.before(end)))
+            later = _dated(later, end, days.end)
+            first_day = float(np.flatnonzero(days.rows)[0] * DAY)
+            self.sums.log.pin("dates", {"start": first_day, "first-end": days.end})
+        self._count([fit, later])
+        if validation.date is not None:
+            validation = Validation.among(self._new(later.number)[0], config.goal, validation.date)
+        return self.census(VALIDATION_BATCH, VALIDATION_BATCH, fit.windows), validation
+
+    def add(self, batch: Batch) -> None:
+        """Count the rows that a later batch brings."""
+        if (previous := self._end_before(batch.number)) is not None:
+            days = self.days(batch.number)
+            earlier = self._days_before(batch.number)
+            both = Days(earlier.users + days.users, earlier.rows + days.rows, days.returning)
+            batch = _dated(batch, previous, max(both.end, previous))
+        self._count([batch])
+
+    def again(self, config: RunConfig, last: int) -> tuple[Census, Validation]:
+        """For training on a log: its latest batches, up to `last`, are the validation rows."""
+        numbers = self.sums.log.holding("totals", last=last)
+        users, rows = np.array([self._new(number) for number in numbers]).T
+        from_then_on = np.cumsum(rows[::-1])[::-1] / max(rows.sum(), 1)
+        misses = np.where(from_then_on > 0, abs(from_then_on - LATEST_FRACTION), 1)[1:]
+        place = 1 + int(misses.argmin()) if len(misses) else 1
+        cut, scored = [*numbers, last + 1][place], min(int(users[place:].sum()), self.users)
+        end = self._end_before(cut)
+        windows = [] if end is None else _windows(self._days_before(last + 1).before(end))
+        # Under another goal, a first run's later batches hold each user's last rows, of any date.
+        by_date = cut > TEST_BATCH or self.sums.log.notes["goal"] == "calendar"
+        if config.goal == "calendar" and by_date and end not in (None, self._end_before(last + 1)):
+            validation = Validation.among(scored, config.goal, date=end)
+        else:
+            validation = Validation.among(scored, config.goal, batch=cut)
+        return self.census(cut, last, windows), validation
+
+    def rows_after(self, number: int) -> float:
+        """The share of the log's rows that later batches have brought."""
+        rows = {n: self._new(n)[1] for n in self.sums.log.holding("totals")}
+        return sum(count for n, count in rows.items() if n > number) / max(sum(rows.values()), 1)
+
+    def census(
+        self, cut: int, last: int, windows: Sequence[float], since: int | None = None
+    ) -> Census:
+        """Of the batches before `cut`, and of all up to `last`, which offers from `since` on."""
+        since = cut if since is None else since
+        totals = {n: o.spread(2)[:, 0].tolist() for n, o in self._each("totals", last)}
+        oldest, latest = min(totals), max(totals)
+        users, rows, _ = totals[latest]
+        before = totals[max(number for number in totals if number < cut or number == oldest)][2]
+        later = totals[latest][2] - (before if since == cut else 0)
+        (counts, trend, kept), whole = (self._items(n, windows) for n in (cut - 1, last))
+        return Census(
+            users,
+            max(rows, 1),
+            counts,
+            whole[0],
+            (before, max(later, 0)),
+            trend if self.with_trend else None,
+            whole[1] if self.with_trend else None,
+            (self._end_before(cut), self._end_before(last + 1)),
+            ranges=((oldest, cut - 1, oldest), (cut, last, since)),
+            kept=None if (whole[2] == 1).all() else np.array([kept, whole[2]]),
+            windows=windows,
+        )
+
+    def _items(
+        self, last: int, windows: Sequence[float]
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Up to a batch: each item's users, its trend, and the share that was not returned."""
+        log, items, end = self.sums.log, len(self.catalogue), self._end_before(last + 1)
+        sums = {name: np.zeros(items) for name in ("counts", "repeats", "returns")}
+        recent = np.zeros((len(windows), items))
+        for name, total in sums.items():
+            for number, (keys, (values,)) in self._each(name, last):
+                period, item = np.divmod(keys.astype(np.int64), items)
+                np.add.at(total, item, log.weight(number) * values)
+                if end is not None and name != "returns":
+                    start = log.notes["pinned"]["dates"]["start"]
+                    shares = _overlap(log.batch(number), start, windows, end)
+                    for row, share in zip(recent, shares, strict=True):
+                        np.add.at(row, item, share[period] * values)
+        left = sums["counts"] - sums["returns"]
+        left[left < 2 * np.sqrt(sums["returns"])] = 0  # it may be all noise
+        kept = np.divide(left, sums["counts"], out=np.ones(items), where=sums["counts"] > 0)
+        # The total stands in for a window that holds much of the data.
+        trend = np.array([*recent * kept, *[left] * (len(TREND_DAYS) - len(windows))], np.float32)
+        return left.astype(np.float32), None if end is None else trend, kept.astype(np.float32)
+
+    def _count(self, batches: Sequence[Batch]) -> None:
+        users, rows, items = self.users, self.rows, len(self.catalogue)
+        wanted = []
+        for batch in batches:
+            keys = batch.periods * items
+            by_period = Table(keys, (users,), min(rows, self.clients * keys))
+            tables = {"totals": Table(2, (users, rows, rows * items + 1)), "counts": by_period}
+            if batch.number != FIT_BATCH:
+                tables["returns"] = Table(items, (users,), min(rows, self.clients * items))
+                tables |= {} if batch.end is None else {"repeats": by_period}
+            wanted.append(Wanted(batch.number, batch, tables))
+        self._release(_COUNTS, wanted)
+
+    def _release(self, question: Question, wanted: Sequence[Wanted]) -> None:
+        self.sums.release(question, census_tables.forms(question, self.catalogue), wanted)
+
+    def _each(self, table: str, last: float = np.inf) -> list[tuple[int, Opened]]:
+        return list(self.sums.log.each(table, self._forms[table].space, last=last))
+
+    @cached_property
+    def _forms(self) -> dict[str, Form]:
+        return census_tables.forms(_COUNTS, self.catalogue)
+
+    def _new(self, number: int) -> tuple[int, int]:
+        """The users with a new like or a repeat in a batch, and the rows that it brought."""
+        ((_, totals),) = self.sums.log.each("totals", self._forms["totals"].space, number, number)
+        users, rows, _ = totals.spread(2)[:, 1].tolist()
+        return users, rows
+
+    def _days(self, number: int) -> Days:
+        space = self._forms["days"].space
+        opened = [table for _, table in self.sums.log.each("days", space, number, number)]
+        users, rows = Opened.joined(opened, 2).spread(DAYS)
+        return Days(users, rows, np.zeros(DAYS, np.int64))
+
+    def _days_before(self, number: int) -> Days:
+        """Of the earlier batches. The first may have counted the test rows, to find the cut."""
+        log, total = self.sums.log, np.zeros((3, DAYS), np.int64)
+        for earlier in log.holding("days", last=number - 1):
+            until = log.notes["pinned"]["dates"]["first-end"] if earlier == FIT_BATCH else None
+            total += list(vars(self._days(earlier).before(until)).values())
+        return Days(*total)
+
+    def _end_before(self, number: int) -> float | None:
+        earlier = self.sums.log.holding("counts", last=number - 1)
+        return self.sums.log.batch(earlier[-1]).end if earlier else None
 
 
 def _training_days(config: RunConfig, days: Days | None) -> Days | None:
@@ -112,23 +223,15 @@ def _windows(days: Days) -> list[float]:
     return [n * DAY for n in TREND_DAYS if rows[-n:].sum() <= _LARGEST_WINDOW * rows.sum()]
 
 
-def _all_windows(counted: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The total stands in for a window that holds much of the data."""
-    return np.array([*counted, *[totals] * (len(TREND_DAYS) - len(counted))], np.float32)
+def _dated(batch: Batch, start: float, end: float) -> Batch:
+    """A period begins at `start`, so that rows which have waited do not pass for new ones."""
+    ages = {days * DAY for days in TREND_DAYS} | {end - start}
+    return replace(batch, end=end, windows=sorted(ages - {0}))
 
 
-def _by_period(rows: Histories, end: float | None, windows: list[float]) -> np.ndarray:
-    """Periods x items, the latest period first."""
-    period = np.searchsorted(windows, ages(rows.time, end)) if end and rows.time is not None else 0
-    return np.bincount(period * rows.items + rows.item, minlength=(len(windows) + 1) * rows.items)
-
-
-def _overlap(
-    windows: list[float], periods_end: float | None, windows_end: float, start: float = -np.inf
-) -> np.ndarray:
+def _overlap(batch: Batch, start: float, windows: Sequence[float], end: float) -> np.ndarray:
     """Windows x periods: the part of each period, cut off at `start`, that a window holds."""
-    assert periods_end is not None
-    edges = np.maximum(periods_end - np.array([0, *windows, np.inf]), start)
+    edges = np.maximum((batch.end or start) - np.array([0, *batch.windows, np.inf]), start)
     newest, oldest = edges[:-1], edges[1:]
-    inside = (newest - np.maximum(oldest, windows_end - np.array(windows)[:, None])).clip(min=0)
+    inside = (newest - np.maximum(oldest, end - np.array(windows)[:, None])).clip(min=0)
     return inside / np.maximum(newest - oldest, 1)

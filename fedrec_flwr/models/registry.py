@@ -32,7 +32,7 @@ MODELS = {
 _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
 # What the package holds besides the files that users add.
 _OWN_FILES = {
-    "alone", "base", "census", "cold", "descent", "registry", "unused",
+    "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry", "unused",
     "baselines", "graph", "module", "papers", "private",
 }  # fmt: skip
 _DEFAULTS = {

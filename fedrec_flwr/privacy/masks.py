@@ -42,7 +42,10 @@ def partners(position: int, count: int) -> set[int]:
 
 
 def add_masks(words: np.ndarray, private_key: bytes, roster: Sequence[bytes], nonce: bytes) -> None:
-    """Mask `words` in place. `roster` has the public key of each client in this exchange."""
+    """Mask `words` in place. `roster` has the public key of each client in this exchange.
+
+    Masks cancel only between clients with the same `nonce`.
+    """
     own, ring = public_key(private_key), sorted(set(roster))
     if own not in ring:
         raise Refusal("this client's key is not on the roster")

@@ -37,7 +37,7 @@ from fedrec_flwr.storage import (
     write_json,
 )
 
-FORMAT = 2
+FORMAT = 3
 _RESERVE_BYTES = 2**15
 
 
@@ -48,6 +48,11 @@ class RunFolder:
     path: Path
 
     @classmethod
+    def at(cls, typed: str) -> RunFolder:
+        """From a path in the settings."""
+        return cls(Path(typed).expanduser().absolute())
+
+    @classmethod
     def create(
         cls, out: str | None, label: str, begin: Callable[[RunFolder], object] = lambda _: None
     ) -> RunFolder:
@@ -55,7 +60,7 @@ class RunFolder:
         stem = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^a-zA-Z0-9-]+', '-', label)[-40:]}"
         numbered = (f"{stem}-{number}" for number in itertools.count(2))
         for name in [out] if out else itertools.chain([stem], numbered):
-            folder = cls(Path(name).expanduser().absolute())
+            folder = cls.at(name)
             try:
                 folder.path.mkdir(parents=True, exist_ok=bool(out))
                 if folder._holds_nothing():
@@ -211,7 +216,7 @@ class RunFolder:
         if not self.summary_file.is_file():
             raise FedrecError(f"{self.path} is not a run folder: it has no summary.json.")
         summary = read_json(
-            self.summary_file, lambda s: not _is_summary(s) or s["format"] != FORMAT
+            self.summary_file, lambda s: not _is_summary(s) or s["format"] not in (2, FORMAT)
         )
         wrong = f"{self.summary_file} is not the summary of a fedrec run"
         if not _is_summary(summary) or (summary["format"] == 1 and "checksums" in summary):
@@ -223,12 +228,12 @@ class RunFolder:
             except (KeyError, TypeError, AttributeError) as error:
                 raise Damaged(f"{wrong} ({error!r}).") from error
             return converted | {"format": FORMAT, "holds-own-state": True}
-        if summary["format"] != FORMAT:
+        if summary["format"] not in (2, FORMAT):  # they differ in their checkpoints only
             raise FedrecError(
                 f"{self.summary_file} has format {summary['format']!r}, and this version of fedrec "
                 f"reads formats up to {FORMAT}. Upgrade fedrec."
             )
-        return summary
+        return summary | {"format": FORMAT}
 
     def with_source(self, summary: dict[str, Any]) -> dict[str, Any] | None:
         """The summary with the data's paths and plain hash; `None` without the private folder."""

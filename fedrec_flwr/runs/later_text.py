@@ -44,7 +44,7 @@ def describe_evaluation(result: dict[str, Any], summary: dict[str, Any]) -> Iter
     yield from (f"{rows[key]:,} rows {note}." for key, note in notes.items() if rows[key])
     if summary["held-by"] == "site" or summary["config"]["partition"] == "sites":
         yield "A site's baselines count its own rows only."
-    if summary["split"] not in ("none", "test-file"):
+    if not summary.get("all-rows", summary["split"] == "none") and summary["split"] != "test-file":
         yield (
             "This run held out test rows: the baselines count them, and the model has not learned "
             "from them. Train with split=none to use all rows."

@@ -17,7 +17,7 @@ from fedrec_flwr.runs.ledger_file import LEDGER, read_ledger
 from fedrec_flwr.storage import Arrays, read_arrays, read_object, stored_checksum, write_json
 
 FINAL_STATE = "private.safetensors"  # in a client's folder
-_PATHS = ("data", "users-file", "items-file", "test-file", "out")
+_PATHS = ("data", "users-file", "items-file", "test-file", "out", "continue-from")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class PrivateFolder:
     def keep_source(self, run: str, settings: dict[str, Any], fingerprint: str) -> str:
         """Store the data's paths and hash. Gives a keyed hash, which tests no guess at the rows."""
         key = (self.source(run) or {}).get("key") or secrets.token_hex(32)
-        paths = {name: settings.get(name) for name in _PATHS}
+        paths = {name: settings[name] for name in _PATHS if name in settings}
         source = {"run": run, "paths": paths, "fingerprint": fingerprint, "key": key}
         write_json(self.source_file, source, private=True)
         return hmac.digest(bytes.fromhex(key), fingerprint.encode(), "sha256").hex()

@@ -39,8 +39,15 @@ def sample_entry(rate: float) -> dict[str, float]:
 class FinalTest:
     """Each ranking has the name under which its metrics appear in the summary."""
 
-    def __init__(self, model: Model, arrays: Arrays, lists: Arrays, stages: bool = True) -> None:
-        """With `stages`, the model before FedAvg is tested too."""
+    def __init__(
+        self,
+        model: Model,
+        arrays: Arrays,
+        lists: Arrays,
+        stages: bool = True,
+        earlier: Arrays | None = None,
+    ) -> None:
+        """With `stages`, the model before FedAvg is tested too. `earlier` is an earlier run's."""
         config, catalogue = model.config, model.public.catalogue
         self._model, self._items = model, len(catalogue)
         self._allowed = cold_items(config, catalogue) if config.split == "cold-items" else None
@@ -53,8 +60,10 @@ class FinalTest:
             }
         before = model.before_fedavg(arrays) if stages else None
         self._unchanged = before is arrays
-        if before is not None and not self._unchanged and config.split != "none":
+        if before is not None and not self._unchanged and (lists or config.split != "none"):
             self._rankings["metrics-before-fedavg"] = model.scorer(before)
+        if earlier:
+            self._rankings["metrics-earlier"] = model.scorer(earlier)
         self._rankings |= prefixed(
             "baselines", baseline_scorers(lists, self._items, config.repeats)
         )

@@ -21,6 +21,7 @@ RANKINGS = {
     "metrics": "",
     "metrics-shared-only": "shared only",
     "metrics-before-fedavg": "before FedAvg",
+    "metrics-earlier": "earlier model",
     "metrics-alone": "each client alone",
 }
 _MOST_CLIENTS = 20  # that are printed one by one
@@ -62,7 +63,7 @@ def user_options(summary: Mapping[str, Any]) -> str:
 
 def describe_course(summary: dict[str, Any]) -> list[str]:
     """What was unusual about the training, a sentence each."""
-    lines = []
+    lines = _describe_log(summary)
     lost, dropouts = summary.get("lost-rounds", 0), summary.get("dropouts")
     if lost or dropouts:
         cause = f"; clients dropped out {dropouts:,} times" if dropouts else ""
@@ -72,6 +73,24 @@ def describe_course(summary: dict[str, Any]) -> list[str]:
             f"The strategy ended with {models:,} models for the clients; each is tested and served "
             "with its own."
         )
+    return lines
+
+
+def _describe_log(summary: dict[str, Any]) -> list[str]:
+    log, lines = summary.get("log") or {}, []
+    if log.get("continues"):
+        adds = "adds its new rows as a batch" if log["new-rows"] else "has no new rows to add"
+        weights = "is trained again" if log["trained"] else "keeps its trained weights"
+        lines.append(f"This run continues the log of {log['continues']}, {adds}, and {weights}.")
+    elif log.get("rebuild"):
+        lines.append("These rows were released before, so this run begins a new log with noise.")
+    if not summary.get("all-rows", True):
+        lines.append(
+            "This is not a model to serve: it has not learned from the test rows. With split=none "
+            "it would use all rows."
+        )
+    elif "all-rows" in summary and summary["metrics"].get("users"):
+        lines.append("The test rows joined the model after the test.")
     return lines
 
 
@@ -139,7 +158,9 @@ def describe_test(summary: dict[str, Any]) -> str:
     """One line on how the metrics were measured, or why there are none."""
     split, users = f"Split {summary['split']}", summary["metrics"].get("users")
     split = "The test file" if summary["split"] == "test-file" else split
-    if date := summary["config"].get("split-date"):
+    if (summary.get("log") or {}).get("continues"):
+        split = "The new rows"
+    elif date := summary["config"].get("split-date"):
         split += f" from {date}"
     if not users and summary["privacy"] and summary["held-by"] == "server":
         return f"{split}: under a budget, the metrics stay in each site's own run folder."
@@ -182,7 +203,9 @@ def rankings_of(summary: dict[str, Any]) -> dict[str, dict[str, float]]:
     columns = {
         label or summary["config"]["model"]: summary[key]
         for key, label in RANKINGS.items()
-        if key in summary and (key != "metrics-before-fedavg" or summary["rounds"])
+        if key in summary
+        and (key != "metrics-before-fedavg" or summary["rounds"])
+        and (key != "metrics-earlier" or summary["log"]["trained"])
     }
     return columns | {n: metrics for n, metrics in summary["baselines"].items() if n not in columns}
 

@@ -30,8 +30,12 @@ def launch(
     strategy: Strategy | None = None,
     tables: dict[str, Any] | None = None,
     client_app: Handler | None = None,
+    serves: bool = True,
 ) -> tuple[RunFolder, Dataset | None]:
-    """Train, and return the run's folder and any data read here. `client_app` replaces ours."""
+    """Train, and return the run's folder and any data read here. `client_app` replaces ours.
+
+    Unless it `serves`, only the run's figures are wanted: it keeps no log, and ends with its test.
+    """
     if runtime not in RUNTIMES:
         raise FedrecError(f"runtime={runtime!r}: choose {' or '.join(RUNTIMES)}.")
     if runtime == "ray" and tables:
@@ -42,7 +46,13 @@ def launch(
     progress = progress or Progress()
     local = runtime == "local"
     run = open_run(
-        config, progress, simulated=True, in_process=local, strategy=strategy, tables=tables
+        config,
+        progress,
+        simulated=True,
+        in_process=local,
+        strategy=strategy,
+        tables=tables,
+        serves=serves,
     )
     folder, partitioned = run.folder, run.plan.partitioned
     try:

@@ -10,7 +10,8 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from flwr.serverapp import Grid
@@ -91,6 +92,10 @@ class Federation:
         self._timeout = setting.config.timeout or (86_400 if self.simulated else 600)
         self._poll = 0.005 if self.simulated else 0.25
 
+    def change(self, **changes: Any) -> None:
+        """The setting that later requests carry."""
+        self.setting = replace(self.setting, **changes)
+
     @property
     def everyone(self) -> list[int]:
         """All clients."""
@@ -123,7 +128,7 @@ class Federation:
             self._wait_for_clients(len(self.everyone))
         else:
             self._found()
-        return list(self._greetings.values())
+        return [self._greetings[client] for client in self.present]
 
     def _found(self) -> None:
         nodes = self._wait_for_nodes(wanted := len(self.everyone))

@@ -12,8 +12,10 @@ from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
+from fedrec_flwr.models.batches import LoggedSums
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
+from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import UNEVEN_EXTRAS, Shapes, Task, topics_of
 from fedrec_flwr.storage import Arrays
@@ -36,6 +38,7 @@ class FederatedSums:
         self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
         self._floored = FlooredSums(federation, self.total)
+        self.logged = LoggedSums(Log(), self.open)  # until the run has chosen its log
         self.rosters = Rosters(checkpoints)
         self.tested_apart: dict[int, Arrays] = {}  # each client's totals, where no mask hides them
         self._asked = 0

@@ -88,17 +88,24 @@ def test_a_date_that_cannot_work_is_refused(small_data, values, message):
         fedrec_flwr.train(small_data, progress=False, **values)
 
 
-def test_later_rows_do_not_reach_the_model_and_baselines_are_right():
+def test_later_rows_do_not_reach_the_model_and_baselines_are_right(tested_model):
     frame = interactions_frame(DEMO, DEMO.interactions)
     cut = pd.Timestamp("2022-03-01").timestamp()
     late = frame.timestamp >= cut
     items = pd.DataFrame({"item": DEMO.public.catalogue.ids})
-    values = {"items": items, "split_date": "2022-03-01", "min_rating": "none", "rounds": 1}
+    values = {
+        "continue_from": "none",
+        "split_date": "2022-03-01",
+        "min_rating": "none",
+        "rounds": 1,
+    }
     other = frame.assign(item=frame.item.where(~late, np.roll(frame.item, 1)))
-    first, second = (fedrec_flwr.train(f, progress=False, **values) for f in (frame, other))
-    assert (first.path / "model.safetensors").read_bytes() == (
-        second.path / "model.safetensors"
-    ).read_bytes()
+    (folder, one), (_, two) = (
+        tested_model(load_dataset(rows, items=items), out, **values)
+        for rows, out in ((frame, "first"), (other, "second"))
+    )
+    assert one == two and "weights/graph/trend" in one
+    summary = folder.read_summary()
 
     known, test = frame[~late], frame[late & frame.user.isin(frame.user[~late])]
     age = (cut - known.timestamp) / DAY
@@ -114,9 +121,9 @@ def test_later_rows_do_not_reach_the_model_and_baselines_are_right():
             len(set(own) & set([i for i in order if i not in seen[user]][:20]))
             for user, own in test.groupby("user").item
         ]
-        ours = first.summary["baselines"][name]["precision@20"]
+        ours = summary["baselines"][name]["precision@20"]
         assert ours == pytest.approx(np.mean(hits) / 20, rel=0.15)
-        assert first.metrics["precision@20"] > ours
+        assert summary["metrics"]["precision@20"] > ours
 
 
 def test_the_terminal_says_when_a_baseline_wins():

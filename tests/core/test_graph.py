@@ -22,6 +22,7 @@ from fedrec_flwr.models.graph.staircase import STRIP, Staircase, Strips, within_
 from fedrec_flwr.models.graph.terms import Terms, TfIdf
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.privacy.floor.entries import floored
+from fedrec_flwr.privacy.log import noise
 
 DATA = generate(150, 120, 3000, seed=3)
 SETTINGS = {"split": "none", "rounds": 0, "dimensions": 24}
@@ -61,11 +62,8 @@ def test_pairs_are_counted_and_weighted_as_by_hand(lists, events, earlier):
                 weight = nearest_power(1024 * len(own) ** -0.84, 512)
                 users[key(one, other)] += 1
                 weights[key(one, other)] += weight * level[one] * level[other]
-    new, old = (
-        users_of([own[part] for own in lists], strength)
-        for part in (slice(earlier, None), slice(earlier))
-    )
-    found = pairs.pair_entries(new, events, old if earlier else None)
+    new = np.array([place >= earlier for own in lists for place in range(len(own))], bool)
+    found = pairs.pair_entries(users_of(lists, strength), events, new if earlier else None)
     assert as_dict(found) == {name: (users[name], weights[name]) for name in users}
 
 
@@ -79,7 +77,7 @@ def test_steps_keep_their_direction(lists):
                     64 * (len(own) / 2) ** -0.2 * (later - at) ** -0.7, 64
                 )
     opened = floored(pairs.step_entries(users_of(lists)), 1)
-    assert (pairs.step_matrix(opened, ITEMS).toarray() == expected).all()
+    assert (pairs.step_matrix([opened], ITEMS, None).toarray() == expected).all()
 
 
 @given(HISTORIES)
@@ -87,7 +85,7 @@ def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
     users = users_of(lists)
     rows = users.matrix().toarray()
     expected = rows.T @ (rows * pairs.length_weights(users.sizes)[:, None])
-    matrix = next(pairs.pair_matrices([floored(pairs.pair_entries(users, False), 1)], ITEMS, None))
+    matrix = pairs.pair_matrix([floored(pairs.pair_entries(users, False), 1)], ITEMS, None)
     assert ((matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)) == expected).all()
     counts, dense = users.per_item(), expected.astype(np.float32)
     one, other = (
@@ -100,7 +98,8 @@ def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
     "partition",
     [{"clients": 3}, {"partition": "skewed"}, {"partition": "per-user"}, {"secure_sum": False}],
 )
-def test_any_partition_gives_the_centralised_graph(overheard, partition):
+def test_any_partition_gives_the_centralised_graph(overheard, partition, monkeypatch):
+    monkeypatch.setattr(noise, "noised", lambda entries, *_: entries)  # each client draws its own
     central = overheard(DATA, "central", clients=1, **SETTINGS)[0].read_model()
     federated = overheard(DATA, "federated", **SETTINGS | partition)[0].read_model()
     names = [name for name in central if name.startswith("graph/")]
@@ -195,7 +194,7 @@ def test_the_clients_parabolas_give_the_pooled_softmax_fit():
 def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     size, generator = 5 * STRIP + 17, np.random.default_rng(0)
     counts = 1000 / np.arange(3, size + 3, dtype="f") ** 0.7
-    stairs, share = within_upload(counts, [(10**6, 1)], most_bytes)
+    stairs, share = within_upload(counts, [10**6], most_bytes)
     lists = [generator.permutation(size)[: generator.poisson(size * density)] for _ in range(200)]
     starts, item = starts_of(np.array([*map(len, lists)])), np.concatenate(lists).astype(np.int32)
     users = Histories(np.arange(200), np.zeros((200, 0)), starts, item, None, size)
@@ -206,7 +205,7 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     rows = users.matrix().toarray()
     expected = held * (rows.T @ (rows * pairs.length_weights(users.sizes)[:, None]))
     opened = floored(pairs.pair_entries(users, False, reach=stairs.reach), 1)
-    matrix = next(pairs.pair_matrices([opened], size, None, stairs.reach))
+    matrix = pairs.pair_matrix([opened], size, None, stairs.reach)
     assert isinstance(matrix, Strips) == (density > 0.01)
     assert (matrix @ np.eye(size, dtype="f") == expected).all()
     one, other = (
@@ -214,7 +213,9 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     )
     assert all(np.array_equal(one[name], other[name]) for name in one)
     whole, part = (
-        pairs.step_matrix(floored(pairs.step_entries(users, 8, reach), 1), size, reach).toarray()
+        pairs.step_matrix(
+            [floored(pairs.step_entries(users, 8, reach), 1)], size, None, reach
+        ).toarray()
         for reach in (None, stairs.reach)
     )
     assert (part == held * whole).all()

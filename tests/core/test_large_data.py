@@ -23,14 +23,14 @@ def run(out, client_app=None, **settings):
 
 
 def test_a_bounded_upload_is_kept_and_gives_one_model_with_and_without_masks():
-    bounded = {"rounds": 0, "model_options": {"pairs-mb": 0.3}}
+    bounded = {"rounds": 0, "model_options": {"pairs-mb": 0.4}}
     whole, direct = run("whole", rounds=0), run("direct", **bounded)
     masked = run("masked", with_masks, **bounded)
     ours, theirs = direct.read_model(), masked.read_model()
     assert all(np.array_equal(ours[n], theirs[n]) for n in ours if n.startswith("graph/"))
     assert (np.diff(ours["graph/items"]) < 0).any()
     before, after = whole.read_summary(), masked.read_summary()
-    assert after["bytes-up-per-client"] < 0.3e6 < before["bytes-up-per-client"]
+    assert after["bytes-up-per-client"] < 0.4e6 < before["bytes-up-per-client"]
     assert after["metrics"]["ndcg@20"] > 2 * after["baselines"]["popularity"]["ndcg@20"]
 
 

@@ -123,7 +123,7 @@ def test_cold_start_beats_popularity(split):
 
 
 @pytest.mark.parametrize("partition", ["random", "skewed"])
-def test_changing_test_rows_leaves_the_weights_identical(overheard, partition):
+def test_changing_test_rows_leaves_the_weights_identical(tested_model, partition):
     data = generate(150, 120, 3000, seed=4)
     rows, test = data.interactions, split_dataset(data, with_defaults(parse())).hidden
     item, rating = rows.item.copy(), rows.rating.copy()
@@ -134,8 +134,9 @@ def test_changing_test_rows_leaves_the_weights_identical(overheard, partition):
     order = np.lexsort((item, rows.user))
     other = replace(data, interactions=Interactions(rows.user, item, rating, rows.time).take(order))
     settings = {"model": "dnn", "rounds": 3, "partition": partition}
-    first, second = (overheard(d, str(id(d)), **settings)[0] for d in (data, other))
-    assert first.model_file.read_bytes() == second.model_file.read_bytes()
+    settings["continue-from"] = "none"
+    (first, one), (second, two) = (tested_model(d, str(id(d)), **settings) for d in (data, other))
+    assert one == two and "weights/blend" in one
     assert first.read_summary()["metrics"] != second.read_summary()["metrics"]
 
 

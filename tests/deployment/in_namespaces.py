@@ -1,6 +1,6 @@
 """Run a federation with each machine in a network namespace of its own. Linux, as root.
 
-    python tests/deployment/in_namespaces.py quality|speed NEW_FOLDER [DATA]
+    python tests/deployment/in_namespaces.py quality|speed|weeks NEW_FOLDER [DATA]
     python tests/deployment/in_namespaces.py guards|faults|listeners|ray NEW_FOLDER
 
 These take minutes each, so pytest does not run them. The namespaces reach only each other.
@@ -17,7 +17,9 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 from machines import ROOT, Machines, marking_app
+from sites import draw_as_a_simulation
 
 from fedrec_flwr.data.sources.movielens import cache_folder
 from fedrec_flwr.offline import SWITCHES
@@ -67,10 +69,13 @@ def network(machines):
 
 
 @contextlib.contextmanager
-def federation(data, count, stock=False):
+def federation(data, count, stock=False, terms=""):
     sites = [f"site-{number}" for number in range(count)]
     call("fedrec", "partition", data, "data", "--clients", count)
+    draw_as_a_simulation(*(f"data/{site}" for site in sites))
     call("fedrec", "prepare", "keys", *(f"data/{site}" for site in sites), "--host", SERVER)
+    for path in Path("keys").glob("*/node.toml") if terms else ():
+        path.write_text(re.sub(rf"(?m)^#? ?{terms.split()[0]} = .*", terms, path.read_text()))
     with network(["server", *sites]) as inside, Machines(Path("keys").absolute(), ".", inside) as m:
         m.start_server()
         for site in sites:
@@ -147,6 +152,26 @@ def speed(data="ml-100k"):
     print(f"fedrec node takes {seconds['fedrec-node'] / seconds['stock']:.0%} of the time")
 
 
+def weeks(data="ml-100k"):
+    """Each week the sites' exports gain seven days, and the same command is submitted."""
+    with federation(data, 3) as (machines, settings):
+        exports = {path: pd.read_csv(path) for path in Path("data").glob("*/interactions.csv")}
+        end = max(rows.timestamp.max() for rows in exports.values())
+        for week in (1, 2, 3):
+            for path, rows in exports.items():
+                rows[rows.timestamp <= end - (3 - week) * 7 * 86_400].to_csv(path, index=False)
+            started, out = time.time(), Path(f"models/week-{week}").absolute()
+            assert machines.submit(f"{settings} out='{out}'").wait() == 0, machines.log("run")
+            summary, seconds = read_json(out / "summary.json"), time.time() - started
+            lists = call("fedrec", "recommend", "data/site-0/fedrec/runs", "--all", "--format=csv")
+            print(
+                f"week {week}: {seconds:.0f} s, {summary['exchanges']} exchanges, "
+                f"{summary['log']}, NDCG@20 {summary['metrics']['ndcg@20']:.4f}; site-0 lists "
+                f"{lists.stdout.splitlines()[-1]}",
+                flush=True,
+            )
+
+
 def guards():
     """The app that is sent would leave a marker at any site that ran it."""
     app = marking_app(Path("app").absolute())
@@ -190,7 +215,7 @@ def listeners():
 
 def faults():
     app, out = ROOT, Path("deployed").absolute()
-    with federation("demo", 4) as (machines, settings):
+    with federation("demo", 4, terms="min-shared-users = 1") as (machines, settings):
         private = "epsilon=8.0 rounds=4 propagation-rounds=0"
         machines.submit(f"{settings} {private} out='{out}-private'", app)
         machines.wait_for("run", "round 1 of")
@@ -257,4 +282,5 @@ if __name__ == "__main__":
     Path("ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("FEDREC_DATA_DIR", str(cache_folder()))
     os.environ.update(SWITCHES, HOME=os.getcwd())
-    {one.__name__: one for one in (quality, speed, guards, faults, listeners, ray)}[scenario](*rest)
+    scenarios = quality, speed, weeks, guards, faults, listeners, ray
+    {one.__name__: one for one in scenarios}[scenario](*rest)

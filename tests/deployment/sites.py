@@ -8,18 +8,25 @@ from unittest import mock
 from flwr.app import Context, Error, Message, RecordDict
 
 from client_app.app import handle
-from client_app.site import SiteCache
+from client_app.site import Site, SiteCache
 from fedrec_flwr.config import parse
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.storage import read_arrays, read_json
+from fedrec_flwr.storage import read_arrays, read_json, write_secret
 from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import allow_messages, set_message_id
 from server_app.run import open_run
 
 SHORT = {"rounds": 3, "patience": 0, "timeout": 90, "train_alone": False}
+SECRET_OF_SEED_0 = bytes(32)
+
+
+def draw_as_a_simulation(*sites):
+    """A site draws its noise from a secret of its own, and a simulation from the seed."""
+    for site in sites:
+        write_secret(Path(site, "fedrec/log-secret.json"), SECRET_OF_SEED_0)
 
 
 def on_one_thread(work, clients, share_cores):
@@ -37,6 +44,8 @@ class SiteGrid(SimpleGrid, Progress):
     Node ids and the order of replies are shuffled. `said` collects what the server says. A node
     keeps its data between messages, as `fedrec node` does, unless `stock` is set.
     """
+
+    log_secret = staticmethod(lambda *_: SECRET_OF_SEED_0)
 
     def __init__(self, folder, sites=None, fault=None, shuffle=0, stock=False, **node_config):
         super().__init__()
@@ -79,7 +88,10 @@ class SiteGrid(SimpleGrid, Progress):
         def answer():
             config = self.configs[self.nodes[node]]
             cache = None if self._stock else self._caches.setdefault(node, SiteCache())
-            with mock.patch("client_app.app.in_parallel", on_one_thread):
+            with (
+                mock.patch("client_app.app.in_parallel", on_one_thread),
+                mock.patch.object(Site, "log_secret", self.log_secret),
+            ):
                 return handle(message, Context(1, node, config, RecordDict(), {}), cache)
 
         reply = None

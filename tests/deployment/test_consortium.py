@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from five_shops import NAMES, write_shops
 from machines import NGINX, ROOT, Machines, free_ports
+from sites import draw_as_a_simulation
 
 import fedrec_flwr
 
@@ -29,6 +30,7 @@ def test_the_guide_goes_from_raw_exports_to_each_sites_gain_and_lists(block, tmp
     for holding in ("five_shops.py", "catalogue", "inspect"):
         shell(step(holding))
     shell(step("--partition sites").replace("--out", "--rounds 1 --out"))
+    draw_as_a_simulation(*(f"shops/{name}" for name in NAMES))
     port = free_ports(7)
     shell(f"{step('prepare')} --port {port} --link-port {port + 1} --node-port {port + 2}")
     with Machines(tmp_path / "federation", tmp_path) as machines:

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -139,7 +140,7 @@ def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     assert ["discarded" in entry for entry in history_of()] == [False, True, False]
 
 
-@pytest.mark.parametrize("exchange", [2, 4, 6, 8, 9, 11, 13, 14])
+@pytest.mark.parametrize("exchange", [2, 4, 6, 8, 9, 11, 13, 15, 17, 19, 21])
 def test_a_killed_server_resumes_to_the_model_of_an_unbroken_run(sites, unbroken, exchange):
     calls = []
 
@@ -159,7 +160,7 @@ def test_a_killed_server_resumes_to_the_model_of_an_unbroken_run(sites, unbroken
 
 def test_private_embeddings_resume_too(sites):
     settings = {"model": "bpr", "propagation_rounds": 0, "local_epochs": 1}
-    whole = SiteGrid(sites).train("whole", **settings)
+    whole = SiteGrid(shutil.copytree(sites, "twins")).train("whole", **settings)
 
     def fault(site, request, answer):
         reply = answer()
@@ -274,7 +275,7 @@ def test_the_server_rejects_a_sum_whose_masks_did_not_cancel(sites, unbroken):
     assert "The sum is unsound" in grid.log and model_of() == unbroken
     grid = SiteGrid(sites, fault=changing({1}, lambda r: r.task == "train", np.zeros_like))
     with pytest.raises(FedrecError, match="5 attempts in a row failed"):
-        grid.train("always")
+        grid.train("always", seed=1)
 
 
 @pytest.mark.parametrize(

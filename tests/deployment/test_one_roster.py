@@ -75,7 +75,7 @@ def test_a_site_refuses_each_question_among_others_and_repeats_it_among_the_same
     grid, asked = SiteGrid(sites), {}
 
     def listen(site, request, answer):
-        if site == 0 and request.task != "hello":
+        if site == 0 and request.question.expects:
             asked[request.question.name] = request
         return answer()
 

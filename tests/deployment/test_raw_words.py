@@ -32,7 +32,13 @@ def test_the_sum_is_that_of_python_s_integers(
 
     monkeypatch.setattr(Popularity, "prepare", ask)
     monkeypatch.setattr(Popularity, "answer", answer)
-    settings = {"model": "popularity", "rounds": 0, "secure-sum": secure, "clients": 4}
+    settings = {
+        "model": "popularity",
+        "rounds": 0,
+        "secure-sum": secure,
+        "clients": 4,
+        "split": "none",
+    }
     if deployed:
         SiteGrid(sites).train(**settings)
     else:

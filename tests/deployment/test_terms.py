@@ -41,7 +41,7 @@ def test_nodes_that_pin_keys_train_the_same_model_and_read_their_data_once_a_run
     assert model_of() == unbroken and len(reads) == 4
     rows = pd.read_csv(path := sites / "site-0/interactions.csv", dtype=str)
     rows[rows["user"] != rows["user"][0]].to_csv(path, index=False)
-    assert grid.train("second", **QUICK)["metrics"]["users"] == first["metrics"]["users"] - 1
+    assert grid.train("second", **QUICK)["log"]["name"] == first["run"] and len(reads) == 8
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,8 @@ def test_a_site_may_allow_more_and_sees_what_is_left_of_its_budget(grid, sites):
 
 
 def test_too_few_partners_in_one_round_are_refused(grid):
+    for config in grid.configs:
+        config["min-shared-users"] = 1
     grid.configs[0]["min-partners"] = 3
     grid.configs[1]["min-partners"] = 3
     with pytest.raises(FedrecError, match="would be summed with 2"):

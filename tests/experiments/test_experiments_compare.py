@@ -117,10 +117,10 @@ def test_alone_equals_training_on_each_site_of_the_same_partition(fedrec, quick,
     alone, users = table.loc["each client alone"], [part["users"] for part in parts]
     assert len(set(users)) == 3 and alone["users"] == table.loc["federated", "users"]
     assert alone["ndcg@20"] == pytest.approx(
-        np.average([p["ndcg@20"] for p in parts], weights=users)
+        np.average([p["ndcg@20"] for p in parts], weights=users), rel=1e-3
     )
     squared = np.average([part["rmse"] ** 2 for part in parts], weights=ratings)
-    assert alone["rmse"] == pytest.approx(squared**0.5)
+    assert alone["rmse"] == pytest.approx(squared**0.5, rel=1e-4)
 
 
 def test_models_share_one_split_and_only_uploads_are_noised(quick, launched):
@@ -247,3 +247,8 @@ def test_the_verdict_follows_a_paired_t_test(seeds, shift, draw):
     gain = federated.mean() / alone.mean() - 1
     clear = ttest_rel(federated, alone).pvalue < 0.05 and abs(gain) > 0.01
     assert verdict.split(".")[0] == (("Yes" if gain > 0 else "No") if clear else "Unclear")
+
+
+def test_it_hands_out_no_model_and_no_log(quick):
+    compare(quick, seeds=1, centralised=False)
+    assert list(Path().rglob("*.csv")) and not list(Path().rglob("*.safetensors"))

@@ -15,6 +15,7 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.evaluation.gain import paired_gain, verdict_of
 from fedrec_flwr.evaluation.metrics import USER_KEYS
 from fedrec_flwr.models.alone import Alone, alone_config
+from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.runs.gain_text import describe_own_gain, describe_weak_alone
 from fedrec_flwr.runs.text import describe_run
@@ -159,6 +160,7 @@ def test_compare_shows_each_member_and_trains_it_alone_once_a_seed(fedrec, shops
     result = fedrec("compare", *options, "--seeds=2", "--out=out")
     assert len(trained) == 3 * 2
     settings = {"partition": "column:shop", "rounds": 1, "secure_sum": False, "progress": False}
+    settings["split"] = "temporal"  # as compare names it
     runs = [fedrec_flwr.train(shops, seed=seed, **settings).summary for seed in (0, 1)]
     intervals = [run["per-client"]["large"]["gain-interval"]["recall@10"] for run in runs]
     row = pd.read_csv("out/clients.csv").query("client == 'large'").iloc[0]
@@ -197,7 +199,16 @@ def test_a_mostly_unsold_catalogue_gives_the_same_gains_among_fewer_items(shops,
     items = pd.read_csv(shops / "items.csv", dtype=str)
     unsold = pd.DataFrame({"item": [f"unsold {number}" for number in range(400)]})
     pd.concat([items, unsold]).to_csv(shops / "items.csv", index=False)
-    settings = {"partition": "column:shop", "rounds": 0, "progress": False}
+    # Both runs test the same models, and no item outside a graph ties with the unsold ones.
+    models, prepare = {}, Gcn.prepare
+
+    def once(model, sums, census):
+        arrays = prepare(model, sums, census)
+        return models.setdefault((census.users, census.rows), arrays)
+
+    monkeypatch.setattr(Gcn, "prepare", once)
+    settings = {"partition": "column:shop", "rounds": 0, "progress": False, "split": "temporal"}
+    settings |= {"dimensions": 16, "min_shared_users": 1}
     whole = fedrec_flwr.train(shops, **settings).summary
     monkeypatch.setattr("fedrec_flwr.evaluation.pool._FEWEST_UNSOLD", 100)
     pooled = fedrec_flwr.train(shops, **settings).summary

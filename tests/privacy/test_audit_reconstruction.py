@@ -104,7 +104,9 @@ def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch)
     generator = np.random.default_rng(0)
     had = generator.random((80, 130)) < np.geomspace(0.04, 0.7, 80)[:, None]
     rows = pd.DataFrame(np.argwhere(had), columns=["user", "item"])
-    monkeypatch.setattr(factorisation, "_MOST_STEPS", 1000)
+    monkeypatch.setattr(
+        factorisation, "_MOST_STEPS", 3000
+    )  # cut short, its result is left to chance
     monkeypatch.setattr(opening, "_SHORTEST", 0)
 
     def rebuilt():
@@ -113,14 +115,14 @@ def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch)
 
     assert rebuilt() < 0.1
     monkeypatch.setattr(opening, "_ITEMS_A_USER", 1.5)
-    assert rebuilt() > 0.5
+    assert rebuilt() > 0.8
 
 
 def test_coarser_sums_keep_a_large_member_from_solving_for_few_others(monkeypatch):
     generator = np.random.default_rng(0)
     had = generator.random((80, 130)) < np.geomspace(0.15, 0.5, 80)[:, None]
     rows = pd.DataFrame(np.argwhere(had), columns=["user", "item"])
-    monkeypatch.setattr(factorisation, "_MOST_STEPS", 1000)
+    monkeypatch.setattr(factorisation, "_MOST_STEPS", 3000)
 
     def rebuilt():
         found = attacked(rows, [3], rounds=0)

@@ -246,6 +246,6 @@ def test_own_rows_rescue_a_useless_shared_model(fedrec):
 
 def test_joining_a_useless_federation_is_as_good_as_training_alone():
     settings = {"epsilon": [0.05], "clients": 3, "out": "compared"}
-    results = compare(settings, seeds=1, centralised=False).frames["results"]
+    results = compare(settings, seeds=3, centralised=False).frames["results"]
     joined = results.loc[results["epsilon"] == 0.05, "ndcg@20"].item()
     assert joined > 0.97 * results.loc[results["setup"].str.contains("alone"), "ndcg@20"].item()

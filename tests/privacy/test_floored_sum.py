@@ -101,10 +101,15 @@ def test_the_masked_sum_is_the_direct_one_and_names_no_rare_key(
     }
     rare = np.array([key for key, count in holders.items() if count < floor], int)
     # The tally holds the right counts, in places that say nothing about the keys.
-    tally = lanes.unpack(steps["tally"][1]["direct"], ITEMS**2, clients * floor)
-    assert np.count_nonzero(tally) == len(holders)
+    cells = MaskedFloor(tables := steps["tally"][0].question.tables, floor, clients).cells(
+        tables["direct"]
+    )
+    tally = lanes.unpack(steps["tally"][1]["direct"], cells, clients * floor)
+    assert np.count_nonzero(tally >= floor) == len(expected)
+    decoys = np.count_nonzero(tally) - len(holders)
+    assert decoys >= len(rare) / 20 and (floor > 1) == (decoys > 0)
     lit = np.count_nonzero(tally[rare])
-    assert lit <= len(rare) * len(holders) / ITEMS**2 + 4 * len(rare) ** 0.5
+    assert lit <= len(rare) * np.count_nonzero(tally) / cells + 4 * len(rare) ** 0.5
     tags, _ = bloom.peeled(steps["sift"][1]["hashed"])
     # The group key is random, so in one run of fifty some tag equals some key by chance.
     assert np.isin(np.array(list(holders)) * SPREAD, tags).sum() <= 3
@@ -184,7 +189,11 @@ def test_a_table_with_far_more_entries_than_it_declares_still_opens():
     protocol = MaskedFloor({"t": Table(2**40, (6,), 20)}, 5, 3)
 
     def ask(step):
-        answers = [protocol.answer(step, entries, bytes(32), client == 0) for client in range(3)]
+        if step.name == "open":
+            opened = protocol.keys_to_open(step, bytes(32))
+            answers = [protocol.values(opened, entries, client) for client in range(3)]
+        else:
+            answers = [protocol.answer(step, entries, bytes(32), client) for client in range(3)]
         return {"t": sum(answer["t"] for answer in answers)}
 
     assert protocol.open(ask)["t"].keys.tolist() == sorted(keys[keys % 2 == 1])

@@ -45,7 +45,7 @@ def test_uploads_carry_them_and_the_seed_does_not_give_them_away(overheard):
         ]:
             if Request.unpack(message.content).question.name == "counts":
                 parts = Reply.unpack(reply.content).entries
-                return np.array([floored(part["fit"], 1).spread(60)[0] for part in parts])
+                return np.array([floored(part["0/counts"], 1).spread(60)[0] for part in parts])
 
     first, second = uploaded_counts("a"), uploaded_counts("b")
     assert first.sum() == second.sum() == (REAL.sizes + np.round(REAL.sizes / 2)).sum()

@@ -46,6 +46,16 @@ class Popularity(Model):
     def floor_gap(self) -> str | None:
         return None
 
+    @property
+    def continues(self) -> bool:
+        return self.config.budget is None
+
+    def carried(self, arrays: Arrays) -> Arrays:
+        return {}
+
+    def extend(self, sums: Sums, census: Census, carried: Arrays) -> Arrays:
+        return self.prepare(sums, census)
+
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
         if census:
             return {"counts": shared_list(census.whole_counts)}

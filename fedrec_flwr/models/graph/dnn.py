@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import HeldOut
@@ -21,6 +19,8 @@ from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.graph.opening import Opening
 from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
+from fedrec_flwr.privacy.log.keys import KeySpace
+from fedrec_flwr.privacy.log.offer import Form, Offer
 from fedrec_flwr.storage import Arrays
 
 if TYPE_CHECKING:
@@ -71,20 +71,28 @@ class Dnn(Gcn):
         if not self.config.rounds:
             raise FedrecError("rounds=0 leaves model=dnn untrained; that is model=gcn, rounds=0.")
 
-    def graph_question(self, plan: Opening) -> Question:
-        question, users = plan.question(), plan.census.users
-        table = Table(len(self.public.catalogue), (users, users * _LEVELS), plan.census.rows)
-        return replace(question, tables={**question.tables, "ratings": table})
+    def graph_tables(self, plan: Opening, question: Question, pairs: int) -> dict[str, Table]:
+        census = plan.census
+        table = Table(len(self.public.catalogue), (census.users * _LEVELS,) * 2, census.rows)
+        return super().graph_tables(plan, question, pairs) | {"ratings": table}
 
-    def entries(self, question: Question, data: ClientData) -> dict[str, Entries]:
-        rated = ratings.scaled(data.fit, self.rating_range)
+    def forms(self, question: Question) -> dict[str, Form]:
+        space = KeySpace.grid(self.public.catalogue.names)
+        form = Form.by_arrival(self._rating_entries, space, (_LEVELS, _LEVELS))
+        return super().forms(question) | {"ratings": form}
+
+    def _rating_entries(self, offer: Offer, number: int) -> Entries:
+        """How far each item's ratings lie above the lowest, and below the highest."""
+        rows = offer.rows if offer.marks is None else offer.rows.keep(offer.marks.seen == number)
+        rated = ratings.scaled(rows, self.rating_range)
         levels = np.rint(_LEVELS * ratings.unscaled(np.asarray(rated.rating), (0, 1)))
-        users, sums = (np.bincount(rated.item, part, rated.items) for part in (None, levels))
-        return super().entries(question, data) | {"ratings": Entries.of_counts(users, users, sums)}
+        users, above = (np.bincount(rated.item, part, rated.items) for part in (None, levels))
+        return Entries.of_counts(users, above, _LEVELS * users - above)
 
     def fixed_arrays(self, plan: Opening, opened: dict[str, Opened], counts: np.ndarray) -> Arrays:
         """Each item's mean rating is its bias, until FedAvg finds a better one."""
-        users, sums = opened["ratings"].spread(len(counts))
+        sums, below = opened["ratings"].spread(len(counts))
+        users = (sums + below) / _LEVELS
         mean = sums.sum() / max(users.sum(), 1)
         offsets = np.rint(2 * (sums - users * mean) / (users + _DOUBT)) / (2 * _LEVELS)
         arrays = {"rating-offsets": (ratings.GAIN * offsets).astype(np.float32)}

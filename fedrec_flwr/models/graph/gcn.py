@@ -16,12 +16,15 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.evaluation.totals import validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums, Trained
-from fedrec_flwr.models.graph import blend, low_rank, opening, parts
+from fedrec_flwr.models.batches import Wanted
+from fedrec_flwr.models.graph import blend, carrying, low_rank, opening, parts, tables
 from fedrec_flwr.models.graph.content import content_of
 from fedrec_flwr.models.graph.hiding import CUTS_AN_EPOCH, hide, user_batches
 from fedrec_flwr.models.graph.layers import Layers
 from fedrec_flwr.models.graph.scorer import GcnScorer
-from fedrec_flwr.privacy.floor.entries import Entries, Opened
+from fedrec_flwr.privacy.floor.entries import Opened, Table
+from fedrec_flwr.privacy.log.batch import Batch
+from fedrec_flwr.privacy.log.offer import Form
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 if TYPE_CHECKING:
@@ -80,6 +83,13 @@ class Gcn(Model):
     def validates(self) -> bool:
         return True
 
+    @property
+    def continues(self) -> bool:
+        return bool(self.config.propagation_rounds)
+
+    def forms(self, question: Question) -> dict[str, Form]:
+        return tables.forms(question, self.public, self.config.seed)
+
     def width(self, items: int) -> int:
         return self.config.dimensions or low_rank.default_dimensions(items)
 
@@ -94,11 +104,10 @@ class Gcn(Model):
         if not self.config.propagation_rounds:
             items = self.common_items(census.counts)
             return {"items": items, "counts": census.counts[items]}
-        items = opening.graph_items(census, self.config.min_shared_users, self.options.graph_items)
-        plan = opening.Opening(self.config, census, items, self._user_features, self.extra_users)
-        plan = plan.within(1e6 * self.options.pairs_mb)
-        opened = sums.open(self.graph_question(plan))
-        graph, final = plan.graphs(opened, self.width(len(items)))
+        plan, ranges = self._open(sums, census)
+        graph = plan.graph(ranges[:1], *self._cold_start(plan))
+        final = plan.graph(ranges, graph["basis"], max(self.config.propagation_rounds // 3, 1))
+        items, opened = plan.items, ranges[0]
         fixed = prefixed("graph", graph) | self.fixed_arrays(plan, opened, graph["counts"])
         neighbours = len(graph["neighbours/items"]) / len(items)
         fixed["prior"] = prior = blend.prior_of(self._goal, self._parts(census, graph), neighbours)
@@ -110,9 +119,43 @@ class Gcn(Model):
             fixed |= self.choices(fixed)[self.choose(fixed, sums.ask(question)["ranking"])]
         return fixed | prefixed("server/graph", final)
 
-    def graph_question(self, plan: opening.Opening) -> Question:
-        """A subclass may add tables."""
-        return plan.question()
+    def _open(self, sums: Sums, census: Census) -> tuple[opening.Opening, list[dict[str, Opened]]]:
+        """The sums of the census's two ranges of batches. The clients add what the log lacks."""
+        items = opening.graph_items(census, self.config.min_shared_users, self.options.graph_items)
+        plan = opening.Opening(self.config, census, items, self._user_features, self.extra_users)
+        plan, logged = plan.within(1e6 * self.options.pairs_mb), sums.logged
+        forms = self.forms(question := plan.question(logged.log))
+        wanted = [
+            Wanted(first, Batch(last, since), self.graph_tables(plan, question, count))
+            for (first, last, since), count in zip(census.ranges, census.pairs, strict=True)
+        ]
+        logged.release(question, forms, [one for one in wanted if one.first <= one.batch.number])
+        return plan, [
+            {n: logged.total(n, forms[n], one.first, one.batch.number) for n in one.tables}
+            for one in wanted
+        ]
+
+    def _cold_start(self, plan: opening.Opening) -> tuple[np.ndarray, int]:
+        size = len(plan.items)
+        basis = low_rank.random_basis(size, self.width(size), self.config.seed)
+        return basis, self.config.propagation_rounds or 1
+
+    def graph_tables(
+        self, plan: opening.Opening, question: Question, pairs: int
+    ) -> dict[str, Table]:
+        """Of a batch with so many pairs of likes. A subclass may add tables."""
+        return plan.tables(question, pairs)
+
+    def carried(self, arrays: Arrays) -> Arrays:
+        return carrying.with_names(arrays, self.public)
+
+    def extend(self, sums: Sums, census: Census, carried: Arrays) -> Arrays:
+        plan, ranges = self._open(sums, census)
+        graph = plan.graph(ranges, *self._cold_start(plan))
+        arrays = carrying.aligned(carried, self.public, plan.items)
+        if not len(arrays["items"]):  # the layers know none of today's items
+            arrays["blend"] = arrays["blend"] * (np.array(parts.PARTS) != "layers")
+        return arrays | prefixed("graph", graph)
 
     def fixed_arrays(
         self, plan: opening.Opening, opened: dict[str, Opened], counts: np.ndarray
@@ -179,9 +222,6 @@ class Gcn(Model):
         return arrays | self.choices(arrays)[0] if arrays["blend"][1, -1] else arrays
 
     # On a client
-
-    def entries(self, question: Question, data: ClientData) -> dict[str, Entries]:
-        return opening.entries(question, data)
 
     def answer(self, question: Question, data: ClientData) -> Arrays:
         arrays = question.arrays

@@ -6,6 +6,8 @@ all. So each value counts a secret half of its holders' rows, and no total match
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from fedrec_flwr.data.hashing import salted, scramble
@@ -25,7 +27,7 @@ def tables(values: int, items: int, users: int, rows: int) -> dict[str, Table]:
 
 
 def entries(users: Histories, seed: int) -> dict[str, Entries]:
-    """`users` is narrowed to the graph's items."""
+    """Of one batch's new rows, narrowed to the graph's items."""
     # The half follows from the whole history, so only someone who has it all can tell which.
     of_rows = scramble(users.item.astype(np.uint64) + users.keys[users.user])
     sums = np.cumsum(np.append(np.uint64(0), of_rows))[users.starts]
@@ -46,13 +48,14 @@ def entries(users: Histories, seed: int) -> dict[str, Entries]:
     }
 
 
-def tastes(opened: dict[str, Opened], values: int, counts: np.ndarray) -> np.ndarray:
+def tastes(ranges: Sequence[Mapping[str, Opened]], values: int, counts: np.ndarray) -> np.ndarray:
     """(1 + values) x items: everyone's share of each item, then how each value's differs."""
     everyone = counts / max(counts.sum(), 1)
     if not values:
         return everyone[None]
-    holders, rows = coarse(opened["values"].spread(values))
-    seen = coarse(opened["value-items"].spread(values, len(counts))[0])
+    holders, rows = coarse(np.sum([opened["values"].spread(values) for opened in ranges], 0))
+    cells = [opened["value-items"].spread(values, len(counts))[0] for opened in ranges]
+    seen = coarse(np.sum(cells, 0))
     # A closed cell has few users, but perhaps some.
     seen = np.where(seen > 0, seen, np.minimum(rows[:, None] * everyone, 1))
     shares = seen / np.maximum(seen.sum(axis=1, keepdims=True), 1e-9)

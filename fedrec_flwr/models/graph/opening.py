@@ -1,22 +1,25 @@
-"""From floored sums to the graph's arrays: once without the validation rows, and once with them."""
+"""From the log's sums to the graph's arrays: without the later batches, or with them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Question
 from fedrec_flwr.models.baselines.lists import shared_list
 from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
-from fedrec_flwr.models.graph.staircase import Staircase, Strips, within_upload
+from fedrec_flwr.models.graph.staircase import Staircase, within_upload
 from fedrec_flwr.parallel import one_thread
 from fedrec_flwr.privacy.coarse import coarse, steps_for_pairs
-from fedrec_flwr.privacy.floor.entries import Entries, Opened
+from fedrec_flwr.privacy.floor.entries import Opened, Table
+from fedrec_flwr.privacy.log.batch import VALIDATION_BATCH
+from fedrec_flwr.privacy.log.noise import noisy_bound
+from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.storage import Arrays, prefixed
 
 # Exact sums over more items than users can be solved for those users' rows, if many pairs open.
@@ -47,18 +50,6 @@ def graph_items(census: Census, floor: int, limit: int) -> np.ndarray:
     return np.sort(items[: min(most, limit)])
 
 
-def entries(question: Question, data: ClientData) -> dict[str, Entries]:
-    """Some users' part of `Opening.question`."""
-    items, events = question.arrays["items"], question.params["events"]
-    fit, shortest = data.fit.liked.on(items), question.params["shortest"]
-    added, reach = data.added.on(items), question.arrays.get("reach")
-    answer = {"pairs": pairs.pair_entries(fit, events, None, shortest, reach)}
-    answer["added-pairs"] = pairs.pair_entries(added, events, fit, shortest, reach)
-    if "steps" in question.tables:
-        answer["steps"] = pairs.step_entries(fit, question.params["window"], reach)
-    return answer | (newcomers.entries(fit, data.seed) if "values" in question.tables else {})
-
-
 @dataclass(frozen=True)
 class Opening:
     """`values` is the number of user attribute values."""
@@ -75,19 +66,21 @@ class Opening:
         """With as many pairs as about so large an upload holds."""
         counts = coarse(self.census.whole_counts[self.items])  # clients see the order
         order = np.argsort(-counts, kind="stable")
-        tables = [(count, 1 + (name == "steps")) for name, count in self._entries.items()]
+        first, _, since = self.census.ranges[1]
+        tables = []
+        # The later range's estimate holds the earlier one's, if it offers what waits from there.
+        for entries in map(self._entries, self.census.pairs[since < first :]):
+            tables += [entries["pairs"], *[entries.get("steps", 0) // 2] * 2]
         stairs, share = within_upload(counts[order], tables, most_bytes)
         if stairs.reach is None:
             return self
         return replace(self, items=self.items[order], reach=stairs.reach, share=share)
 
-    @property
-    def _entries(self) -> dict[str, int]:
+    def _entries(self, pairs_of_likes: int) -> dict[str, int]:
         """About how many co-occurrences of the graph's items each table has."""
-        census = self.census
-        counts = dict(zip(("pairs", "added-pairs"), census.pairs, strict=True))
+        census, counts = self.census, {"pairs": pairs_of_likes}
         if self.config.use_time:
-            counts["steps"] = min(census.pairs[0], pairs.window_for(census.rows) * census.rows)
+            counts["steps"] = min(pairs_of_likes, pairs.window_for(census.rows) * census.rows)
         inside = census.whole_counts[self.items].sum() / census.whole_counts.sum()
         return {name: int(count * inside**2 * self.share) for name, count in counts.items()}
 
@@ -95,74 +88,73 @@ class Opening:
     def _floored(self) -> bool:
         return self.config.min_shared_users > 1
 
-    def question(self) -> Question:
-        """All tables share their exchanges. The validation rows' pairs are floored alone."""
-        census, size = self.census, len(self.items)
-        # The periods in which an item stayed below the floor are missing from its count.
-        most = min(int(census.whole_counts.max()) + 8 * self.config.min_shared_users, census.users)
+    def question(self, log: Log) -> Question:
+        """It has no tables yet. A log keeps its first weights, so that its batches add up."""
+        census = self.census
         shortest = int(_SHORTEST * census.counts[self.items].sum() / max(census.users, 1))
-        shortest, stairs = max(shortest * self._floored, 1), Staircase(size, self.reach)
-        tables = {
-            name: pairs.steps_table(stairs, most, count)
-            if name == "steps"
-            else pairs.pairs_table(stairs, most, count, census.events, shortest)
-            for name, count in self._entries.items()
-        }
-        if self.values:
-            tables |= newcomers.tables(self.values, size, census.users, census.rows)
+        shortest = log.pin("shortest", max(shortest, 1) if self._floored else 1)
         params = {"events": census.events, "shortest": shortest}
         params["window"] = pairs.window_for(census.rows)
         arrays = {"items": self.items} | ({} if self.reach is None else {"reach": self.reach})
-        return Question("pairs", {}, arrays, params, tables=tables)
+        return Question("pairs", {}, arrays, params)
 
-    def graphs(self, opened: dict[str, Opened], dimensions: int) -> tuple[Arrays, Arrays]:
-        """The graph to validate with, and what replaces parts of it once every choice is made."""
+    def tables(self, question: Question, pairs_of_likes: int) -> dict[str, Table]:
+        """Of one batch."""
+        census, stairs = self.census, Staircase(len(self.items), self.reach)
+        entries, shortest = self._entries(pairs_of_likes), question.params["shortest"]
+        most = census.users
+        if census.ranges[1][1] == VALIDATION_BATCH:  # no batch has faded, and none has waited
+            # A count is noisy, and lacks the periods in which its item stayed below the floor.
+            counted = noisy_bound(int(census.whole_counts.max()), 1)
+            most = min(counted + 8 * self.config.min_shared_users, most)
+        tables = {
+            "pairs": pairs.pairs_table(stairs, most, entries["pairs"], census.events, shortest)
+        }
+        if "steps" in entries:
+            tables["steps"] = pairs.steps_table(stairs, most, entries["steps"])
+        if self.values:
+            tables |= newcomers.tables(self.values, len(self.items), census.users, census.rows)
+        return tables
+
+    def graph(
+        self, ranges: Sequence[Mapping[str, Opened]], start: np.ndarray, steps: int
+    ) -> Arrays:
+        """From the sums of the census's first range, or of both. `start` is a basis to refine."""
         config, census, size = self.config, self.census, len(self.items)
-        steps = config.propagation_rounds or 1
-        counts = self._listed(census.counts)
-        tastes = newcomers.tastes(opened, self.values, counts[self.items])
-        start = low_rank.random_basis(size, dimensions, config.seed)
-        tables = [opened["pairs"], opened["added-pairs"]]
-        rounding = steps_for_pairs(census.users) if self._floored else None
-        matrices = pairs.pair_matrices(tables, size, rounding, self.reach)
-        graph = self._graph(next(matrices), counts, tastes, start, steps) | {
+        whole = len(ranges) > 1
+        counts = self._listed(census.whole_counts if whole else census.counts)
+        own, rounding = counts[self.items], steps_for_pairs(census.users) if self._floored else None
+
+        def tables(name: str) -> list[Opened]:
+            parts = [opened[name] for opened in ranges]
+            if census.kept is None:
+                return parts
+            kept = census.kept[int(whole), self.items]
+            return [pairs.scaled(part, kept, self.reach) for part in parts]
+
+        matrix = pairs.pair_matrix(tables("pairs"), size, rounding, self.reach)
+        extra = None if self.extra_users is None else self.extra_users[:, self.items]
+        graph = low_rank.propagate(matrix, own, start, steps, extra)
+        most = int(np.clip(_HOP_BUDGET * census.users / census.rows, 64, 512))
+        graph |= prefixed("neighbours", neighbours.strongest(matrix, own, most))
+        if config.use_time:
+            forward = pairs.step_matrix(tables("steps"), size, rounding, self.reach)
+            for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
+                graph |= prefixed(name, neighbours.strongest(matrix, own, _STEP_NEIGHBOURS))
+        if (trend := census.whole_trend if whole else census.trend) is not None:
+            trend = coarse(trend) if self._floored else trend
+            graph |= {"trend": trend, "end": np.array([census.ends[whole]])}
+        tastes = newcomers.tastes(ranges, self.values, own)
+        with one_thread():
+            graph["newcomers"] = tastes * graph["scale"] @ graph["basis"]
+        return graph | {
             "items": self.items,
+            "counts": counts,
             "restore": np.ones(1, np.float32),
             "softness": np.array([_SOFTNESS], np.float32),
             "fading": np.array(_FADING[config.goal if config.use_time else "random"], np.float32),
             "uses-content": np.ones(1, bool),
         }
-        if "steps" in opened:
-            forward = pairs.step_matrix(opened["steps"], size, self.reach)
-            forward.data = coarse(forward.data, rounding) if rounding else forward.data
-            for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
-                kept = neighbours.strongest(matrix, counts[self.items], _STEP_NEIGHBOURS)
-                graph |= prefixed(name, kept)
-        counts = self._listed(census.whole_counts)
-        final = self._graph(next(matrices), counts, tastes, graph["basis"], max(steps // 3, 1))
-        if census.trend is not None and census.whole_trend is not None:
-            trends = (graph, census.trend), (final, census.whole_trend)
-            for (arrays, trend), end in zip(trends, census.ends, strict=True):
-                arrays |= {"trend": self._coarse(trend), "end": np.array([end])}
-        return graph, final
-
-    def _graph(
-        self,
-        matrix: Strips | sparse.csr_array,
-        counts: np.ndarray,
-        tastes: np.ndarray,
-        start: np.ndarray,
-        steps: int,
-    ) -> Arrays:
-        extra = None if self.extra_users is None else self.extra_users[:, self.items]
-        graph = low_rank.propagate(matrix, counts[self.items], start, steps, extra)
-        most = int(np.clip(_HOP_BUDGET * self.census.users / self.census.rows, 64, 512))
-        graph |= prefixed("neighbours", neighbours.strongest(matrix, counts[self.items], most))
-        with one_thread():
-            return graph | {"counts": counts, "newcomers": tastes * graph["scale"] @ graph["basis"]}
 
     def _listed(self, counts: np.ndarray) -> np.ndarray:
         return shared_list(counts) if self._floored else counts
-
-    def _coarse(self, values: np.ndarray) -> np.ndarray:
-        return coarse(values) if self._floored else values

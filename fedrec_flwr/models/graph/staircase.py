@@ -16,7 +16,7 @@ from fedrec_flwr.parallel import in_parallel
 
 STRIP = 128  # items with the same partners; so many dense rows stay in the processor's cache
 # What a floored sum takes with ten clients. The model must not depend on their number.
-_BYTES_A_KEY, _BYTES_A_HASHED_ENTRY, _BYTES_A_VALUE = 0.75, 6.0, 4.0
+_BYTES_A_KEY, _BYTES_A_HASHED_ENTRY, _BYTES_A_VALUE = 0.8, 6.4, 4.0
 _SURELY_OPEN = 6  # expected users of a pair
 
 
@@ -56,11 +56,11 @@ class Staircase:
 
 
 def within_upload(
-    counts: np.ndarray, tables: Sequence[tuple[int, int]], most_bytes: float
+    counts: np.ndarray, tables: Sequence[int], most_bytes: float
 ) -> tuple[Staircase, float]:
     """The largest staircase that fits, and the share of all co-occurrences that it holds.
 
-    `counts` descend. `tables` gives each table's co-occurrences, and its values a key.
+    `counts` descend. `tables` gives each table's co-occurrences.
     """
     edges = np.append(np.arange(0, len(counts), STRIP), len(counts))
     sizes = np.diff(edges)
@@ -72,9 +72,9 @@ def within_upload(
     high, low, chance = high[order], low[order], chance[order]
     keys = sizes[high] * sizes[low] / (1 + (high == low))
     share, cost = np.cumsum(keys * chance), np.zeros(len(keys))
-    for entries, values in tables:
+    for entries in tables:
         opened = np.cumsum(keys * (entries * chance / _SURELY_OPEN).clip(max=1))
-        dense = _BYTES_A_KEY * np.cumsum(keys) + _BYTES_A_VALUE * values * opened
+        dense = _BYTES_A_KEY * np.cumsum(keys) + _BYTES_A_VALUE * opened
         cost += np.minimum(dense, _BYTES_A_HASHED_ENTRY * entries * share)
     kept = max(int(np.searchsorted(cost, most_bytes, "right")), len(sizes))
     if kept == len(keys):

@@ -60,10 +60,20 @@ class Opened(NamedTuple):
     keys: np.ndarray
     values: np.ndarray  # values x keys
 
+    @classmethod
+    def joined(cls, parts: Sequence[Opened], values: int) -> Opened:
+        """The parts of a table with so many values a key. A key may then occur several times."""
+        if len(parts) == 1:
+            return parts[0]
+        empty = cls(np.zeros(0, np.int64), np.zeros((values, 0), np.uint8))
+        return cls(*(np.concatenate(part, axis=-1) for part in zip(empty, *parts, strict=True)))
+
     def spread(self, *shape: int) -> np.ndarray:
         """Values x `shape`, with a place for every key; 0 where it is closed."""
-        dense = np.zeros((len(self.values), int(np.prod(shape))), np.int64)
-        dense[:, self.keys] = self.values
+        kind = np.float64 if self.values.dtype.kind == "f" else np.int64
+        dense = np.zeros((len(self.values), int(np.prod(shape))), kind)
+        for row, values in zip(dense, self.values, strict=True):
+            np.add.at(row, self.keys, values.astype(kind))
         return dense.reshape(len(self.values), *shape)
 
 

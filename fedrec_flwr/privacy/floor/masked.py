@@ -4,6 +4,9 @@
 2. sift, only where the cells are hashed: the tags whose cells all reach the floor go into a Bloom
    table, from which the server reads each tag's own count.
 3. open: clients add the values of the tags that reach the floor, and one client names their keys.
+
+Clients cannot check the tally. So they add decoys, keys past a table's own with too few users,
+which the server cannot tell from rare keys. If it asks to open one, they stop.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.privacy.floor import bloom, lanes
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
 from fedrec_flwr.privacy.floor.tags import Tags, tag_space
@@ -26,6 +29,7 @@ _HASHING_GAIN = 2  # hashing costs an exchange, so it must save this factor
 _SMALL_TALLY = 2**22  # cells
 _MOST_SIFTINGS = 6
 _DENSE_LOOKUP = 16  # possible keys for each of a client's own
+_RARE_KEYS_A_DECOY, _SPARE_DECOYS = 16, 64
 
 
 class Step(NamedTuple):
@@ -38,6 +42,10 @@ class Step(NamedTuple):
 
 class UnsoundSum(FedrecError):
     """The summed words are not those of clients who follow the protocol."""
+
+
+class DecoyOpened(Refusal):
+    """The server asks for keys that have not reached the floor."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class MaskedFloor:
         tags = {name: np.flatnonzero(cells) for name, cells in full.items()}
         tags |= self._sifted(hashed, ask)
         sizes = {name: len(tags[name]) for name in self.tables}
-        sets = {n: lanes.pack_set(tags[n], tag_space(t.keys)) for n, t in self.tables.items()}
+        sets = {n: lanes.pack_set(tags[n], self._tag_space(t)) for n, t in self.tables.items()}
         total = ask(Step("open", sizes, sets))
         return {name: self._opened(name, total[name], sizes[name]) for name in self.tables}
 
@@ -92,21 +100,51 @@ class MaskedFloor:
     # On a client
 
     def answer(
-        self, step: Step, entries: Mapping[str, Entries], group_key: bytes, names_keys: bool
+        self, step: Step, entries: Mapping[str, Entries], group_key: bytes, position: int
     ) -> Arrays:
-        """One client's words. `group_key` is fresh for this sum; one client `names_keys`."""
+        """The words of the client at a place in the roster, for a tally or a sifting.
+
+        `group_key` is fresh for this sum.
+        """
         upload = {}
         for name, size in step.sizes.items():
             table, own = self.tables[name], entries[name]
-            tags = Tags(group_key, name, table.keys)
+            keys, users = self._with_decoys(table, own, position)
+            tags = self.tags(group_key, name).of(keys)
             if step.name == "tally":
-                upload[name] = self._tally(table, tags.of(own.keys), own.users)
-            elif step.name == "sift":
-                upload[name] = self._sift(table, tags.of(own.keys), own, step.arrays[name], size)
+                upload[name] = self._tally(table, tags, users)
             else:
-                opened = lanes.unpack_set(step.arrays[name], size, tag_space(table.keys))
-                upload[name] = self._values(table, own, np.sort(tags.keys_of(opened)), names_keys)
+                upload[name] = self._sift(table, tags, users, step.arrays[name], size)
         return upload
+
+    def keys_to_open(self, step: Step, group_key: bytes) -> Arrays:
+        """Ascending, by table."""
+        keys = {}
+        for name, table in self.tables.items():
+            opened = lanes.unpack_set(step.arrays[name], step.sizes[name], self._tag_space(table))
+            beyond = opened.max(initial=0) >= self._tag_space(table)
+            keys[name] = opened if beyond else np.sort(self.tags(group_key, name).keys_of(opened))
+            if keys[name].max(initial=-1) >= table.keys:
+                raise DecoyOpened("the server asks to open keys that have not reached the floor")
+        return keys
+
+    def values(self, keys: Arrays, entries: Mapping[str, Entries], position: int) -> Arrays:
+        """A client's words for the last step. The first on the roster names the keys."""
+        return {
+            n: self._values(t, entries[n], keys[n], not position) for n, t in self.tables.items()
+        }
+
+    def tags(self, group_key: bytes, name: str) -> Tags:
+        """Of a table's keys and decoys."""
+        return Tags(group_key, name, self._tag_space(self.tables[name]))
+
+    def _with_decoys(self, table: Table, own: Entries, position: int) -> tuple[np.ndarray, ...]:
+        """Keys and their users. No two clients share a decoy."""
+        wanted = int(np.count_nonzero(own.users < self.floor)) // _RARE_KEYS_A_DECOY + 2
+        end = min(table.keys + wanted * self.clients, self._tag_space(table))
+        decoys = np.arange(table.keys + position, end, self.clients)
+        users = (1 + decoys // self.clients % max(self.floor - 1, 1)).clip(max=self.floor - 1)
+        return np.append(own.keys, decoys), np.append(own.users, users)
 
     def _tally(self, table: Table, tags: np.ndarray, users: np.ndarray) -> np.ndarray:
         tally = np.zeros(self.cells(table), np.uint8)
@@ -120,10 +158,10 @@ class MaskedFloor:
         return lanes.pack(tally, self._most)
 
     def _sift(
-        self, table: Table, tags: np.ndarray, own: Entries, bitmap: np.ndarray, size: int
+        self, table: Table, tags: np.ndarray, users: np.ndarray, bitmap: np.ndarray, size: int
     ) -> np.ndarray:
         passing = self.passes(table, tags, bitmap)
-        return bloom.filled(tags[passing], np.minimum(own.users[passing], self.floor), size)
+        return bloom.filled(tags[passing], np.minimum(users[passing], self.floor), size)
 
     def passes(self, table: Table, tags: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
         """Whether all of each tag's hashed cells reach the floor."""
@@ -180,15 +218,18 @@ class MaskedFloor:
     def _most(self) -> int:
         return self.clients * self.floor
 
+    def _tag_space(self, table: Table) -> int:
+        return tag_space(table.keys + table.keys // _RARE_KEYS_A_DECOY + _SPARE_DECOYS)
+
     def cells(self, table: Table) -> int:
         if table.entries is None:
-            return tag_space(table.keys)
+            return self._tag_space(table)
         hashed = bloom.HASHES * (math.ceil(_CELLS_AN_ENTRY * table.entries) + 64)
         worthwhile = table.keys > max(_HASHING_GAIN * hashed, _SMALL_TALLY)
-        return hashed if worthwhile else tag_space(table.keys)
+        return hashed if worthwhile else self._tag_space(table)
 
     def _hashed(self, table: Table) -> bool:
-        return self.cells(table) != tag_space(table.keys)
+        return self.cells(table) != self._tag_space(table)
 
 
 def _tags_behind(full: np.ndarray) -> float:

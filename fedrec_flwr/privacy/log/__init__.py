@@ -1,0 +1,1 @@
+"""The log of batches: shared statistics grow in time, and nothing is released twice."""

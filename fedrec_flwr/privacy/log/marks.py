@@ -1,0 +1,122 @@
+"""For each pair of a user and an item: the batches in which it arrived, and changed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from fedrec_flwr.data.hashing import scramble
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.privacy.log.batch import MOST_BATCHES, Overlap
+
+NEVER = MOST_BATCHES
+_ITEM_BITS = np.uint64(28)  # of a pair's hash; the rest is its user's
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Parallel arrays. Those that are looked into are in the order of `pair`."""
+
+    pair: np.ndarray  # a hash of both ids
+    seen: np.ndarray  # the batch of its first row
+    liked: np.ndarray  # the batch in which it first was a like, or `NEVER`
+    returned: np.ndarray  # the batch in which it ceased to be one, or `NEVER`
+    repeated: np.ndarray  # the last batch that brought it a later row, or -1
+    present: np.ndarray  # the last batch at which the data held it
+    liked_at: np.ndarray  # epoch seconds; 0 without dates
+    latest: np.ndarray  # the time of its latest row
+    previous: np.ndarray  # `latest` before batch `repeated`
+
+    @classmethod
+    def blank(cls, count: int = 0) -> Marks:
+        """Of pairs that no batch has seen."""
+        batches = (np.full(count, value, np.int16) for value in (NEVER, NEVER, NEVER, -1, -1))
+        return cls(np.zeros(count, np.uint64), *batches, *np.zeros((3, count), np.uint32))
+
+    def take(self, rows: np.ndarray) -> Marks:
+        """Those that a mask or positions select."""
+        return Marks(*(column[rows] for column in vars(self).values()))
+
+    def of(self, rows: Histories, item_names: np.ndarray) -> Marks:
+        """One for each of these rows, as they stand here."""
+        pair = _pair_hashes(rows, item_names)
+        if not len(self.pair):
+            return replace(Marks.blank(len(pair)), pair=pair)
+        place = np.searchsorted(self.pair, pair).clip(max=len(self.pair) - 1)
+        marks, blank = self.take(place), Marks.blank(1)
+        unknown = np.flatnonzero(marks.pair != pair)
+        for name, column in vars(marks).items():
+            column[unknown] = getattr(blank, name)
+        return replace(marks, pair=pair)
+
+    def after(self, rows: Histories, item_names: np.ndarray, batch: int) -> Marks:
+        """One for each of these rows, once a batch has brought what is new in them."""
+        marks, time, is_like = self.of(rows, item_names), _seconds(rows), ~rows.disliked
+        marks.returned[(marks.liked < batch) & (marks.returned == NEVER) & ~is_like] = batch
+        again = (marks.seen < batch) & (time > marks.latest)
+        marks.repeated[again], marks.previous[again] = batch, marks.latest[again]
+        new_like = (marks.liked == NEVER) & is_like
+        marks.liked[new_like], marks.liked_at[new_like] = batch, time[new_like]
+        np.minimum(marks.seen, batch, out=marks.seen)
+        np.maximum(marks.latest, time, out=marks.latest)
+        marks.present[:] = batch
+        return marks
+
+    def changed_in(self, batch: int) -> np.ndarray:
+        """A mask of those for which a batch has brought anything."""
+        batches = self.seen, self.liked, self.returned, self.repeated
+        return np.logical_or.reduce([column == batch for column in batches])
+
+    def arrived_from(self, batch: int, rows: Histories, item_names: np.ndarray) -> np.ndarray:
+        """A mask of the rows that the earlier batches lack. They may repeat a pair."""
+        marks = self.of(rows, item_names)
+        known_until = np.where(marks.repeated >= batch, marks.previous, marks.latest)
+        repeats = (_seconds(rows) > known_until) & (marks.repeated <= batch)
+        return (marks.seen >= batch) | (repeats & _follows_own_pair(marks.pair))
+
+    def updated(self, present: Marks, oldest_batch: int = 0) -> Marks:
+        """With these in place of their like. A missing pair is kept, as it may come back."""
+        kept = self.take(self.present >= oldest_batch)
+        both = Marks(
+            *(np.append(getattr(present, f.name), getattr(kept, f.name)) for f in fields(Marks))
+        )
+        order = np.argsort(both.pair, kind="stable" if len(kept.pair) else None)
+        pair = both.pair[order]
+        return both.take(order[np.append(True, pair[1:] != pair[:-1])[: len(pair)]])
+
+    def overlap(self, rows: Histories, item_names: np.ndarray) -> Overlap:
+        """Of these rows with those that the data held at the last batch."""
+        before = self.take(self.present == self.present.max(initial=0))
+        pair, time = _pair_hashes(rows, item_names), _seconds(rows)
+        missing = before.take(~np.isin(before.pair, pair))
+        expired = missing.latest < time.min(initial=2**32 - 1)
+        stayed = np.isin(missing.pair >> _ITEM_BITS, pair >> _ITEM_BITS)
+        kept = len(before.pair) - len(missing.pair)
+        return Overlap(
+            kept,
+            int((~np.isin(pair, before.pair)).sum()),
+            int(expired.sum()),
+            int((~expired & ~stayed).sum()),
+            int((~expired & stayed).sum()),
+            int(time.max(initial=0) > before.latest.max(initial=0)),
+        )
+
+
+def _pair_hashes(rows: Histories, item_names: np.ndarray) -> np.ndarray:
+    user = rows.keys[rows.user]
+    of_item = scramble(user + item_names[rows.item]) >> (np.uint64(64) - _ITEM_BITS)
+    return user >> _ITEM_BITS << _ITEM_BITS | of_item
+
+
+def _seconds(rows: Histories) -> np.ndarray:
+    if rows.time is None:
+        return np.zeros(len(rows.item), np.uint32)
+    return np.nan_to_num(rows.time).clip(0, 2**32 - 1).astype(np.uint32)
+
+
+def _follows_own_pair(pair: np.ndarray) -> np.ndarray:
+    """A pair's only row is no repeat, even if an export has moved its date."""
+    follows = np.ones(len(pair), bool)
+    follows[np.unique(pair, return_index=True)[1]] = False
+    return follows

@@ -1,0 +1,89 @@
+"""The end of a run: the test, each client's gain, and handing the final model to the sites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedrec_flwr.models.base import Census, Model, Question
+from fedrec_flwr.models.baselines.lists import baseline_lists
+from fedrec_flwr.progress import Progress
+from fedrec_flwr.protocol import SERVE, Task
+from fedrec_flwr.runs import per_client
+from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
+from fedrec_flwr.storage import Arrays, prefixed
+from server_app.exchange.federation import Federation
+from server_app.exchange.sums import FederatedSums
+
+
+@dataclass
+class Testing:
+    """`for_sites` gives a summary as the sites may have it."""
+
+    model: Model
+    federation: Federation
+    sums: FederatedSums
+    progress: Progress
+    for_sites: Callable[[dict[str, Any]], dict[str, Any]]
+    has_test_rows: bool
+    alone: bool  # whether each client also trains alone
+    _sample: float | None = field(default=None, init=False)
+
+    def test(
+        self,
+        arrays: Arrays,
+        earlier: Arrays,
+        counted: dict[str, Any] | None,
+        summary: dict[str, Any],
+        final: bool,
+    ) -> dict[str, Any]:
+        """Each client keeps its final state. Without a census, its metrics stay with it too."""
+        self.progress.step("test" if self.has_test_rows else "finish")
+        lists, expects = {}, {}
+        if counted and self.has_test_rows:
+            lists = baseline_lists(Census(**counted["census"]))
+        self._test = test = FinalTest(self.model, arrays, lists, earlier=earlier)
+        if counted:
+            users, rows = counted["limits"]
+            most = min(users, rows - counted["census"]["rows"]) if lists else 0
+            expects = test.expects(users, rows) if lists else {}
+            self._sample = sample_rate(self.model.config, len(self.model.public.catalogue), most)
+        params = {"after-round": summary["best-round"], "summary": self.for_sites(summary)}
+        params |= {"alone": self.alone, "test-sample": self._sample, "final": final}
+        sent = prefixed("weights", arrays) | prefixed("lists", lists) | prefixed("earlier", earlier)
+        totals, clients = self.sums.test(Question("test", expects, sent, params))
+        results = test.results(totals) if expects and totals else {"metrics": {}, "baselines": {}}
+        return results | sample_entry(self._sample or 1) | {"tested-clients": clients}
+
+    def hand_over(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+        """After a test that was not final. Simulated clients are served from the server's run."""
+        if not self.federation.simulated:
+            self.federation.readmit()
+            params = {"after-round": 0, "summary": self.for_sites(summary)}
+            self._tell(Question(SERVE, {}, prefixed("weights", arrays), params))
+
+    def _tell(self, question: Question) -> None:
+        if present := self.federation.present:
+            list(self.federation.exchange(Task.FINISH, [(question, present)]))
+
+    def per_client(self, folder: RunFolder, robust: bool) -> dict[str, Any]:
+        """Training alone has its own exchange, so that no client can fail the run with it."""
+        federation, model = self.federation, self.model
+        if self.alone:
+            self.progress.step("each client alone")
+            params = {"after-round": 0, "robust": robust, "test-sample": self._sample}
+            self._tell(Question(per_client.ALONE, {}, params=params))
+        entries = {} if federation.simulated else {"sites-trained-alone": self.alone}
+        if model.config.clients == 1 or not self.has_test_rows:
+            return entries
+        if federation.simulated:
+            clients = per_client.take_all_tested(folder.private)
+        else:
+            clients = [
+                {"name": federation.names[client], "metrics": self._test.results(totals)["metrics"]}
+                for client, totals in sorted(self.sums.tested_apart.items())
+                if totals
+            ]
+        return entries | per_client.all_entries(clients, model.config, model.rating_span)
