@@ -25,9 +25,10 @@ class Table(StrEnum):
     MEMBERSHIP = "membership"
     NOISE = "noise"
     RECONSTRUCTION = "reconstruction"
+    SERIES = "series"
 
 
-@with_settings(without=("epsilon", "out", "resume", "split", "test_file"))
+@with_settings(without=("epsilon", "out", "resume", "continue_from", "split", "test_file"))
 def audit(
     settings: dict[str, Any],
     epsilon: Annotated[
@@ -36,11 +37,13 @@ def audit(
     ] = None,
     table: Annotated[
         Table | None,
-        typer.Option(help="Measure only this.", show_default="all; in csv and json, membership"),
+        typer.Option(
+            help="Measure only this.", show_default="all but series; in csv and json, membership"
+        ),
     ] = None,
     form: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TABLE,
 ) -> None:
-    """Measure what a run gives away: who was in the data, their histories, and rare pairs."""
+    """Measure what runs give away: who was in the data, their histories, and rare pairs."""
     switch_off_reports()
     from fedrec_flwr.experiments.audit.bounds import CONFIDENCE
 
@@ -51,7 +54,7 @@ def audit(
         raise FedrecError("--table noise measures the noise of a budget, so it needs an epsilon.")
     tables = [table or Table.MEMBERSHIP]
     if table is None and form == Format.TABLE:
-        tables = [one for one in Table if budgets or one != Table.NOISE]
+        tables = [Table.MEMBERSHIP, *([Table.NOISE] if budgets else []), Table.RECONSTRUCTION]
     for one in tables:
         found = _measured(one, config, budgets)
         if one != tables[0]:
@@ -69,10 +72,12 @@ def _measured(table: Table, config: RunConfig, budgets: list[float]) -> pd.DataF
     from fedrec_flwr.experiments.audit.membership import membership
     from fedrec_flwr.experiments.audit.noise import noise_check
     from fedrec_flwr.experiments.audit.reconstruction import reconstruction
+    from fedrec_flwr.experiments.audit.series import series
 
     with closing(ProgressBar()) as progress:
-        if table == Table.RECONSTRUCTION:
-            return reconstruction(config, read_data(config.changed(epsilon=None)), progress)
+        if table in (Table.RECONSTRUCTION, Table.SERIES):
+            attack = series if table == Table.SERIES else reconstruction
+            return attack(config, read_data(config.changed(epsilon=None)), progress)
         # A budget reads only the declared attributes, and all protections get the same data.
         dataset = read_data(config.changed(epsilon=budgets[-1] if budgets else None))
         measure = membership if table == Table.MEMBERSHIP else noise_check

@@ -34,11 +34,12 @@ class Graph:
 def of_server(recording: Recording, users: int) -> Graph:
     """Exact."""
     request, opened = recording.requests["pairs"], recording.opened
-    items, catalogue = request.question.arrays["items"], recording.data.rows.known.items
-    periods = recording.requests["counts"].question.tables["fit"].keys // catalogue
-    counts = opened["fit"].spread(periods, catalogue)[0].sum(axis=0)[items]
-    fit, added = (symmetric(opened[name], len(items)) for name in ("pairs", "added-pairs"))
-    steps = pairs.step_matrix(opened["steps"], len(items)) if "steps" in opened else None
+    items = request.question.arrays["items"]
+    counts = recording.by_period("0/counts").sum(axis=0)[items]
+    fit, added = (symmetric(opened[name], len(items)) for name in ("0/pairs", "1/pairs"))
+    steps = (
+        pairs.step_matrix([opened["0/steps"]], len(items), None) if "0/steps" in opened else None
+    )
     floor = request.setting.config.min_shared_users
     return Graph(items, users, counts, fit, steps, floor, fit, added=added)
 
@@ -71,7 +72,7 @@ def of_member(recording: Recording, users: int) -> Graph:
     rows, steps = recording.rows(range(MEMBER_CLIENTS)).fit.liked.on(whole.items), whole.steps
     if steps is not None:
         own_steps = Opened(entries["steps"].keys, entries["steps"].values)
-        steps = _less(steps, pairs.step_matrix(own_steps, size))
+        steps = _less(steps, pairs.step_matrix([own_steps], size, None))
     return replace(
         whole,
         counts=(whole.counts - rows.per_item()).clip(min=0),
@@ -83,7 +84,7 @@ def of_member(recording: Recording, users: int) -> Graph:
 
 def symmetric(table: Opened, size: int) -> sparse.csr_array:
     """A table of pairs as a matrix."""
-    return sparse.csr_array(next(pairs.pair_matrices([table], size, steps=None)))
+    return sparse.csr_array(pairs.pair_matrix([table], size, steps=None))
 
 
 def _less(total: sparse.csr_array, own: sparse.csr_array) -> sparse.csr_array:

@@ -13,10 +13,11 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uploads, senders
-from fedrec_flwr.models import census
+from fedrec_flwr.models import census_tables
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.graph.pairs import pair_entries
 from fedrec_flwr.privacy.floor.entries import Entries, added, floored
+from fedrec_flwr.privacy.log.offer import Moves, Offer
 from fedrec_flwr.protocol import Reply, Request
 
 SERVER, INFORMED = "server", "server that knows all other rows"
@@ -79,31 +80,28 @@ class ServerAttack:
                 self._weigh(request, *upload)
         elif question.name == "counts":
             self._study_counts(request, reply)
-        elif "pairs" in question.tables and len(request.clients) == request.roster.size:
+        elif "0/pairs" in question.tables and len(request.clients) == request.roster.size:
             self._study_pairs(request, reply)  # of many unmasked clients, the counts tell enough
 
     def _study_counts(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
-        masked, size = setting.config.masked, question.tables["fit"].keys
-
-        def spread(entries: dict[str, Entries]) -> np.ndarray:
-            return np.concatenate(
-                [floored(entries[n], 1).spread(size)[0] for n in ("fit", "later")]
-            )
+        masked, size = setting.config.masked, question.tables["0/counts"].keys
+        form = census_tables.forms(question, self._public.catalogue)["counts"]
 
         for clients, entries in zip(senders(request), reply.entries, strict=True):
-            seen = spread(entries)
+            seen = floored(entries["0/counts"], 1).spread(size)[0]
             known = seen > 0 if masked else seen >= 0
 
             def contribution(users: Histories, known: np.ndarray = known) -> np.ndarray:
                 data = ClientData(users, setting.config.seed, setting.validation)
-                return spread(census.entries(question, data))[known].astype(float)
+                own = form.entries(Offer(question.batches[0], data.fit), Moves([], form.space))
+                return floored(own, 1).spread(size)[0][known].astype(float)
 
             self._weigh(request, clients, seen[known], contribution)
 
     def _study_pairs(self, request: Request, reply: Reply) -> None:
         question, setting = request.question, request.setting
-        masked, parts = setting.config.masked, [part["pairs"] for part in reply.entries]
+        masked, parts = setting.config.masked, [part["0/pairs"] for part in reply.entries]
         keys = floored(added(parts), setting.config.min_shared_users if masked else 1).keys
         keys = np.sort(np.random.default_rng(0).permutation(keys)[:_MOST_PAIRS])
         if not len(keys):

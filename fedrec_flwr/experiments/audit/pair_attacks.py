@@ -16,7 +16,6 @@ from fedrec_flwr.experiments.audit.recording import Recording
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.graph.low_rank import orthonormalise
 from fedrec_flwr.privacy.floor import bloom
-from fedrec_flwr.privacy.floor.tags import Tags
 from fedrec_flwr.storage import Arrays
 
 _BLOCK = 2**14  # candidates at a time
@@ -91,8 +90,9 @@ def bitmap(recording: Recording, graph: Graph, candidates: np.ndarray) -> np.nda
     """The odds that a foreign user lit the cells of a pair. A member knows its own in them."""
     assert recording.sifting is not None
     (key, packed), own = recording.sifting, recording.member_entries["pairs"]
-    tags = Tags(key, "pairs", (table := recording.protocol("pairs").tables["pairs"]).keys)
-    side, floor = recording.protocol("pairs").cells(table) // bloom.HASHES, graph.floor
+    protocol, floor = recording.protocol("0/pairs"), graph.floor
+    tags = protocol.tags(key, "0/pairs")
+    side = protocol.cells(protocol.tables["0/pairs"]) // bloom.HASHES
     places = bloom.cells_of(tags.of(own.keys), side).ravel()
     users = np.bincount(places, np.tile(own.users, bloom.HASHES), side * bloom.HASHES)
     lit, missing = np.unpackbits(packed)[: len(users)], (floor - users).clip(min=0).astype(int)

@@ -147,12 +147,12 @@ class _AttackedRun:
         self, graph: Graph | None, pairs: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray]]:
         recording, size = self._recording, self._everyone.items
-        opened, periods = recording.opened, recording.protocol("counts").tables["fit"].keys // size
-        counts = np.vstack([opened[name].spread(periods, size)[0] for name in ("fit", "later")])
+        opened = recording.opened
+        counts = np.vstack([recording.by_period(name) for name in ("0/counts", "1/counts")])
         yield "periods", pair_attacks.same_groups(counts, np.arange(size), pairs)
         if graph:
             yield "diagonal", pair_attacks.diagonal(graph, pairs)
-        if graph and "value-items" in opened:
-            values = recording.protocol("pairs").tables["values"].keys
-            counts = opened["value-items"].spread(values, len(graph.items))[0]
+        if graph and "0/value-items" in opened:
+            values = recording.protocol("0/values").tables["0/values"].keys
+            counts = opened["0/value-items"].spread(values, len(graph.items))[0]
             yield "attribute values", pair_attacks.same_groups(counts, graph.items, pairs)

@@ -14,9 +14,12 @@ from client_app.tasks import train_round
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.partitioned import PartitionedData
 from fedrec_flwr.models.base import Round
+from fedrec_flwr.models.batches import asked_of
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.privacy.floor.masked import MaskedFloor
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, Batch
+from fedrec_flwr.privacy.log.offer import Moves, Offer
 from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.protocol import Reply, Request, Task, step_of
 from fedrec_flwr.simulation.local import with_masks
@@ -26,16 +29,13 @@ CLIENTS, MEMBER_CLIENTS = 10, 8  # the member is the first eight, acting as one
 _ROUNDS = 8  # whose updates are kept; later ones repeat them
 
 
-class Recording:
-    """Stands between the server and the ClientApp."""
+class Listener:
+    """Stands between the server and the ClientApp, and keeps the masked sums of floored tables."""
 
-    def __init__(self, data: PartitionedData) -> None:
-        self.data = data
+    def __init__(self) -> None:
         self.requests: dict[str, Request] = {}  # the last of each name
-        self.updates: list[np.ndarray] = []  # of the items' rows, summed over all clients
-        self.foreign_updates: list[np.ndarray] = []  # the same, less the member's part
-        self.sifting: tuple[bytes, np.ndarray] | None = None  # the pairs' group key and bitmap
-        self._sums: dict[str, list[Arrays]] = defaultdict(list)  # by floored question
+        self.request_of: dict[str, Request] = {}  # by table
+        self._sums: dict[tuple[str, ...], list[Arrays]] = defaultdict(list)  # by their tables
 
     def __call__(self, message: Message, context: Context) -> Message:
         reply = with_masks(message, context)
@@ -44,20 +44,60 @@ class Recording:
         return reply
 
     def _keep(self, request: Request, reply: Reply, context: Context) -> None:
-        question, form = request.question, request.upload_format
+        question = request.question
         self.requests[question.name] = request
         if question.tables:
-            self._sums[question.name].append(form.unflatten(reply.uploads[0]))
+            self.request_of |= dict.fromkeys(question.tables, request)
+            self._sums[tuple(question.tables)].append(
+                request.upload_format.unflatten(reply.uploads[0])
+            )
+
+    def protocol(self, table: str) -> MaskedFloor:
+        """Of the floored question that has a table."""
+        request = self.request_of[table]
+        floor = request.setting.config.min_shared_users
+        return MaskedFloor(request.question.tables, floor, request.roster.size)
+
+    @cached_property
+    def opened(self) -> dict[str, Opened]:
+        """Every table, as the server decodes it from the masked sums."""
+        tables: dict[str, Opened] = {}
+        for names, sums in self._sums.items():
+            replies = iter(sums)
+            tables |= self.protocol(names[0]).open(lambda _, replies=replies: next(replies))  # type: ignore[misc]
+        return tables
+
+
+class Recording(Listener):
+    """Of a first run, with what a large member knows of it."""
+
+    def __init__(self, data: PartitionedData) -> None:
+        super().__init__()
+        self.data = data
+        self.updates: list[np.ndarray] = []  # of the items' rows, summed over all clients
+        self.foreign_updates: list[np.ndarray] = []  # the same, less the member's part
+        self.sifting: tuple[bytes, np.ndarray] | None = None  # the pairs' group key and bitmap
+
+    def _keep(self, request: Request, reply: Reply, context: Context) -> None:
+        super()._keep(request, reply, context)
+        question, form = request.question, request.upload_format
+        if question.tables:
             step, release = step_of(question)
-            if step.name == "sift" and "pairs" in step.arrays:
+            if step.name == "sift" and "0/pairs" in step.arrays:
                 store = open_node(request.setting, context.node_config).store(0)
-                self.sifting = release_key(request, store, release), step.arrays["pairs"]
+                key = release_key(request, store, release + request.question_digest)
+                self.sifting = key, step.arrays["0/pairs"]
         elif request.task == Task.TRAIN and len(self.updates) < _ROUNDS:
             total = form.unflatten(form.from_words(reply.uploads[0]))
             if "update/embedding" in total and "fixed/items" in question.arrays:
                 self.trained_items = question.arrays["fixed/items"]
                 self.updates.append(total["update/embedding"])
                 self.foreign_updates.append(self._foreign_update(request))
+
+    def by_period(self, table: str) -> np.ndarray:
+        """Periods x items, of a table of counts."""
+        items = self.data.rows.known.items
+        return self.opened[table].spread(self.protocol(table).tables[table].keys // items, items)[0]
 
     def _foreign_update(self, request: Request) -> np.ndarray:
         """Training is repeatable, and the member's own four fifths would take longer."""
@@ -78,21 +118,6 @@ class Recording:
         setting = request.setting
         return ClientData(self.data.rows_of(client).known, setting.config.seed, setting.validation)
 
-    def protocol(self, name: str) -> MaskedFloor:
-        """Of one floored question."""
-        request = self.requests[name]
-        floor = request.setting.config.min_shared_users
-        return MaskedFloor(request.question.tables, floor, request.roster.size)
-
-    @cached_property
-    def opened(self) -> dict[str, Opened]:
-        """Every table, as the server decodes it from the masked sums."""
-        tables: dict[str, Opened] = {}
-        for name, sums in self._sums.items():
-            replies = iter(sums)
-            tables |= self.protocol(name).open(lambda _, replies=replies: next(replies))  # type: ignore[misc]
-        return tables
-
     def rows(self, clients: range) -> ClientData:
         """Of some clients, split as they were when the pairs were counted."""
         request = self.requests.get("pairs") or self.requests["counts"]
@@ -100,7 +125,10 @@ class Recording:
 
     @cached_property
     def member_entries(self) -> dict[str, Entries]:
-        """The member's own part of the pairs' tables."""
+        """The member's own part of the first batch's pairs."""
         request = self.requests["pairs"]
         model = build_model(request.setting.config, self.data.dataset.public)
-        return model.entries(request.question, self.rows(range(MEMBER_CLIENTS)))
+        forms, rows = model.forms(request.question), self.rows(range(MEMBER_CLIENTS))
+        offer = Offer(Batch(FIT_BATCH, FIT_BATCH), rows.fit)
+        asked = asked_of(offer.batch, request.question, forms)
+        return {name: form.entries(offer, Moves([], form.space)) for name, form in asked.items()}

@@ -22,5 +22,5 @@ def overheard_run(
     with tempfile.TemporaryDirectory(prefix="fedrec-audit-") as folder:
         config = config.changed(out=Path(folder, "run"), resume=None, train_alone=False)
         config = without_unused(config)
-        run, _ = launch(config, tables={"interactions": dataset}, client_app=listener)
+        run, _ = launch(config, tables={"interactions": dataset}, client_app=listener, serves=False)
         return run.read_model(), Recommender(run.path).shared
