@@ -13,7 +13,7 @@ def test_the_tutorial_goes_from_a_csv_file_to_served_lists(block, serving):
         assert ended.returncode == 0, ended.stdout + ended.stderr
         return ended.stdout
 
-    for step in ("mkdir shop", "inspect", "--out trial", "--split none"):
+    for step in ("mkdir shop", "inspect", "--out trial", "--out models"):
         printed = shell(step)
     assert printed.count("Cooking book") == 5 and printed.count("Crime book") == 5
     _, _, folder, *_ = block("tutorial.md", "sh", "fedrec serve").split()
