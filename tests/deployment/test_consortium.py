@@ -21,6 +21,7 @@ def shell(script):
 
 
 @pytest.mark.skipif(NGINX is None, reason="nginx is not installed")
+@pytest.mark.slow
 def test_the_guide_goes_from_raw_exports_to_each_sites_gain_and_lists(block, tmp_path, monkeypatch):
     def step(holding):
         return block("consortium.md", "sh", holding).strip()

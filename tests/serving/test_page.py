@@ -253,8 +253,10 @@ def test_the_page_and_the_docs_work_with_a_token_under_a_proxy_s_prefix(page, se
         page.locator(".modal-ux input").fill(TOKEN)
         with page.expect_response("**/openapi.json"):
             page.get_by_role("button", name="Apply credentials").click()
-        if (close := page.locator(".modal-ux .close-modal")).is_visible():
-            close.click()
+        # The dialog may come back once the docs have loaded again.
+        page.add_locator_handler(
+            page.locator(".modal-ux .close-modal"), lambda close: close.click()
+        )
         page.locator("#operations-default-post_similar").click()
         page.get_by_role("button", name="Try it out").click()
         with page.expect_response("**/shop/similar") as tried:
