@@ -36,16 +36,16 @@ class SiteLog:
 
     def note(self, record: Record) -> None:
         """Once the record holds rows."""
-        if record.head.marked >= 0 and not self._is_named(record.head.log):
+        if record.head.marked >= 0 and self._noted_name() != record.head.log:
             write_json(self._name_file, {"log": record.head.log}, private=True)
 
-    def _is_named(self, log: str) -> bool:
-        return self._name_file.exists() and read_object(self._name_file, "log")["log"] == log
+    def _noted_name(self) -> str:
+        return read_object(self._name_file, "log")["log"] if self._name_file.exists() else ""
 
     @cached_property
     def _found(self) -> tuple[str, Record | None]:
         """The name of the site's log, if it has one, and its record, if that can be read."""
-        named = read_object(self._name_file, "log")["log"] if self._name_file.exists() else ""
+        named = self._noted_name()
         try:
             record = Record.found_in(self.folder)
         except Damaged as error:

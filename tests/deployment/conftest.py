@@ -7,6 +7,7 @@ import pytest
 from sites import SiteGrid, model_of
 
 from fedrec_flwr.cli.data import partition
+from fedrec_flwr.deployment.node import read_node_config
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 
@@ -45,3 +46,12 @@ def unbroken(_partitioned, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     SiteGrid(shutil.copytree(_partitioned, folder / "sites")).train(folder / "run")
     return model_of(folder / "run")
+
+
+@pytest.fixture
+def grid(sites, fedrec):
+    """Four nodes with the settings that `fedrec node` reads from a prepared folder."""
+    fedrec("prepare", "keys", *sorted(sites.glob("site-*")), "--host", "127.0.0.1")
+    grid = SiteGrid(sites)
+    grid.configs = [read_node_config(path) for path in sorted(Path("keys").glob("*/node.toml"))]
+    return grid

@@ -8,25 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import Context, Message, RecordDict
-from sites import Killed, SiteGrid, in_round
+from sites import Killed, in_round
 
 from client_app.app import app
 from fedrec_flwr import FedrecError
-from fedrec_flwr.deployment.node import read_node_config
 from fedrec_flwr.privacy.floor import lanes
 from fedrec_flwr.privacy.floor.masked import MaskedFloor
 from fedrec_flwr.privacy.log.batch import Batch, LogSetting
 from fedrec_flwr.protocol import Reply, step_of, to_record, with_step
 
 QUICK = {"rounds": 0, "split": "none", "timeout": 600}
-
-
-@pytest.fixture
-def grid(sites, fedrec):
-    fedrec("prepare", "keys", *sorted(sites.glob("site-*")), "--host", "127.0.0.1")
-    grid = SiteGrid(sites)
-    grid.configs = [read_node_config(path) for path in sorted(Path("keys").glob("*/node.toml"))]
-    return grid
 
 
 def stopped_at(grid, name, step=None, out="run", **settings):

@@ -7,27 +7,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from flwr.app import Context, Message, RecordDict
-from sites import SiteGrid, model_of
+from sites import model_of
 
 from client_app import site as site_module
 from client_app.app import app
 from fedrec_flwr import FedrecError, protocol
-from fedrec_flwr.deployment.node import read_node_config
 from fedrec_flwr.privacy import group_key
 from fedrec_flwr.privacy.masks import new_private_key, public_key
 from fedrec_flwr.protocol import to_record
 from fedrec_flwr.storage import read_json
 
 QUICK = {"model": "popularity", "rounds": 0}
-
-
-@pytest.fixture
-def grid(sites, fedrec):
-    """Four nodes with the settings that `fedrec node` reads from a prepared folder."""
-    fedrec("prepare", "keys", *sorted(sites.glob("site-*")), "--host", "127.0.0.1")
-    grid = SiteGrid(sites)
-    grid.configs = [read_node_config(path) for path in sorted(Path("keys").glob("*/node.toml"))]
-    return grid
 
 
 def test_nodes_that_pin_keys_train_the_same_model_and_read_their_data_once_a_run(
