@@ -32,8 +32,9 @@ MODELS = {
 _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
 # What the package holds besides the files that users add.
 _OWN_FILES = {
-    "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry", "unused",
-    "baselines", "graph", "module", "papers", "private",
+    "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry",
+    "training", "trends", "unused",
+    "baselines", "graph", "module", "networks", "papers", "parts", "private",
 }  # fmt: skip
 _DEFAULTS = {
     "rounds": 20,

@@ -7,9 +7,9 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models.descent import bag_product, sparse_product
 from fedrec_flwr.models.graph import layers_training
 from fedrec_flwr.models.registry import build_model, with_defaults
+from fedrec_flwr.models.training import bag_product, sparse_product
 
 DATA = generate(150, 120, 3000, seed=3)
 

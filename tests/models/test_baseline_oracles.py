@@ -20,8 +20,8 @@ from fedrec_flwr.models.baselines.local_graph import LocalGraph
 from fedrec_flwr.models.baselines.ngcf import Ngcf
 from fedrec_flwr.models.baselines.pair_model import Nodes, Step, as_tensors
 from fedrec_flwr.models.baselines.pair_sampling import Sampler
-from fedrec_flwr.models.descent import bag_product
 from fedrec_flwr.models.papers.gcn import PaperGcn
+from fedrec_flwr.models.training import bag_product
 
 DATA = generate(30, 40, 400, seed=2)
 USERS = Histories.of(DATA, 0, False, None)

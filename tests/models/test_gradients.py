@@ -13,11 +13,11 @@ from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.base import Round
 from fedrec_flwr.models.baselines.pair_math import sum_in_pieces
-from fedrec_flwr.models.descent import sparse_product
 from fedrec_flwr.models.graph.layers_training import _HiddenRows
 from fedrec_flwr.models.private import sketch
 from fedrec_flwr.models.private.dnn import PrivateDnn
 from fedrec_flwr.models.private.gcn import PrivateGcn
+from fedrec_flwr.models.training import sparse_product
 
 DATA = generate(12, 30, 150, seed=2)
 USERS = Histories.of(DATA, 0, False, None)

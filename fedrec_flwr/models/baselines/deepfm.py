@@ -28,7 +28,7 @@ from fedrec_flwr.models.baselines.pair_model import (
     Step,
 )
 from fedrec_flwr.models.baselines.shapes import Hidden, Negatives
-from fedrec_flwr.models.descent import Parameters, like
+from fedrec_flwr.models.training import Parameters, like
 from fedrec_flwr.storage import Arrays
 
 

@@ -19,7 +19,7 @@ from fedrec_flwr.models.baselines.pair_model import (
     Regularisation,
 )
 from fedrec_flwr.models.baselines.shapes import Negatives
-from fedrec_flwr.models.descent import Parameters
+from fedrec_flwr.models.training import Parameters
 
 
 class LightGcn(PairModel):

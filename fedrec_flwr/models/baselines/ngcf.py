@@ -20,7 +20,7 @@ from fedrec_flwr.models.baselines.pair_model import (
     Regularisation,
 )
 from fedrec_flwr.models.baselines.shapes import Negatives, glorot
-from fedrec_flwr.models.descent import Parameters, dropout
+from fedrec_flwr.models.training import Parameters, dropout
 from fedrec_flwr.storage import Arrays
 
 _LEAK = 0.2

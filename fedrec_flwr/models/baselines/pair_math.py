@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from fedrec_flwr.models.baselines.shapes import glorot
-from fedrec_flwr.models.descent import Parameters, dropout, like
+from fedrec_flwr.models.training import Parameters, dropout, like
 from fedrec_flwr.storage import Arrays
 
 # A matrix product scores so many pairs in the time that one takes to be picked out.

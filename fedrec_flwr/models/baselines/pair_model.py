@@ -28,7 +28,7 @@ from fedrec_flwr.models.baselines.pair_math import (
 from fedrec_flwr.models.baselines.pair_sampling import Batch, Sampler
 from fedrec_flwr.models.baselines.shapes import Negatives
 from fedrec_flwr.models.baselines.user_rows import find, recall
-from fedrec_flwr.models.descent import Parameters, descend
+from fedrec_flwr.models.training import Parameters, train_arrays
 from fedrec_flwr.storage import Arrays
 
 # From the weights and, in training, a generator for dropout: the users' and the items' vectors.
@@ -148,7 +148,7 @@ class PairModel(Model):
             users = turn.data.fit
             table = self.new_table(len(users), turn.data.generator(0))
             own["user"] = recall(table, "user", users.keys, turn.private)
-        trained = descend(self.config, turn, lambda weights: self.losses(turn, weights), own)
+        trained = train_arrays(self.config, turn, lambda weights: self.losses(turn, weights), own)
         keys = {"keys": turn.data.fit.keys} if own else {}
         return replace(trained, private=trained.private | keys)
 

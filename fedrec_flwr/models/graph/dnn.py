@@ -112,7 +112,7 @@ class Dnn(Gcn):
         """The squared error on the hidden ratings."""
         import torch
 
-        from fedrec_flwr.models.descent import like, solve, sparse_product
+        from fedrec_flwr.models.training import like, solve, sparse_product
 
         known, asked = (
             ratings.scaled(part, self.rating_range) for part in (rows.known, rows.hidden)

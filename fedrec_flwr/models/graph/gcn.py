@@ -231,7 +231,7 @@ class Gcn(Model):
         return blend.parabola(scorer.examples(data), arrays["prior"])
 
     def train(self, turn: Round) -> Trained:
-        from fedrec_flwr.models.descent import descend
+        from fedrec_flwr.models.training import train_arrays
 
         of_items, of_layers = 1.0, 0.25
         if "graph/basis" in turn.fixed:
@@ -240,8 +240,8 @@ class Gcn(Model):
             of_items = float(np.clip(share / _SMALL_SHARE, 1, 1 / _SMALL_SHARE) ** -0.5)
             of_layers = 0.6 * of_items
         per_item = ("embedding", "bias", "factors")
-        pace = {name: of_items if name.endswith(per_item) else of_layers for name in turn.weights}
-        return descend(self.config, turn, partial(self._losses, turn), pace=pace)
+        rates = {name: of_items if name.endswith(per_item) else of_layers for name in turn.weights}
+        return train_arrays(self.config, turn, partial(self._losses, turn), rates=rates)
 
     def _losses(self, turn: Round, weights: dict[str, Tensor]) -> Iterator[Tensor]:
         from fedrec_flwr.models.graph.layers_training import ranking_loss, training_state

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models.descent import Parameters, dropout, like, sparse_product
 from fedrec_flwr.models.graph.layers import Layers, item_outputs
+from fedrec_flwr.models.training import Parameters, dropout, like, sparse_product
 
 _FULL_SOFTMAX = 8192  # items; past this, the ones that are nobody's target are sampled
 _SAMPLED = 2048

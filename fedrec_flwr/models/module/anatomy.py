@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.descent import Parameters
 from fedrec_flwr.models.module.inputs import Inputs
 from fedrec_flwr.models.module.network import Blueprint, Network, seeded, tensors_of
+from fedrec_flwr.models.training import Parameters
 from fedrec_flwr.storage import Arrays
 
 _USERS, _ITEMS = 3, 67

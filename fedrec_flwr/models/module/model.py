@@ -26,7 +26,6 @@ from fedrec_flwr.models.base import Census, Model, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.baselines.pair_sampling import Batch, Sampler
 from fedrec_flwr.models.baselines.shapes import Negatives
 from fedrec_flwr.models.baselines.user_rows import find, recall
-from fedrec_flwr.models.descent import Parameters, descend, exclusively, pick_device
 from fedrec_flwr.models.module.anatomy import Anatomy, examine, made_up
 from fedrec_flwr.models.module.inputs import OF_THE_GRAPH, Inputs
 from fedrec_flwr.models.module.instance import starting_values
@@ -38,6 +37,7 @@ from fedrec_flwr.models.module.network import (
     tensors_of,
 )
 from fedrec_flwr.models.module.scorer import ModuleScorer, sound_variances
+from fedrec_flwr.models.training import Parameters, exclusively, pick_device, train_arrays
 from fedrec_flwr.models.unused import unused_by_any
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.privacy.coarse import coarse
@@ -137,7 +137,7 @@ class ModuleModel(Model):
             state = self._state(turn, network)
             with exclusively(device):
                 network.to(device).train()
-                return self._descend(turn, network, state, generator)
+                return self._train(turn, network, state, generator)
 
     def _state(self, turn: Round, network: Network) -> Arrays:
         """This client's tensors as the round begins, by the names under which they are kept."""
@@ -153,7 +153,7 @@ class ModuleModel(Model):
             state[f"{'client' if name in self.anatomy.private else 'module'}/{name}"] = rest
         return state
 
-    def _descend(
+    def _train(
         self, turn: Round, network: Network, state: Arrays, generator: np.random.Generator
     ) -> Trained:
         anatomy, inputs = self.anatomy, network.inputs
@@ -179,7 +179,7 @@ class ModuleModel(Model):
                         others[name] = torch.tensor(now[tensor], device=inputs.device)
 
         own = {name: state[name] for name in learned if name not in turn.weights}
-        trained = descend(self.config, turn, losses, own, betas=(0.9, 0.999))
+        trained = train_arrays(self.config, turn, losses, own, betas=(0.9, 0.999))
         buffers = {name: tensor.cpu().numpy() for name, tensor in others.items()}
         weights = {name: buffers.get(name, array) for name, array in trained.weights.items()}
         private = trained.private | {

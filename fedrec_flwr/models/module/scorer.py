@@ -17,10 +17,10 @@ from fedrec_flwr.models.baselines.pair_model import as_tensors
 from fedrec_flwr.models.baselines.pair_sampling import Sampler
 from fedrec_flwr.models.baselines.user_rows import find_fair
 from fedrec_flwr.models.cold import for_every_item
-from fedrec_flwr.models.descent import Parameters, descend
 from fedrec_flwr.models.module.anatomy import Anatomy
 from fedrec_flwr.models.module.inputs import Inputs
 from fedrec_flwr.models.module.network import Blueprint, Network, tensors_of
+from fedrec_flwr.models.training import Parameters, train_arrays
 from fedrec_flwr.storage import Arrays, unprefixed
 
 _BLOCK_PAIRS, _BLOCK_SCORES = 2**15, 2**23
@@ -115,7 +115,7 @@ class ModuleScorer(Scorer):
         start = {name: table for name, table in tables.items() if name in self._anatomy.trained}
         if not start:
             return {}
-        fitted = descend(config, Round(0, {}, {}, {}, None, {}), losses, start).private  # type: ignore[arg-type]
+        fitted = train_arrays(config, Round(0, {}, {}, {}, None, {}), losses, start).private  # type: ignore[arg-type]
         moved = {name: table.copy() for name, table in start.items()}
         for name, table in moved.items():
             table[strangers] = fitted[name][strangers]

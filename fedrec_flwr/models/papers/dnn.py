@@ -25,8 +25,8 @@ from fedrec_flwr.models.baselines.pair_math import (
 from fedrec_flwr.models.baselines.pair_model import Encoder, Nodes, Step
 from fedrec_flwr.models.baselines.pair_scorer import PairScorer
 from fedrec_flwr.models.baselines.shapes import Hidden
-from fedrec_flwr.models.descent import Parameters, like
 from fedrec_flwr.models.papers.noise import NoisedModel, NoiseOptions
+from fedrec_flwr.models.training import Parameters, like
 from fedrec_flwr.storage import Arrays
 
 _RATING, _LIKING = 0, 1  # the outputs

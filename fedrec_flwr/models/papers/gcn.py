@@ -22,7 +22,7 @@ from fedrec_flwr.models.baselines.pair_math import (
 )
 from fedrec_flwr.models.baselines.pair_model import Encoder, Nodes, PairModel, Step
 from fedrec_flwr.models.baselines.shapes import Hidden, Negatives, glorot
-from fedrec_flwr.models.descent import Parameters, dropout, like
+from fedrec_flwr.models.training import Parameters, dropout, like
 from fedrec_flwr.storage import Arrays
 
 

@@ -23,9 +23,9 @@ from fedrec_flwr.models.base import Census, Sums
 from fedrec_flwr.models.baselines.pair_math import take
 from fedrec_flwr.models.baselines.pair_model import Encoder, Nodes, Regularisation, Step
 from fedrec_flwr.models.baselines.shapes import Negatives
-from fedrec_flwr.models.descent import Parameters, like
 from fedrec_flwr.models.papers.neighbourhoods import sample_neighbourhoods
 from fedrec_flwr.models.papers.noise import NoisedModel, NoiseOptions
+from fedrec_flwr.models.training import Parameters, like
 from fedrec_flwr.storage import Arrays
 
 

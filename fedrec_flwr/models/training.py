@@ -1,0 +1,197 @@
+"""The one local trainer: the device, AdamW, FedProx's term and SCAFFOLD's correction."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from fedrec_flwr.config import RunConfig
+from fedrec_flwr.errors import Refusal
+from fedrec_flwr.models.base import Round, Trained
+from fedrec_flwr.storage import Arrays
+
+Parameters = dict[str, Tensor]
+Betas = tuple[float, float]
+_BETAS = (0.9, 0.99)
+_ACCELERATOR = threading.RLock()
+
+
+def pick_device(config: RunConfig) -> torch.device:
+    """`auto` is a CUDA GPU if torch sees one."""
+    if config.device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(config.device)
+    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
+    if (device.index or 0) >= present[device.type]:
+        raise Refusal(f"device={config.device}: torch sees no such device")
+    if device.type == "mps" and torch.__version__ < "2.10":  # which added embedding_bag there
+        raise Refusal("device=mps needs torch 2.10 or newer")
+    return device
+
+
+def exclusively(device: torch.device) -> AbstractContextManager[object]:
+    """Clients' threads take turns on a GPU: they would add up their memory, and crash `mps`."""
+    return nullcontext() if device.type == "cpu" else _ACCELERATOR
+
+
+def train_module(
+    config: RunConfig,
+    turn: Round,
+    module: nn.Module,
+    losses: Iterable[Tensor],
+    rates: Mapping[str, float] | None = None,
+    private: Arrays | None = None,
+    betas: Betas = _BETAS,
+) -> Trained:
+    """Load the round's weights into a module, and take one AdamW step for each of `losses`.
+
+    `losses` must be lazy: each is computed after the step before it, on the device. Arrays are
+    named as in `named_parameters()`. `private` ones are trained too, and stay on the client.
+    `rates` scales the learning rate of the parameters that it names.
+    """
+    device, arrays = pick_device(config), turn.weights | (private or {})
+    with exclusively(device):
+        named = dict(module.to(device).train().named_parameters())
+        parameters: Parameters = {name: named[name] for name in arrays}
+        for name, parameter in parameters.items():
+            parameter.data = _copied(arrays[name], device)
+        return _train(config, turn, parameters, losses, rates or {}, betas)
+
+
+def train_arrays(
+    config: RunConfig,
+    turn: Round,
+    losses: Callable[[Parameters], Iterable[Tensor]],
+    private: Arrays | None = None,
+    rates: Mapping[str, float] | None = None,
+    betas: Betas = _BETAS,
+) -> Trained:
+    """`train_module` without a module: `losses` is given the arrays, as tensors by name."""
+    device, arrays = pick_device(config), turn.weights | (private or {})
+    with exclusively(device):
+        parameters = {n: _copied(array, device).requires_grad_() for n, array in arrays.items()}
+        return _train(config, turn, parameters, losses(parameters), rates or {}, betas)
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    """Copies of a module's parameters, under the names by which `train_module` loads them."""
+    return {name: p.detach().cpu().numpy().copy() for name, p in module.named_parameters()}
+
+
+def _copied(array: np.ndarray, device: torch.device) -> Tensor:
+    # The fused AdamW walks through memory, so all that it is given must have one layout.
+    return torch.from_numpy(np.array(array, np.float32, order="C")).to(device)
+
+
+def _train(
+    config: RunConfig,
+    turn: Round,
+    parameters: Parameters,
+    losses: Iterable[Tensor],
+    rates: Mapping[str, float],
+    betas: Betas,
+) -> Trained:
+    optimiser = _AdamW(config, parameters, rates, betas)
+    mu = float(turn.instructions.get("proximal-mu", 0.0))
+    start = {name: parameters[name].detach().clone() for name in turn.weights if mu}
+    total: Tensor | float = 0.0
+    steps = 0
+    for loss in losses:
+        total, steps = total + loss.detach(), steps + 1
+        found = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
+        gradients = {
+            name: gradient.to_dense() if gradient.is_sparse else gradient
+            for name, gradient in zip(parameters, found, strict=True)
+            if gradient is not None
+        }
+        for name, weight in start.items():
+            gradients[name] = gradients.get(name, 0) + mu * (parameters[name].detach() - weight)
+        if turn.correct:
+            for name, array in turn.weights.items():
+                own = gradients[name].cpu().numpy() if name in gradients else np.zeros_like(array)
+                gradients[name] = like(turn.correct(name, own), loss).float()
+        optimiser.step(gradients)
+    arrays = {name: p.detach().cpu().numpy() for name, p in parameters.items()}
+    weights = {name: arrays.pop(name) for name in turn.weights}
+    return Trained(weights, float(total) / max(steps, 1), arrays)
+
+
+class _AdamW:
+    """The functional form: building `torch.optim.AdamW` imports the compiler, for seconds."""
+
+    def __init__(
+        self, config: RunConfig, parameters: Parameters, rates: Mapping[str, float], betas: Betas
+    ) -> None:
+        assert config.learning_rate is not None
+        self._betas, self._decay = betas, config.weight_decay or 0.0
+        self._groups: dict[float, dict[str, tuple[Tensor, ...]]] = {}
+        for name, p in parameters.items():
+            if p.numel():
+                group = self._groups.setdefault(config.learning_rate * rates.get(name, 1.0), {})
+                group[name] = p.detach(), torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())
+
+    def step(self, gradients: Parameters) -> None:
+        for rate, group in self._groups.items():
+            found = [(gradients[n].contiguous(), *s) for n, s in group.items() if n in gradients]
+            if found:
+                slopes, values, means, squares, counts = map(list, zip(*found, strict=True))
+                adamw(
+                    values, slopes, means, squares, [], counts, fused=True, amsgrad=False,
+                    beta1=self._betas[0], beta2=self._betas[1], eps=1e-8, lr=rate,
+                    weight_decay=self._decay, maximize=False,
+                )  # fmt: skip
+
+
+def like(array: np.ndarray, tensor: Tensor) -> Tensor:
+    """The array on the device of a tensor. Torch takes no reversed or read-only view."""
+    return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=tensor.device)
+
+
+def solve(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """A singular matrix gives NaN, as all that has diverged does. `mps` solves on the CPU."""
+    device = "cpu" if matrices.device.type == "mps" else matrices.device
+    return torch.linalg.solve_ex(matrices.to(device), vectors.to(device))[0].to(matrices.device)
+
+
+def dropout(values: Tensor, rate: float | None, generator: np.random.Generator) -> Tensor:
+    """Torch's own draws from a global generator, which clients on several threads would share."""
+    if not rate:
+        return values
+    kept = generator.random(tuple(values.shape), np.float32) >= rate
+    return values * like(kept / np.float32(1 - rate), values)
+
+
+def sparse_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
+    """matrix @ dense, with a gradient for `dense`. On a CPU, scipy's is several times quicker."""
+    if dense.device.type == "cpu":
+        return _SparseProduct.apply(matrix, dense)
+    return bag_product(matrix, dense)
+
+
+def bag_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
+    """`sparse_product` on any device."""
+    columns, starts = (
+        like(part.astype(np.int64), dense) for part in (matrix.indices, matrix.indptr)
+    )
+    return torch.nn.functional.embedding_bag(
+        columns, dense, starts[:-1], mode="sum", per_sample_weights=like(matrix.data, dense)
+    )
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, matrix: sparse.csr_array, dense: Tensor) -> Tensor:
+        context.matrix = matrix
+        return torch.from_numpy(matrix @ dense.detach().numpy())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, torch.from_numpy(context.matrix.T @ gradient.numpy())
