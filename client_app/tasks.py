@@ -18,10 +18,10 @@ from client_app.node import ClientRows, Node
 from client_app.private_states import PrivateStates
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.evaluation.totals import rating_totals
 from fedrec_flwr.models import census_tables
 from fedrec_flwr.models.base import Model, Round, Scorer, Trained
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.models.validation import validation_totals
 from fedrec_flwr.privacy import group_key
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.masks import public_key
@@ -167,19 +167,12 @@ class Tasks:
         return self.policy.write_update(update, params["total-rows"])
 
     def _validate(self, data: ClientData, private: Arrays) -> Arrays:
-        model, rows = self._model, data.validation
-        if not len(rows.hidden.item):
-            return self._zeros({"ranking", "rating"} & self._question.expects.keys())
+        if not len(data.validation.hidden.item):
+            return self._zeros({"ranking", "likelihood", "rating"} & self._question.expects.keys())
         arrays = self._fixed | self._weights
         with self._lock:
-            scorer = self._scorer = self._scorer or model.scorer(arrays)
-        private = model.settle(arrays, private, rows.known)
-        totals = {"ranking": scorer.validation(data, private, len(model.choices(self._fixed)))}
-        if model.predicts_ratings:
-            totals["rating"] = rating_totals(
-                partial(scorer.ratings, private=private), rows, model.rating_span
-            )
-        return totals
+            scorer = self._scorer = self._scorer or self._model.scorer(arrays)
+        return validation_totals(self._model, scorer, arrays, data, private)
 
 
 def train_round(model: Model, policy: UploadPolicy, turn: Round) -> tuple[Update, Arrays]:

@@ -89,8 +89,8 @@ class CensusTaking:
             self.decide(days)
         config, validation = self._config, Validation()
         counting, days = self.counting(limits), days if for_later or self._has_trend else None
-        if not config.budget and build_model(config, self.plan.public).validates:
-            validation = plan_validation(config, limits[0], days)
+        if not config.budget and (model := build_model(config, self.plan.public)).validates:
+            validation = plan_validation(model, limits[0], limits[1], days)
         self.federation.change(validation=validation)
         self.run_log.pin_settings(config)
         return self._checkpoint(*counting.first(config, validation, days), limits)

@@ -10,10 +10,10 @@ from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.text import listed
-from fedrec_flwr.early_stopping import REAL_GAIN, EarlyStopping
+from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.evaluation.totals import rating_metrics, validation_layout, validation_means
 from fedrec_flwr.models.base import Census, Model, Question
+from fedrec_flwr.models.validation import judged, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task, validation_topic
@@ -269,9 +269,7 @@ class Rounds:
 
     def _validation(self) -> dict[str, Expected]:
         assert self.census is not None
-        layout = {"ranking": validation_layout(len(self.model.choices(self.fixed)))}
-        rating = {"rating": Expected((3,), self.census.rows)}
-        return layout | rating if self.model.predicts_ratings else layout
+        return validation_expects(self.model, self.fixed, self.census.rows)
 
     def _validate_apart(self) -> None:
         if not self._may_validate():
@@ -285,19 +283,14 @@ class Rounds:
         self._record_validation(self.sums.total(Task.VALIDATE, calls))
 
     def _record_validation(self, totals: Arrays) -> None:
-        at, span = self._at, self.model.rating_span
+        at = self._at
         at.judged = True
-        if totals["ranking"][-1] < 1:  # so little data that nobody hid a row
+        if (found := judged(self.model, self.fixed, totals)) is None:
             return
-        means = validation_means(totals["ranking"])
-        choice = self.model.choose(self.fixed, totals["ranking"])
-        errors = rating_metrics(totals["rating"], span) if "rating" in totals else {}
-        at.history[-1]["validation"] = {"ndcg@20": float(means[choice])} | errors
-        # Both terms lie between 0 and 1.
-        score = float(means[choice]) + (1 - errors["rmse"] / span if errors else 0.0)
-        if self._stopping.keeps(score, REAL_GAIN * float(means[choice])):
+        at.history[-1]["validation"] = found.metrics
+        if self._stopping.keeps(found.score, found.least_gain):
             at.keep_as_best()
-            at.best_choice = choice
+            at.best_choice = found.choice
 
 
 def _since(started: float) -> float:

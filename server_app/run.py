@@ -50,7 +50,7 @@ class ServerRun:
             folder.private.verify(name)
             summary = _begin(plan, folder, name, self.flower_run)
             folder.move_state_out()
-            format_2.convert_checkpoints(folder.checkpoints, name)
+            format_2.convert_checkpoints(folder.checkpoints, name, plan.config.settings())
             folder.reserve_space()
             if plan.partitioned:
                 partitioned.loaded_by_run[name] = plan.partitioned

@@ -257,10 +257,7 @@ class Training:
         arrays = self._stage("prepared", prepare) if rounds else prepare()
         result = _UNTRAINED
         if rounds and not model.trains(arrays):
-            self._progress.say(
-                f"Too few items have min-item-users={model.config.min_item_users} users, so FedAvg "
-                "has nothing to train."
-            )
+            self._progress.say(f"{model.why_untrained}, so FedAvg has nothing to train.")
         elif rounds:
             fedavg = Rounds(
                 model,

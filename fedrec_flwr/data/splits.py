@@ -21,6 +21,9 @@ LATEST_FRACTION = 0.1  # of all rows, which a cut at a date holds out
 _TEST_FRACTION = _VALIDATION_FRACTION = 0.2  # of each user's rows
 _FEWEST_TESTED = 200  # known users, for `auto` to cut at a date
 VALIDATION_USERS = 1500
+_EXAMPLES = 6000  # users who hide rows for a network to learn from
+# Of all rows, by whether users hide their last one alone; those of short histories are the dearest.
+_HIDDEN_FOR_TRAINING = {True: 0.03, False: 0.1}
 _IN_ORDER = ("calendar", "temporal", "leave-one-out")
 
 
@@ -55,6 +58,20 @@ class Validation:
         # Where everyone hides their rows anyway, scoring more users costs only time.
         most, wanted = (1.0, 2) if hiding.by_everyone else (0.5, 1)
         return replace(hiding, rate=min(most, wanted * VALIDATION_USERS / max(users, 1)))
+
+    def for_training(self, users: int, rows: int) -> Validation:
+        """With more users, as a network needs them. Hidden rows reach the graph only with noise."""
+        if self.by_everyone:
+            return self
+        most, hidden = 0.5, _VALIDATION_FRACTION * rows
+        if self.last_only:
+            most, hidden = 1.0, users
+        affordable = _HIDDEN_FOR_TRAINING[self.last_only] * rows / max(hidden, 1)
+        return replace(self, rate=max(self.rate, min(most, _EXAMPLES / max(users, 1), affordable)))
+
+    def usual_share(self, users: int) -> float:
+        """The part of the scored users who would be scored without `for_training`."""
+        return 1.0 if self.by_everyone else VALIDATION_USERS / max(self.rate * users, 1)
 
 
 def wants_test_file(config: RunConfig) -> bool:

@@ -17,12 +17,12 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import Validation, split_validation
-from fedrec_flwr.early_stopping import REAL_GAIN, EarlyStopping
-from fedrec_flwr.evaluation.totals import rating_metrics, rating_totals, validation_means
+from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.models import census, census_tables
 from fedrec_flwr.models.base import Census, Model, Question, Round, shared_part
 from fedrec_flwr.models.batches import FirstBatches, LoggedSums, asked_of, table_name
 from fedrec_flwr.models.registry import build_model, model_class, with_defaults
+from fedrec_flwr.models.validation import judged, validation_totals
 from fedrec_flwr.privacy.floor.entries import Opened, floored
 from fedrec_flwr.privacy.log.offer import Form, Moves
 from fedrec_flwr.privacy.log.store import Log
@@ -86,7 +86,7 @@ class Alone:
         config, self.model, self._deadline = model.config, model, deadline
         dated = "calendar" in (config.split, config.goal) and rows.time is not None
         days = Days.of(rows) if dated else None
-        hiding = census.plan_validation(config, len(rows), days)
+        hiding = census.plan_validation(model, len(rows), len(rows.item), days)
         self.data = ClientData(rows, config.seed, hiding if model.validates else Validation())
 
         catalogue = model.public.catalogue
@@ -140,13 +140,15 @@ class Alone:
                 trained = model.train(Round(number, fixed, weights, private, self.data, {}))
                 if not all(np.isfinite(array).all() for array in trained.weights.values()):
                     break
-                pull = np.float32(config.server_momentum or 0)
-                moved = {n: trained.weights[n] + pull * velocity[n] for n in weights}
+                momentum = np.float32(config.server_momentum or 0)
+                moved = {n: trained.weights[n] + momentum * velocity[n] for n in weights}
                 velocity = {name: moved[name] - weights[name] for name in weights}
                 weights, private = moved, trained.private
-            choice, ndcg, score = self._validated(fixed, weights, private, len(choices))
-            if score is None or stopping.keeps(score, REAL_GAIN * ndcg):
-                best = prepared | weights | choices[choice], private
+            arrays = fixed | weights
+            totals = validation_totals(model, model.scorer(arrays), arrays, self.data, private)
+            found = judged(model, fixed, totals)
+            if found is None or stopping.keeps(found.score, found.least_gain):
+                best = prepared | weights | choices[found.choice if found else 0], private
             if stopping.should_stop:
                 break
         return best
@@ -154,19 +156,3 @@ class Alone:
     def finished(self, arrays: Arrays) -> Arrays:
         """The final model, with the validation rows folded in."""
         return shared_part(self.model.finish(self, self.census, arrays))
-
-    def _validated(
-        self, fixed: Arrays, weights: Arrays, private: Arrays, choices: int
-    ) -> tuple[int, float, float | None]:
-        """The best choice, its NDCG@20, and the round's score if anyone hid a row."""
-        model, rows, span = self.model, self.data.validation, self.model.rating_span
-        scorer = model.scorer(arrays := fixed | weights)
-        private = model.settle(arrays, private, rows.known)
-        if (totals := scorer.validation(self.data, private, choices))[-1] < 1:
-            return 0, 0.0, None
-        choice = model.choose(fixed, totals)
-        score = ndcg = float(validation_means(totals)[choice])
-        if model.predicts_ratings:
-            errors = rating_totals(partial(scorer.ratings, private=private), rows, span)
-            score += 1 - rating_metrics(errors, span).get("rmse", span) / span
-        return choice, ndcg, score

@@ -23,6 +23,7 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.evaluation.totals import validation_totals
 from fedrec_flwr.models.batches import LoggedSums
+from fedrec_flwr.models.trends import WEEK
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
 from fedrec_flwr.privacy.log.batch import Batch
@@ -68,7 +69,7 @@ class Census:
     counts: np.ndarray  # how many users like each item, in `ClientData.fit`; 0 below the floor
     whole_counts: np.ndarray  # the same in `ClientData.whole`
     pairs: Sequence[int] = (0, 0)  # of liked rows within a history: in `fit`, and added by `whole`
-    trend: np.ndarray | None = None  # 3 x items: `counts` in the last 7, 30 and 120 days
+    trend: np.ndarray | None = None  # windows x items: `counts` in each; see `trends`
     whole_trend: np.ndarray | None = None
     ends: Sequence[float | None] = (None, None)  # when the windows of those two end
     events: bool = False  # whether rows tell views from purchases
@@ -77,6 +78,8 @@ class Census:
     ranges: Sequence[Sequence[int]] = ()
     kept: np.ndarray | None = None  # 2 x items: of both counts, the share that was not returned
     windows: Sequence[float] = ()  # of the trend, in seconds; `counts` stand in for the others
+    pace: float = WEEK  # the window that says best what sells next
+    week_shares: Sequence[float] = (0.0, 0.0)  # see `trends.week_share`; for both trends
 
 
 @dataclass(frozen=True)
@@ -126,11 +129,10 @@ class Scorer(ABC):
         """The scores under each of the model's `choices`."""
         yield self.scores(users, private)
 
-    def validation(self, data: ClientData, private: Arrays, choices: int) -> np.ndarray:
-        """Each choice's sum of NDCG@20 on a client's validation rows, then the number of users."""
-        return validation_totals(
-            partial(self.alternatives, private=private), choices, data.validation
-        )
+    def validation_totals(self, data: ClientData, private: Arrays, choices: int) -> Arrays:
+        """As `ranking`: each choice's sum of NDCG@20 on a client's users, then their number."""
+        score = partial(self.alternatives, private=private)
+        return {"ranking": validation_totals(score, choices, data.validation)}
 
     def own_arrays(self, users: Histories) -> Arrays:
         """What a client derives from its users' rows and adds to `private`. It is never stored."""
@@ -192,8 +194,7 @@ class ModelBase:
     @property
     def rating_range(self) -> tuple[float, float]:
         """The lowest and the highest rating."""
-        low, high = self.public.schema.rating_range or (1.0, 5.0)
-        return low, high if high > low else low + 1
+        return rating_range(self.public)
 
     @property
     def rating_span(self) -> float:
@@ -204,6 +205,14 @@ class ModelBase:
     def validates(self) -> bool:
         """Whether some users must hide rows, for choosing the round or a setting."""
         return bool(self.config.rounds)
+
+    @property
+    def learns_from_validation(self) -> bool:
+        """Whether FedAvg trains on the hidden rows. More users then hide rows, and some judge it.
+
+        Its scorer's `validation_totals` also give each choice's log-likelihood, as `likelihood`.
+        """
+        return False
 
     @property
     def floor_gap(self) -> str | None:
@@ -253,6 +262,11 @@ class ServerRole(ModelBase):
     def trains(self, fixed: Arrays) -> bool:
         """Whether `prepare` has left FedAvg anything to do."""
         return True
+
+    @property
+    def why_untrained(self) -> str:
+        """What a run says if `trains` is false."""
+        return f"Too few items have min-item-users={self.config.min_item_users} users"
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
         """The float32 arrays that FedAvg trains, drawn from `config.seed`."""
@@ -325,6 +339,12 @@ class ScorerRole(ModelBase, ABC):
 
 class Model(ServerRole, ClientRole, ScorerRole):
     """Only `scorer` is required; a model that FedAvg trains adds `initial_weights` and `train`."""
+
+
+def rating_range(public: Public) -> tuple[float, float]:
+    """The lowest and the highest rating."""
+    low, high = public.schema.rating_range or (1.0, 5.0)
+    return low, high if high > low else low + 1
 
 
 def shared_part(arrays: Arrays) -> Arrays:

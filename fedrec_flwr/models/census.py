@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,26 +18,35 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.calendar import DAY, DAYS, Days, seconds_of
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.splits import LATEST_FRACTION, Validation
-from fedrec_flwr.models import census_tables
-from fedrec_flwr.models.base import Census, Question
+from fedrec_flwr.models import census_tables, trends
+from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.models.batches import LoggedSums, Wanted
 from fedrec_flwr.privacy.floor.entries import Opened, Table
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, VALIDATION_BATCH, Batch
 from fedrec_flwr.privacy.log.offer import Form
 
-TREND_DAYS = (7, 30, 120)
-# Of the rows, in one window. The period before it must keep most, or few items would open.
-_LARGEST_WINDOW = 0.4
 _FEWEST_VISITS = 100  # on the days that open, to tell how the rows spread
+_BEGUN_HOUR = 0.25  # of the sales of the hour before; with fewer, an hour says too little alone
 _COUNTS = Question("counts", {})
 
 
-def plan_validation(config: RunConfig, users: int, days: Days | None) -> Validation:
+def plan_validation(model: Model, users: int, rows: int, days: Days | None) -> Validation:
     """Hide what the goal would. For a date, the census then says how many users to score."""
-    date = None
+    config, date = model.config, None
     if config.goal == "calendar" and (days := _training_days(config, days)):
         date = days.cut(LATEST_FRACTION)
-    return Validation.among(users, config.goal, date)
+    validation = Validation.among(users, config.goal, date)
+    if model.learns_from_validation and config.goal != "random":
+        return validation.for_training(users, rows)
+    return validation
+
+
+class _Items(NamedTuple):
+    counts: np.ndarray  # each item's users
+    kept: np.ndarray  # the share of them who have not returned it
+    end: float | None
+    trend: np.ndarray | None = None
+    week_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -73,16 +83,20 @@ class Counting:
     ) -> tuple[Census, Validation]:
         """Count a first run's training rows. The clients hide rows by `validation`."""
         fit, later = (Batch(number, number) for number in (FIT_BATCH, VALIDATION_BATCH))
+        windows: list[float] = []
         if days := _training_days(config, days):
             end = validation.date or days.end
-            fit = replace(fit, end=end, windows=_windows(days.before(end)))
-            later = _dated(later, end, days.end)
+            windows = trends.opened_windows(days.before(end))
+            data_end = _end_of(days, windows)
+            end = validation.date or data_end
+            fit = replace(fit, end=end, windows=sorted(trends.period_ages(windows)))
+            later = _dated(later, end, data_end, windows)
             first_day = float(np.flatnonzero(days.rows)[0] * DAY)
-            self.sums.log.pin("dates", {"start": first_day, "first-end": days.end})
+            self.sums.log.pin("dates", {"start": first_day, "first-end": data_end})
         self._count([fit, later])
         if validation.date is not None:
             validation = Validation.among(self._new(later.number)[0], config.goal, validation.date)
-        return self.census(VALIDATION_BATCH, VALIDATION_BATCH, fit.windows), validation
+        return self.census(VALIDATION_BATCH, VALIDATION_BATCH, windows), validation
 
     def add(self, batch: Batch) -> None:
         """Count the rows that a later batch brings."""
@@ -90,7 +104,8 @@ class Counting:
             days = self.days(batch.number)
             earlier = self._days_before(batch.number)
             both = Days(earlier.users + days.users, earlier.rows + days.rows, days.returning)
-            batch = _dated(batch, previous, max(both.end, previous))
+            windows = trends.opened_windows(both)
+            batch = _dated(batch, previous, max(_end_of(both, windows), previous), windows)
         self._count([batch])
 
     def again(self, config: RunConfig, last: int) -> tuple[Census, Validation]:
@@ -102,7 +117,7 @@ class Counting:
         place = 1 + int(misses.argmin()) if len(misses) else 1
         cut, scored = [*numbers, last + 1][place], min(int(users[place:].sum()), self.users)
         end = self._end_before(cut)
-        windows = [] if end is None else _windows(self._days_before(last + 1).before(end))
+        windows = trends.opened_windows(self._days_before(last + 1).before(end)) if end else []
         # Under another goal, a first run's later batches hold each user's last rows, of any date.
         by_date = cut > TEST_BATCH or self.sums.log.notes["goal"] == "calendar"
         if config.goal == "calendar" and by_date and end not in (None, self._end_before(last + 1)):
@@ -126,43 +141,63 @@ class Counting:
         users, rows, _ = totals[latest]
         before = totals[max(number for number in totals if number < cut or number == oldest)][2]
         later = totals[latest][2] - (before if since == cut else 0)
-        (counts, trend, kept), whole = (self._items(n, windows) for n in (cut - 1, last))
+        fit, whole = (self._items(number, windows) for number in (cut - 1, last))
+        pace = trends.WEEK
+        if fit.trend is not None:
+            pace = trends.best_pace(fit.trend, fit.counts, whole.counts - fit.counts)
         return Census(
             users,
             max(rows, 1),
-            counts,
-            whole[0],
+            fit.counts,
+            whole.counts,
             (before, max(later, 0)),
-            trend if self.with_trend else None,
-            whole[1] if self.with_trend else None,
-            (self._end_before(cut), self._end_before(last + 1)),
+            fit.trend,
+            whole.trend,
+            (fit.end, whole.end),
             ranges=((oldest, cut - 1, oldest), (cut, last, since)),
-            kept=None if (whole[2] == 1).all() else np.array([kept, whole[2]]),
+            kept=None if (whole.kept == 1).all() else np.array([fit.kept, whole.kept]),
             windows=windows,
+            pace=pace,
+            week_shares=(fit.week_share, whole.week_share),
         )
 
-    def _items(
-        self, last: int, windows: Sequence[float]
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Up to a batch: each item's users, its trend, and the share that was not returned."""
+    def _items(self, last: int, windows: Sequence[float]) -> _Items:
+        """Up to a batch."""
         log, items, end = self.sums.log, len(self.catalogue), self._end_before(last + 1)
         sums = {name: np.zeros(items) for name in ("counts", "repeats", "returns")}
-        recent = np.zeros((len(windows), items))
+        recent, now = np.zeros((len(windows), items)), end
+        if end is not None and trends.HOUR in windows:
+            now, end = self._last_hours(last)
         for name, total in sums.items():
             for number, (keys, (values,)) in self._each(name, last):
                 period, item = np.divmod(keys.astype(np.int64), items)
                 np.add.at(total, item, log.weight(number) * values)
-                if end is not None and name != "returns":
+                if now is not None and name != "returns":
                     start = log.notes["pinned"]["dates"]["start"]
-                    shares = _overlap(log.batch(number), start, windows, end)
+                    shares = _overlap(log.batch(number), start, windows, now)
                     for row, share in zip(recent, shares, strict=True):
                         np.add.at(row, item, share[period] * values)
         left = sums["counts"] - sums["returns"]
         left[left < 2 * np.sqrt(sums["returns"])] = 0  # it may be all noise
         kept = np.divide(left, sums["counts"], out=np.ones(items), where=sums["counts"] > 0)
+        counted = _Items(left.astype(np.float32), kept.astype(np.float32), end)
+        if end is None or not self.with_trend:
+            return counted
         # The total stands in for a window that holds much of the data.
-        trend = np.array([*recent * kept, *[left] * (len(TREND_DAYS) - len(windows))], np.float32)
-        return left.astype(np.float32), None if end is None else trend, kept.astype(np.float32)
+        rows = dict(zip(windows, recent * kept, strict=True))
+        trend = np.array([rows.get(window, left) for window in trends.trend_windows(windows)], "f")
+        share = trends.week_share(self._days_before(last + 1), end) * (trends.MONTH in windows)
+        return counted._replace(trend=trend, week_share=share)
+
+    def _last_hours(self, last: int) -> tuple[float, float]:
+        """When the last hour with its usual sales ends, and when the last with any does."""
+        number, (keys, (values,)) = self._each("counts", last)[-1]
+        batch = self.sums.log.batch(number)
+        assert batch.end is not None
+        sales = np.bincount(keys // len(self.catalogue), values, batch.periods + 1)
+        latest, ages = int(np.argmax(sales > 0)), [0, *batch.windows, 0]
+        begun = sales[latest] < _BEGUN_HOUR * sales[latest + 1]
+        return batch.end - min(ages[latest + begun], DAY), batch.end - min(ages[latest], DAY)
 
     def _count(self, batches: Sequence[Batch]) -> None:
         users, rows, items = self.users, self.rows, len(self.catalogue)
@@ -217,15 +252,15 @@ def _training_days(config: RunConfig, days: Days | None) -> Days | None:
     return days if days and days.users.sum() >= _FEWEST_VISITS else None
 
 
-def _windows(days: Days) -> list[float]:
-    """In seconds: those of `TREND_DAYS` that hold a minor part of the rows."""
-    rows = days.rows[: int(days.end // DAY)]
-    return [n * DAY for n in TREND_DAYS if rows[-n:].sum() <= _LARGEST_WINDOW * rows.sum()]
+def _end_of(days: Days, windows: Sequence[float]) -> float:
+    """Where hours count, so does a day that has only just begun."""
+    begun = trends.HOUR in windows and days.users[int(days.end // DAY) :][:1].any()
+    return days.end + DAY * bool(begun)
 
 
-def _dated(batch: Batch, start: float, end: float) -> Batch:
+def _dated(batch: Batch, start: float, end: float, windows: Sequence[float]) -> Batch:
     """A period begins at `start`, so that rows which have waited do not pass for new ones."""
-    ages = {days * DAY for days in TREND_DAYS} | {end - start}
+    ages = trends.period_ages(trends.trend_windows(windows)) | {end - start}
     return replace(batch, end=end, windows=sorted(ages - {0}))
 
 

@@ -33,7 +33,7 @@ _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateD
 # What the package holds besides the files that users add.
 _OWN_FILES = {
     "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry",
-    "training", "trends", "unused",
+    "training", "trends", "validation", "unused",
     "baselines", "graph", "module", "networks", "papers", "parts", "private",
 }  # fmt: skip
 _DEFAULTS = {

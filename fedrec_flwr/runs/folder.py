@@ -17,6 +17,7 @@ from typing import Any
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import Damaged, FedrecError
 from fedrec_flwr.read_options import as_recorded
+from fedrec_flwr.runs import format_2
 from fedrec_flwr.runs.format_1 import (
     add_checksums,
     converted_arrays,
@@ -150,9 +151,9 @@ class RunFolder:
     def read_private(self, summary: dict[str, Any]) -> list[Arrays]:
         """The final private state of each client that has one."""
         if not summary.get("holds-own-state"):
-            return self.private.read_final_state(summary["run"])
-        paths = sorted(self.path.glob(f"clients/*/{FINAL_STATE}"))
-        return [converted_arrays(read_arrays(path, may_lack_checksum=True)[0]) for path in paths]
+            return [*map(format_2.converted_arrays, self.private.read_final_state(summary["run"]))]
+        paths, public = sorted(self.path.glob(f"clients/*/{FINAL_STATE}")), self.read_public()
+        return [converted_arrays(read_arrays(p, may_lack_checksum=True)[0], public) for p in paths]
 
     def read_model(self) -> Arrays:
         """The shared arrays."""
@@ -162,7 +163,7 @@ class RunFolder:
         if old:
             return converted_model(self.model_file, arrays, summary, self.read_public())
         self._compare(self.model_file, stored_checksum(self.model_file))
-        return arrays
+        return format_2.converted_arrays(arrays)
 
     def write_model(self, arrays: Arrays, public: bytes) -> None:
         """Store all that a recommender needs besides users' rows."""
@@ -228,7 +229,7 @@ class RunFolder:
             except (KeyError, TypeError, AttributeError) as error:
                 raise Damaged(f"{wrong} ({error!r}).") from error
             return converted | {"format": FORMAT, "holds-own-state": True}
-        if summary["format"] not in (2, FORMAT):  # they differ in their checkpoints only
+        if summary["format"] not in (2, FORMAT):
             raise FedrecError(
                 f"{self.summary_file} has format {summary['format']!r}, and this version of fedrec "
                 f"reads formats up to {FORMAT}. Upgrade fedrec."

@@ -11,8 +11,9 @@ import numpy as np
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import Damaged, FedrecError
-from fedrec_flwr.models.graph.low_rank import gain
-from fedrec_flwr.models.graph.parts import PARTS
+from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.models.graph.description import Description
+from fedrec_flwr.models.graph.eigenvectors import BANDS, gain
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.read_options import format_1_reading
 from fedrec_flwr.runs.newcomers import newcomers
@@ -99,7 +100,7 @@ def converted_model(path: Path, arrays: Arrays, summary: dict[str, Any], public:
     """It has no checksum, so it is at least tried on one user."""
     config = parse(summary["config"], {key: summary[key] for key in ("split", "use-time")})
     try:
-        arrays = converted_arrays(arrays)
+        arrays = converted_arrays(arrays, public)
         with suppress(FedrecError):  # such as a plug-in that is missing; lists will say so
             user = newcomers(public, [np.zeros(1, int)])
             scores = build_model(config, public).scorer(arrays).scores(user, {})
@@ -109,24 +110,30 @@ def converted_model(path: Path, arrays: Arrays, summary: dict[str, Any], public:
     return arrays
 
 
-def converted_arrays(arrays: Arrays) -> Arrays:
+def converted_arrays(arrays: Arrays, public: Public) -> Arrays:
     """A shared model, or a client's private state. Its one filter becomes a blend of one band."""
     if "own/graph/filter" in arrays:
-        own = prefixed("own", converted_arrays(unprefixed("own", arrays)))
+        own = prefixed("own", converted_arrays(unprefixed("own", arrays), public))
         return {name: array for name, array in arrays.items() if not name.startswith("own/")} | own
     if "graph/filter" not in arrays:
         return arrays
     cutoff, restore, decay = arrays["graph/filter"].tolist()
     share = arrays["blend"].item() if "blend" in arrays else 0.0
-    blend = np.zeros((2, len(PARTS)), np.float32)
-    blend[:, 0], blend[1, PARTS.index("layers")] = 1, share / (1 - share)
+    old, features = unprefixed("graph", arrays), public.catalogue.features
+    # It gave every item an output, by its attributes if need be. Only the graph's had an input.
+    outputs, scale = old["basis"] * old["scale"][:, None] ** -restore, np.zeros(len(features), "f")
+    scale[old["items"]] = old["scale"] ** (1 + restore)
     graph = {
-        "gains": gain(arrays["graph/values"], cutoff)[None],
-        "restore": np.array([restore], np.float32),
+        "items": np.arange(len(features)),
+        "basis": for_every_item(outputs, old["items"], features),
+        "scale": scale,
+        "restore": np.zeros(1, np.float32),
+        "gains": np.tile(gain(old["values"], cutoff), (len(BANDS), 1)),
         "fading": np.array([decay, 1], np.float32),
         "softness": np.array([_SOFTNESS if share else 0], np.float32),
         "counts": np.zeros(0, np.float32),
-        "uses-content": np.zeros(1, bool),
     }
     kept = {n: a for n, a in arrays.items() if n not in ("graph/filter", "graph/values")}
-    return kept | prefixed("graph", graph) | {"blend": blend}
+    blend = np.array([[1, 0], [1, share / (1 - share)]], np.float32)
+    description = Description(signals=["middle", "embedding"], embedding_hints=0)
+    return kept | prefixed("graph", graph) | description.arrays | {"blend": blend}

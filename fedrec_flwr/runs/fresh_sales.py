@@ -8,11 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.reading.folders import find_sources
-from fedrec_flwr.models.baselines.lists import trending
-from fedrec_flwr.models.census import TREND_DAYS
+from fedrec_flwr.models.trends import trending, windows_of
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.location import Location
 from fedrec_flwr.runs.own_sales import OwnSales
@@ -36,9 +34,8 @@ class FreshSales:
             return None
         item, time = liked.item[fresh], liked.time[fresh]
         age = np.quantile(time, _BULK, method="lower") - time
-        buyers = np.array(
-            [np.bincount(item[age < days * DAY], minlength=users.items) for days in TREND_DAYS]
-        )
+        windows = windows_of(arrays[TREND]).values()
+        buyers = np.array([np.bincount(item[age < w], minlength=users.items) for w in windows])
         buyers[buyers < floor] = 0
         return cls(buyers.astype(np.float32)) if buyers.any() else None
 
@@ -54,7 +51,8 @@ class FreshSales:
         """The trend alone cannot lift an item that lies outside the graph."""
         trend, unlearned = self.added_to(arrays)[TREND], np.ones(users.items, bool)
         unlearned[learned] = False
-        rates = trending(trend, trend[-1]) * (~unlearned | self.buyers.any(axis=0))
+        rates = trending(trend, trend[-1], arrays["graph/pace"].item())
+        rates *= ~unlearned | self.buyers.any(axis=0)
         return OwnSales.of(users, unlearned, floor, rates)
 
 

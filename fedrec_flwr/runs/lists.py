@@ -10,7 +10,7 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.ranking import top_k
-from fedrec_flwr.models.graph.parts import repeat_features
+from fedrec_flwr.models.parts.repeats import repeat_features
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.request import Repeats
 

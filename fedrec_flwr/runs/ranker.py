@@ -253,6 +253,8 @@ class Ranker:
         reasons, repeats = queries[0].reasons, queries[0].repeats or self.repeats
         if rows.repeats != (repeats != Repeats.NEVER):
             rows = replace(rows, repeats=not rows.repeats)
+        if isinstance(catalogue := self.shown.catalogue, Assortment):
+            rows = replace(rows, sold=catalogue.sold[None], site=np.zeros(len(rows), int))
         scores, explain = (
             scorer.explained(rows, private) if reasons else (scorer.scores(rows, private), None)
         )
@@ -262,7 +264,7 @@ class Ranker:
         if rows.repeats and not self.config.repeats:
             bonus = repeat_bonus(liked, None if liked.time is None else self.known.latest_time)
             scores[liked.user, liked.item] += bonus
-        lists = lists_of_users(self._only_sold(rule_out(scores, rows)), rows, queries, repeats)
+        lists = lists_of_users(rule_out(scores, rows), rows, queries, repeats)
         if not reasons:
             return lists
         effects = (explain or partial(rescored_effects, model, rows))(lists.items)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.graph.content import item_terms
+from fedrec_flwr.models.graph.content_likeness import item_terms
 from fedrec_flwr.runs.newcomers import newcomers
 
 _CONTENT = 0.5  # beside a likeness in users of at most 1

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.experiments.audit.recording import MEMBER_CLIENTS, Recording
-from fedrec_flwr.models.graph import neighbours, pairs
+from fedrec_flwr.models.graph import pairs
+from fedrec_flwr.models.parts import hops
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.storage import Arrays, unprefixed
 
@@ -51,8 +52,8 @@ def of_model(arrays: Arrays, users: int, floor: int) -> Graph:
     counts = graph["counts"][items]
 
     def unscaled(name: str) -> sparse.csr_array:
-        hop = neighbours.hop(unprefixed(name, graph), np.arange(len(items)), len(items))
-        source, target = neighbours.source_scale(counts), neighbours.target_scale(counts)
+        hop = hops.hop_table(unprefixed(name, graph))
+        source, target = hops.source_scale(counts), hops.target_scale(counts)
         return sparse.csr_array(
             sparse.diags_array(1 / source) @ hop @ sparse.diags_array(1 / target)
         )

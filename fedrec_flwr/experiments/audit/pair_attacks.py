@@ -14,7 +14,7 @@ from fedrec_flwr.experiments.audit.cliques import Guesses
 from fedrec_flwr.experiments.audit.graphs import Graph
 from fedrec_flwr.experiments.audit.recording import Recording
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.graph.low_rank import orthonormalise
+from fedrec_flwr.models.graph.eigenvectors import orthonormalise
 from fedrec_flwr.privacy.floor import bloom
 from fedrec_flwr.storage import Arrays
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census, Scorer
-from fedrec_flwr.models.census import TREND_DAYS
+from fedrec_flwr.models.trends import trending
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.storage import Arrays
 
@@ -54,12 +54,6 @@ class RepeatsScorer(ListScorer):
         return scores
 
 
-def trending(trend: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Users a month, at the rates of the last week and the last month; older sales break ties."""
-    week, month, season = trend * (30 / np.array(TREND_DAYS, np.float32))[:, None]
-    return week + month + season / (1 + season) / 2 + counts / (1 + counts) / 8
-
-
 def shared_list(counts: np.ndarray) -> np.ndarray:
     """Coarse counts, which keep the exact order of the leading items."""
     scores, leading = coarse(counts), np.argsort(-counts, kind="stable")[:_EXACT_PLACES]
@@ -72,7 +66,8 @@ def baseline_lists(census: Census) -> Arrays:
     """The scores of the lists that are the same for everyone, by name."""
     lists = {"popularity": shared_list(census.whole_counts)}
     if census.whole_trend is not None:
-        lists["trending"] = shared_list(trending(census.whole_trend, census.whole_counts))
+        rates = trending(census.whole_trend, census.whole_counts, census.pace)
+        lists["trending"] = shared_list(rates)
     return lists
 
 

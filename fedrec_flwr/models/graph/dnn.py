@@ -1,48 +1,54 @@
-"""`gcn` with a deeper MLP. It ranks, and it predicts ratings."""
+"""`gcn` with the embedding network as one more part, and a ranker without edges. It also rates."""
 
 from __future__ import annotations
 
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.attributes.encoding import feature_names
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.base import Question, Scorer
+from fedrec_flwr.models.base import Census, Round, Scorer, Trained
 from fedrec_flwr.models.cold import for_every_item, with_intercept
 from fedrec_flwr.models.graph import ratings
+from fedrec_flwr.models.graph.description import Description
+from fedrec_flwr.models.graph.embedding import EmbeddingScorer
+from fedrec_flwr.models.graph.forward import PREFIX
 from fedrec_flwr.models.graph.gcn import Gcn
-from fedrec_flwr.models.graph.opening import Opening
+from fedrec_flwr.models.graph.layers import Head
 from fedrec_flwr.models.graph.scorer import GcnScorer
-from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
-from fedrec_flwr.privacy.log.keys import KeySpace
-from fedrec_flwr.privacy.log.offer import Form, Offer
+from fedrec_flwr.models.parts.base import Part
+from fedrec_flwr.models.parts.embedding import Embedding
+from fedrec_flwr.models.parts.mean_rating import MeanRating, rating_offsets
+from fedrec_flwr.models.parts.sums import GraphSums
 from fedrec_flwr.storage import Arrays
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
+# The summed update of a row with fewer users resembles those of its users' other items.
+USERS_OF_A_ROW = 50
+_FEWEST_ROWS = 4  # with fewer, the embedding network has nothing to rank
 _FACTORS = 11
-_SHRINKAGE = 1e-4
-_LEVELS = 16  # steps from the lowest rating to the highest, in a floored sum
-_DOUBT = 6  # an item's mean rating starts from so many average ones
 
 
-class DnnScorer(GcnScorer):
-    """The last hidden layer is the prior of the user's vector for ratings."""
+class _Ratings:
+    """For a scorer. The last hidden layer is the prior of the user's vector for ratings."""
 
-    def __init__(self, arrays: Arrays, model: Dnn) -> None:
-        super().__init__(arrays, model.layers, model.public.catalogue)
-        self._range = model.rating_range
+    _arrays: Arrays
+    model: Dnn
+    head: Head
+
+    def hints(self) -> np.ndarray:
+        """What predicts the rows of the catalogue's items, where none is learned."""
+        return self.model.public.catalogue.features
 
     @cached_property
     def _rows(self) -> np.ndarray:
         """Each item's factors, and then its bias."""
-        arrays, hints = self._arrays, self.hints(np.arange(len(self._catalogue)))
+        arrays, hints = self._arrays, self.hints()
         known = arrays.get("rating-offsets", np.zeros(0, np.float32))
         offsets = np.pad(known, (0, len(hints) - len(known)))
         if "rating-bias" not in arrays:  # no item has enough users for a learned row
@@ -55,15 +61,29 @@ class DnnScorer(GcnScorer):
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         prior = np.zeros((len(users), 1), np.float32)
-        if "rating-prior" in self._arrays:
+        if "rating-bias" in self._arrays:
             prior = self.head.state(users)[1] @ self._arrays["rating-prior"]
-        return ratings.predict_rows(self._rows, prior, users, asked, self._range)
+        return ratings.predict_rows(self._rows, prior, users, asked, self.model.rating_range)
+
+
+class _WithoutGraph(_Ratings, EmbeddingScorer):
+    pass
+
+
+class _WithGraph(_Ratings, GcnScorer):
+    @cached_property
+    def head(self) -> Head:  # type: ignore[override]
+        return self.graph.part(Embedding).head
+
+    def hints(self) -> np.ndarray:
+        return self.graph.part(Embedding).hints(np.arange(len(self.graph.catalogue)))
 
 
 class Dnn(Gcn):
     """Ratings are min-max scaled inside, and in the data's own scale outside."""
 
     hidden = (256, 128)
+    has_edges = False
     predicts_ratings = True
 
     def __init__(self, config: RunConfig, public: Public) -> None:
@@ -71,62 +91,89 @@ class Dnn(Gcn):
         if not self.config.rounds:
             raise FedrecError("rounds=0 leaves model=dnn untrained; that is model=gcn, rounds=0.")
 
-    def graph_tables(self, plan: Opening, question: Question, pairs: int) -> dict[str, Table]:
-        census = plan.census
-        table = Table(len(self.public.catalogue), (census.users * _LEVELS,) * 2, census.rows)
-        return super().graph_tables(plan, question, pairs) | {"ratings": table}
-
-    def forms(self, question: Question) -> dict[str, Form]:
-        space = KeySpace.grid(self.public.catalogue.names)
-        form = Form.by_arrival(self._rating_entries, space, (_LEVELS, _LEVELS))
-        return super().forms(question) | {"ratings": form}
-
-    def _rating_entries(self, offer: Offer, number: int) -> Entries:
-        """How far each item's ratings lie above the lowest, and below the highest."""
-        rows = offer.rows if offer.marks is None else offer.rows.keep(offer.marks.seen == number)
-        rated = ratings.scaled(rows, self.rating_range)
-        levels = np.rint(_LEVELS * ratings.unscaled(np.asarray(rated.rating), (0, 1)))
-        users, above = (np.bincount(rated.item, part, rated.items) for part in (None, levels))
-        return Entries.of_counts(users, above, _LEVELS * users - above)
-
-    def fixed_arrays(self, plan: Opening, opened: dict[str, Opened], counts: np.ndarray) -> Arrays:
-        """Each item's mean rating is its bias, until FedAvg finds a better one."""
-        sums, below = opened["ratings"].spread(len(counts))
-        users = (sums + below) / _LEVELS
-        mean = sums.sum() / max(users.sum(), 1)
-        offsets = np.rint(2 * (sums - users * mean) / (users + _DOUBT)) / (2 * _LEVELS)
-        arrays = {"rating-offsets": (ratings.GAIN * offsets).astype(np.float32)}
-        return super().fixed_arrays(plan, opened, counts) | arrays
-
-    def initial_weights(self, fixed: Arrays) -> Arrays:
-        weights = super().initial_weights(fixed)
-        factors = weights["embedding"][:, :_FACTORS].copy()
-        offsets = fixed.get("rating-offsets", np.zeros(len(self.public.catalogue), np.float32))
-        return weights | {
-            "rating-factors": factors,
-            "rating-bias": offsets[fixed["items"]],
-            "rating-prior": np.zeros((self.hidden[-1], factors.shape[1] + 1), np.float32),
+    @classmethod
+    def defaults(cls, config: RunConfig) -> dict[str, Any]:
+        if config.propagation_rounds == 0:
+            return super().defaults(config)
+        floor = config.min_shared_users
+        return super().defaults(config) | {
+            "min_item_users": max(USERS_OF_A_ROW, floor) if floor > 1 else 1,
+            "server_momentum": 0.0 if config.clients == 1 else 0.3,
+            "rounds": 16,
+            "learning_rate": 0.008,
+            "patience": 4,
         }
 
-    def further_loss(self, weights: dict[str, Tensor], rows: HeldOut, hidden: Tensor) -> Any:
-        """The squared error on the hidden ratings."""
-        import torch
+    @property
+    def floor_gap(self) -> str | None:
+        if (self.config.min_item_users or 0) < USERS_OF_A_ROW:
+            return f"FedAvg trains rows for items with fewer than {USERS_OF_A_ROW} users"
+        return super().floor_gap
 
-        from fedrec_flwr.models.training import like, solve, sparse_product
+    @property
+    def parts(self) -> list[type[Part]]:
+        return [*super().parts, MeanRating]
 
-        known, asked = (
-            ratings.scaled(part, self.rating_range) for part in (rows.known, rows.hidden)
+    def fixed_arrays(self, sums: GraphSums) -> Arrays:
+        """The items and the user attribute values that are common enough for a learned row."""
+        fewest, items = self.config.min_item_users or USERS_OF_A_ROW, sums.question.items
+        items = items[sums.census.counts[items] >= fewest]
+        values = len(feature_names(self.public.schema.user_attributes))
+        holders = sums.ranges[0]["values"].spread(values)[0] if values else np.zeros(0)
+        return {
+            "items": items,
+            "counts": sums.counts[items],
+            "user-values": holders >= fewest,
+            "rating-offsets": rating_offsets(sums),
+        }
+
+    def description(self, fixed: Arrays, census: Census) -> Description:
+        description = super().description(fixed, census)
+        if description.ranker and len(fixed["items"]) >= _FEWEST_ROWS:
+            description.ranker.signals.append("embedding")
+        return description
+
+    def _embeds(self, fixed: Arrays) -> bool:
+        return not self.has_graph or len(fixed["items"]) >= _FEWEST_ROWS
+
+    def _ranks(self, fixed: Arrays) -> bool:
+        return self.has_graph and super().trains(fixed)
+
+    def trains(self, fixed: Arrays) -> bool:
+        return self._embeds(fixed) or self._ranks(fixed)
+
+    def initial_weights(self, fixed: Arrays) -> Arrays:
+        ranker = super().initial_weights(fixed) if self.has_graph else {}
+        if not self._embeds(fixed):
+            return ranker
+        weights = self.embedding.initial_weights(fixed)
+        factors = weights["embedding"][:, :_FACTORS].copy()
+        offsets = fixed.get("rating-offsets", np.zeros(len(self.public.catalogue), np.float32))
+        return (
+            ranker
+            | weights
+            | {
+                "rating-factors": factors,
+                "rating-bias": offsets[fixed["items"]],
+                "rating-prior": np.zeros((self.hidden[-1], factors.shape[1] + 1), np.float32),
+            }
         )
-        if asked.rating is None or not len(asked.rating):
-            return 0.0
-        learned, bias = weights["rating-factors"], weights["rating-bias"]
-        factors = torch.nn.functional.pad(learned, (1, 0), value=1.0)
-        on = ratings.Backend(partial(like, tensor=hidden), sparse_product, solve)
-        predicted = ratings.predict(
-            factors, bias, hidden @ weights["rating-prior"], known, asked, on
-        )
-        error = (predicted - like(asked.rating, hidden)).square().mean()
-        return error + _SHRINKAGE * (learned.square().sum() + bias.square().sum())
+
+    def train(self, turn: Round) -> Trained:
+        if not self.has_graph:
+            return super().train(turn)
+        trained = super().train(turn) if self._ranks(turn.fixed) else Trained({}, 0.0)
+        if own := {n: array for n, array in turn.weights.items() if not n.startswith(PREFIX)}:
+            most, rate = self.options.epoch_examples, self.own_rate(turn)
+            more = self.embedding.train(replace(turn, weights=own), most, rate)
+            trained = Trained(trained.weights | more.weights, trained.loss + more.loss)
+        return replace(trained, weights=turn.weights | trained.weights)
 
     def scorer(self, arrays: Arrays) -> Scorer:
-        return DnnScorer(arrays, self)
+        scorer: _WithGraph | _WithoutGraph
+        if self.has_graph:
+            scorer = _WithGraph(arrays, self.public.catalogue, self.own_ranker(arrays))
+        else:
+            scorer = _WithoutGraph(arrays, self.public.catalogue)
+        scorer.model = self
+        return scorer

@@ -1,124 +1,88 @@
-"""A client's validation users, each with a shortlist of items and every part's score for them."""
+"""What the ranker learns from: users as the log had them before a batch, and their rows in it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedrec_flwr.data.client import ClientData
+from fedrec_flwr.data.hashing import chance
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.evaluation import metrics
-from fedrec_flwr.evaluation.ranking import rule_out, shortlist, top_k
-from fedrec_flwr.evaluation.totals import blocks_of
-from fedrec_flwr.models.graph import neighbours
-from fedrec_flwr.models.graph.parts import PARTS, Part, Parts, add_to, row_strengths
+from fedrec_flwr.evaluation.ranking import user_blocks
+from fedrec_flwr.models.graph.shortlists import UNLISTED, ndcg_of, target_strengths, target_weights
+from fedrec_flwr.models.graph.subgraphs import SubgraphBuilder, Subgraphs, centred
+from fedrec_flwr.models.parts.base import Block
+from fedrec_flwr.models.parts.own_pairs import own_rows
+from fedrec_flwr.storage import Arrays
 
-_SHORTLIST = 160  # a user's best items under the prior
-_STRANGERS = 24  # random others, so that no fitted weight lifts them to the top unseen
-_UNLISTED = np.float32(-1e4)
+_JUDGES = 0.2  # of the validation users; the ranker never learns from them
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The arrays have one row a user, and a place for each of their items."""
+    """Users who went on to like one of their candidates. Arrays are users x candidates."""
 
-    users: list[Histories]  # in blocks
-    lists: dict[bytes, float]  # the baselines' sums of NDCG over the whole graph, by their weights
-    items: np.ndarray  # places among the graph's
-    features: np.ndarray  # users x places x parts
-    offsets: np.ndarray  # very low where the item cannot be listed
-    targets: np.ndarray  # above 0 where the user went on to like the item
-    relevant: np.ndarray  # how many such items each user has, on the shortlist or not
+    users: Histories
+    subgraphs: Subgraphs
+    items: np.ndarray  # places in the graph
+    blended: np.ndarray  # very low where the item cannot be listed
+    targets: np.ndarray
+    relevant: np.ndarray  # how many items each user went on to like, candidates or not
+    asked: int  # the users who were tried, with those who liked no candidate
 
     @classmethod
     def of(
-        cls, data: ClientData, parts: Parts, prior: np.ndarray, baselines: Sequence[np.ndarray]
-    ) -> Examples:
-        """`prior` has the weights that pick the shortlist, and whether each part is present."""
-        rows, generator = data.validation, data.generator(0)
-        wanted = [name for name, present in zip(PARTS, prior[1], strict=True) if present]
-        blocks = list(blocks_of(rows))
-        own = neighbours.own_rows(rows.known, parts.counts) if blocks else {}
-        inside = parts.counts[parts.targets] > 0
-        shape = sum(len(known) for known, _ in blocks), min(_SHORTLIST, len(inside)) + _STRANGERS
-        examples = cls(
-            [known for known, _ in blocks],
-            {weights.tobytes(): 0.0 for weights in baselines},
-            np.zeros(shape, int),
-            np.zeros((*shape, len(PARTS)), np.float32),
-            np.zeros(shape, np.float32),
-            np.zeros(shape, np.float32),
-            np.zeros(shape[0], int),
-        )
-        for at, (known, relevant) in zip(examples._rows(), blocks, strict=True):
-            scored = {n: parts.on_targets(n, part) for n, part in parts.each(known, own, wanted)}
-            known, found = known.on(parts.targets), relevant.on(parts.targets)
-            targets = found.matrix(row_strengths(found)).toarray()
-            for weights in baselines:
-                scores = rule_out(_blended(scored, weights, known), known)
-                examples.lists[weights.tobytes()] += _ndcg_sum(scores, targets, relevant.sizes)
-            scores = rule_out(_blended(scored, prior[0], known), known, inside)
-            strangers = generator.choice(len(inside), (len(known), _STRANGERS))
-            examples._fill(at, scored, scores, strangers, targets)
-            examples.relevant[at] = relevant.sizes
-        return examples
+        cls, data: ClientData, judges: bool, builder: SubgraphBuilder, weights: dict[str, float]
+    ) -> Examples | None:
+        """Of a client's judges, or of its other validation users. `weights` are the blend's."""
+        rows, signals, graph = data.validation, builder.signals, builder.signals.graph
+        relevant, wanted = rows.hidden.liked, set(builder.inputs.signals) - {"embedding"}
+        is_judge = chance(relevant.keys, data.seed, "judge") < _JUDGES
+        has_rows = rows.known.liked.on(graph.items).sizes > 0
+        asked = np.flatnonzero((is_judge == judges) & (relevant.sizes > 0) & has_rows)
+        own, blocks = own_rows(rows.known, graph.counts) if len(asked) else {}, []
+        for users in user_blocks(asked, len(graph.items)):
+            scored = signals.of(known := rows.known.of_users(users), own, wanted)
+            candidates = builder.candidates(known, scored.blended(weights))
+            targets = target_strengths(relevant.of_users(users).on(graph.items))
+            targets = np.take_along_axis(targets, candidates.items, 1) * candidates.allowed
+            if not len(hit := np.flatnonzero(targets.any(axis=1))):
+                continue
+            items, features = candidates.items[hit], builder.features(scored, candidates)[hit]
+            subgraphs = builder.subgraphs(Block(graph, known.of_users(hit), {}), items, features)
+            subgraphs = subgraphs._replace(edges=subgraphs.edges.astype(np.float16))
+            blended = np.where(candidates.allowed, candidates.scores, UNLISTED)[hit]
+            blocks.append((users[hit], items, blended, targets[hit], *subgraphs))
+        if not blocks:
+            return None
+        users, items, blended, targets, *arrays = map(np.concatenate, zip(*blocks, strict=True))
+        known, sizes = rows.known.of_users(users), relevant.sizes[users]
+        return cls(known, Subgraphs(*arrays), items, blended, targets, sizes, len(asked))
 
-    def _rows(self) -> list[slice]:
-        ends = np.cumsum([len(block) for block in self.users])
-        return [slice(end - len(block), end) for block, end in zip(self.users, ends, strict=True)]
+    def __len__(self) -> int:
+        return len(self.items)
 
-    def _fill(
-        self,
-        at: slice,
-        scored: dict[str, Part],
-        scores: np.ndarray,
-        strangers: np.ndarray,
-        targets: np.ndarray,
-    ) -> None:
-        self.items[at] = items = np.hstack([shortlist(scores, _SHORTLIST), strangers])
-        cells = items + scores.shape[1] * np.arange(len(items))[:, None]
-        best, others = cells[:, :-_STRANGERS], cells[:, -_STRANGERS:]
-        allowed = scores.take(best) > -np.inf
-        scores.put(best, -np.inf)
-        self.offsets[at] = _UNLISTED * ~np.hstack([allowed, scores.take(others) > -np.inf])
-        self.targets[at, :-_STRANGERS] = targets.take(best) * allowed
-        for name, part in scored.items():
-            dense = part if isinstance(part, np.ndarray) else part.toarray()
-            values = dense.take(items if dense.ndim == 1 else cells)
-            self.features[at, :, PARTS.index(name)] = values - values.mean(axis=1, keepdims=True)
+    def with_signal(self, column: int, score: Callable[[Histories], np.ndarray]) -> Examples:
+        """For a signal that changes with each round. `score` gives users x the graph's items."""
+        values = np.zeros(self.items.shape, np.float32)
+        for users in user_blocks(np.arange(len(self)), self.users.items):
+            scores = score(self.users.of_users(users))
+            values[users] = np.take_along_axis(scores, self.items[users], 1)
+        features = self.subgraphs.candidates.copy()
+        features[:, :, column] = centred(values[..., None], self.blended > UNLISTED)[..., 0]
+        return replace(self, subgraphs=self.subgraphs._replace(candidates=features))
 
-    def gathered(self, score: Callable[[Histories], np.ndarray]) -> np.ndarray:
-        """Users x places, from a score for users x the graph's items."""
-        gathered = np.zeros(self.items.shape, np.float32)
-        for at, users in zip(self._rows(), self.users, strict=True):
-            gathered[at] = np.take_along_axis(score(users), self.items[at], 1)
-        return gathered
-
-    def totals(self, choices: np.ndarray, logits: np.ndarray | None) -> np.ndarray:
-        """Each choice's sum of NDCG@20, then the number of users. `logits` are the layers'."""
-        sums, blends = [], np.moveaxis(self.features @ choices.T, 2, 0)
-        for weights, blend in zip(choices, blends, strict=True):
-            if (total := self.lists.get(weights.tobytes())) is None:
-                layers = 0 if logits is None else weights[PARTS.index("layers")] * logits
-                total = _ndcg_sum(blend + self.offsets + layers, self.targets, self.relevant)
-            sums.append(total)
-        return np.array([*sums, len(self.items)])
-
-
-def _blended(scored: dict[str, Part], weights: np.ndarray, users: Histories) -> np.ndarray:
-    scores = np.zeros((len(users), users.items), np.float32)
-    for name, part in scored.items():
-        if weight := weights[PARTS.index(name)]:
-            add_to(scores, part, np.full(len(users), weight))
-    return scores
-
-
-def _ndcg_sum(scores: np.ndarray, targets: np.ndarray, relevant: np.ndarray) -> float:
-    if not len(scores):
-        return 0.0
-    places, values = top_k(scores, metrics.LONGEST)
-    hits = np.zeros((len(scores), metrics.LONGEST), bool)
-    hits[:, : places.shape[1]] = (np.take_along_axis(targets, places, 1) > 0) & (values > -np.inf)
-    return float(metrics.ndcg(hits, relevant).sum())
+    def totals(self, corrections: np.ndarray) -> Arrays:
+        """For validation: without the ranker and with it, and then what to divide those by."""
+        weights, ndcg, likelihood = target_weights(self.targets, self.relevant), [], []
+        for scores in (self.blended, self.blended + np.nan_to_num(corrections).clip(-1e3, 1e3)):
+            ndcg.append(ndcg_of(scores, self.targets, self.relevant).sum())
+            scores = scores - scores.max(axis=1, keepdims=True)
+            chances = scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
+            likelihood.append((weights * chances.clip(min=-16)).sum(dtype=float))
+        return {
+            "ranking": np.array([*ndcg, self.asked]),
+            "likelihood": np.array([*likelihood, weights.sum(dtype=float)]),
+        }

@@ -1,5 +1,5 @@
-"""The layers that FedAvg trains. The forward pass runs on numpy and torch arrays alike, so that
-scoring needs no torch."""
+"""The layers of the embedding network. The forward pass runs on numpy and torch arrays alike, so
+that scoring needs no torch."""
 
 from __future__ import annotations
 
@@ -25,6 +25,13 @@ class Layers:
 
     ordered: bool
     hidden: tuple[int, ...]
+
+    @classmethod
+    def of(cls, weights: Arrays) -> Layers:
+        """Those that have these weights."""
+        depths = range(sum(name.startswith("hidden-") for name in weights))
+        hidden = tuple(weights[f"hidden-{depth}"].shape[1] for depth in depths)
+        return cls(len(weights["skip"]) > weights["embedding"].shape[1], hidden)
 
     @property
     def pools(self) -> int:
@@ -97,20 +104,14 @@ class Head:
     """Trained layers in numpy."""
 
     def __init__(
-        self,
-        layers: Layers,
-        weights: Arrays,
-        items: np.ndarray,
-        features: np.ndarray,
-        hints: np.ndarray,
-        places: np.ndarray,
+        self, weights: Arrays, features: np.ndarray, hints: np.ndarray, places: np.ndarray
     ) -> None:
         """It scores an item for each row of `hints`, which predict those without a learned row.
 
-        The learned `items` of the catalogue have these `places` among them.
+        The learned items of the catalogue have these `places` among them.
         """
-        self.layers, self.weights, self.items = layers, weights, items
-        outputs = item_outputs(weights, weights["embedding"], features[items])
+        self.layers, self.weights, self.items = Layers.of(weights), weights, weights["items"]
+        outputs = item_outputs(weights, weights["embedding"], features[self.items])
         self._outputs = for_every_item(np.column_stack([outputs, weights["bias"]]), places, hints)
 
     def state(self, users: Histories) -> tuple[np.ndarray, np.ndarray]:

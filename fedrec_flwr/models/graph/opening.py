@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Question
-from fedrec_flwr.models.baselines.lists import shared_list
-from fedrec_flwr.models.graph import low_rank, neighbours, newcomers, pairs
-from fedrec_flwr.models.graph.staircase import Staircase, within_upload
-from fedrec_flwr.parallel import one_thread
-from fedrec_flwr.privacy.coarse import coarse, steps_for_pairs
-from fedrec_flwr.privacy.floor.entries import Opened, Table
-from fedrec_flwr.privacy.log.batch import VALIDATION_BATCH
+from fedrec_flwr.models.batches import LoggedSums, Wanted
+from fedrec_flwr.models.graph import pairs
+from fedrec_flwr.models.graph.staircase import within_upload
+from fedrec_flwr.models.parts.base import Part
+from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums, TableSizes
+from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.privacy.floor.entries import Table
+from fedrec_flwr.privacy.log.batch import VALIDATION_BATCH, Batch
 from fedrec_flwr.privacy.log.noise import noisy_bound
+from fedrec_flwr.privacy.log.offer import Form
 from fedrec_flwr.privacy.log.store import Log
-from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.storage import Arrays
 
 # Exact sums over more items than users can be solved for those users' rows, if many pairs open.
 _ITEMS_A_USER, _ITEMS_A_USER_IF_SPARSE = 0.9, 1.5
@@ -30,8 +32,6 @@ _SHORTEST = 0.75  # of the mean length: no history weighs more than such a one
 _SOFTNESS = 0.1
 # By goal: a row weighs (1 + decay x the number of later rows)^-power.
 _FADING = {"random": (0, 0), "leave-one-out": (1, 1), "temporal": (1, 0.6), "calendar": (1, 0.3)}
-_HOP_BUDGET = 12_000  # neighbours, over all rows of a typical history
-_STEP_NEIGHBOURS = 256
 
 
 def graph_items(census: Census, floor: int, limit: int) -> np.ndarray:
@@ -50,15 +50,20 @@ def graph_items(census: Census, floor: int, limit: int) -> np.ndarray:
     return np.sort(items[: min(most, limit)])
 
 
+def forms_of(parts: Sequence[type[Part]], question: GraphQuestion) -> dict[str, Form]:
+    """Of all their tables."""
+    return {name: form for part in parts for name, form in part.forms(question).items()}
+
+
 @dataclass(frozen=True)
 class Opening:
-    """`values` is the number of user attribute values."""
+    """The server's side of the parts' tables."""
 
     config: RunConfig
+    public: Public
+    parts: Sequence[type[Part]]
     census: Census
     items: np.ndarray
-    values: int
-    extra_users: np.ndarray | None = None  # x catalogue; they shape the eigenvectors too
     reach: np.ndarray | None = None  # see `Staircase`
     share: float = 1.0  # of the co-occurrences that lie within it
 
@@ -84,77 +89,49 @@ class Opening:
         inside = census.whole_counts[self.items].sum() / census.whole_counts.sum()
         return {name: int(count * inside**2 * self.share) for name, count in counts.items()}
 
-    @property
-    def _floored(self) -> bool:
-        return self.config.min_shared_users > 1
+    def open(self, logged: LoggedSums) -> GraphSums:
+        """The sums of the census's two ranges of batches. The clients add what the log lacks."""
+        census, question = self.census, self._question(logged.log)
+        read = GraphQuestion.of(question, self.public, self.config.seed)
+        forms = forms_of(self.parts, read)
+        wanted = [
+            Wanted(first, Batch(last, since), self._tables(read, count))
+            for (first, last, since), count in zip(census.ranges, census.pairs, strict=True)
+        ]
+        logged.release(question, forms, [one for one in wanted if one.first <= one.batch.number])
+        ranges = [
+            {n: logged.total(n, forms[n], one.first, one.batch.number) for n in one.tables}
+            for one in wanted
+        ]
+        return GraphSums(self.config, census, read, ranges)
 
-    def question(self, log: Log) -> Question:
+    def _question(self, log: Log) -> Question:
         """It has no tables yet. A log keeps its first weights, so that its batches add up."""
-        census = self.census
+        census, floored = self.census, self.config.min_shared_users > 1
         shortest = int(_SHORTEST * census.counts[self.items].sum() / max(census.users, 1))
-        shortest = log.pin("shortest", max(shortest, 1) if self._floored else 1)
+        shortest = log.pin("shortest", max(shortest, 1) if floored else 1)
         params = {"events": census.events, "shortest": shortest}
         params["window"] = pairs.window_for(census.rows)
         arrays = {"items": self.items} | ({} if self.reach is None else {"reach": self.reach})
         return Question("pairs", {}, arrays, params)
 
-    def tables(self, question: Question, pairs_of_likes: int) -> dict[str, Table]:
+    def _tables(self, question: GraphQuestion, pairs_of_likes: int) -> dict[str, Table]:
         """Of one batch."""
-        census, stairs = self.census, Staircase(len(self.items), self.reach)
-        entries, shortest = self._entries(pairs_of_likes), question.params["shortest"]
-        most = census.users
+        census, most = self.census, self.census.users
         if census.ranges[1][1] == VALIDATION_BATCH:  # no batch has faded, and none has waited
             # A count is noisy, and lacks the periods in which its item stayed below the floor.
             counted = noisy_bound(int(census.whole_counts.max()), 1)
             most = min(counted + 8 * self.config.min_shared_users, most)
-        tables = {
-            "pairs": pairs.pairs_table(stairs, most, entries["pairs"], census.events, shortest)
-        }
-        if "steps" in entries:
-            tables["steps"] = pairs.steps_table(stairs, most, entries["steps"])
-        if self.values:
-            tables |= newcomers.tables(self.values, len(self.items), census.users, census.rows)
-        return tables
+        sizes = TableSizes(self.config, census, question, most, self._entries(pairs_of_likes))
+        return {name: table for part in self.parts for name, table in part.tables(sizes).items()}
 
-    def graph(
-        self, ranges: Sequence[Mapping[str, Opened]], start: np.ndarray, steps: int
-    ) -> Arrays:
-        """From the sums of the census's first range, or of both. `start` is a basis to refine."""
-        config, census, size = self.config, self.census, len(self.items)
-        whole = len(ranges) > 1
-        counts = self._listed(census.whole_counts if whole else census.counts)
-        own, rounding = counts[self.items], steps_for_pairs(census.users) if self._floored else None
-
-        def tables(name: str) -> list[Opened]:
-            parts = [opened[name] for opened in ranges]
-            if census.kept is None:
-                return parts
-            kept = census.kept[int(whole), self.items]
-            return [pairs.scaled(part, kept, self.reach) for part in parts]
-
-        matrix = pairs.pair_matrix(tables("pairs"), size, rounding, self.reach)
-        extra = None if self.extra_users is None else self.extra_users[:, self.items]
-        graph = low_rank.propagate(matrix, own, start, steps, extra)
-        most = int(np.clip(_HOP_BUDGET * census.users / census.rows, 64, 512))
-        graph |= prefixed("neighbours", neighbours.strongest(matrix, own, most))
-        if config.use_time:
-            forward = pairs.step_matrix(tables("steps"), size, rounding, self.reach)
-            for name, matrix in (("forward", forward), ("backward", sparse.csr_array(forward.T))):
-                graph |= prefixed(name, neighbours.strongest(matrix, own, _STEP_NEIGHBOURS))
-        if (trend := census.whole_trend if whole else census.trend) is not None:
-            trend = coarse(trend) if self._floored else trend
-            graph |= {"trend": trend, "end": np.array([census.ends[whole]])}
-        tastes = newcomers.tastes(ranges, self.values, own)
-        with one_thread():
-            graph["newcomers"] = tastes * graph["scale"] @ graph["basis"]
-        return graph | {
+    def graph(self, sums: GraphSums) -> Arrays:
+        """What the model stores under `graph/`."""
+        goal = self.config.goal if self.config.use_time else "random"
+        arrays = {name: array for part in self.parts for name, array in part.arrays(sums).items()}
+        return arrays | {
             "items": self.items,
-            "counts": counts,
-            "restore": np.ones(1, np.float32),
+            "counts": sums.counts,
             "softness": np.array([_SOFTNESS], np.float32),
-            "fading": np.array(_FADING[config.goal if config.use_time else "random"], np.float32),
-            "uses-content": np.ones(1, bool),
+            "fading": np.array(_FADING[goal], np.float32),
         }
-
-    def _listed(self, counts: np.ndarray) -> np.ndarray:
-        return shared_list(counts) if self._floored else counts

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fedrec_flwr.models.graph.parts import BANDS, Parts
+from fedrec_flwr.models.parts.base import Graph
+from fedrec_flwr.models.parts.low_rank import BANDS, LowRank
+from fedrec_flwr.models.parts.neighbours import Neighbours
 
 _DOUBT = 10  # users; an item with so few is believed by half
 
@@ -12,35 +14,23 @@ _DOUBT = 10  # users; an item with so few is believed by half
 class GraphLikeness:
     """The cosine on the eigenvectors, and the share of users that two items have in common."""
 
-    def __init__(self, parts: Parts, weights: dict[str, float]) -> None:
-        self._parts = parts
-        items, counts = parts.items, parts.counts[parts.items]
-        self._place = np.full(len(parts.counts), -1)
-        self._place[items] = np.arange(len(items))
-        bands = [name for name in BANDS if weights[name]]
-        vectors = parts.low_rank.filtered_outputs(len(bands) // 2, parts.place[items])
-        vectors = _unit_rows(vectors)
-        self._vectors = _unit_rows(vectors - vectors.mean(axis=0))  # what all share is popularity
-        self._trust = (counts + 1) / (counts + 1 + _DOUBT)
+    def __init__(self, graph: Graph, weights: dict[str, float]) -> None:
+        self._graph, self._counts = graph, graph.counts[graph.items]
+        self._trust = (self._counts + 1) / (self._counts + 1 + _DOUBT)
         # Where the blend ranks by neighbours, the eigenvectors are too few for the catalogue.
-        direct, low = abs(weights["neighbours"]), sum(abs(weights[name]) for name in bands)
+        direct, low = abs(weights.get("neighbours", 0)), sum(abs(weights.get(n, 0)) for n in BANDS)
         self._direct = direct / (direct + low) if direct else 0.0
 
     def __call__(self, items: np.ndarray) -> np.ndarray:
         """These items x catalogue; 0 where either lies outside the graph."""
-        parts, places = self._parts, self._place[items]
+        graph, places = self._graph, self._graph.place[items]
         inside, places = np.flatnonzero(places >= 0), places[places >= 0]
-        likeness = np.zeros((len(items), len(self._place)), np.float32)
-        cosines = self._vectors[places] @ self._vectors.T
-        likeness[np.ix_(inside, parts.items)] = (1 - self._direct) * self._trust * cosines
+        directions = graph.part(LowRank).directions
+        alike = (1 - self._direct) * self._trust * (directions[places] @ directions.T)
         if self._direct:
             # With the hop's own 0.3 the power is above a cosine's, under which a hit is like all.
-            common = parts.hop_of("neighbours")[places].toarray()
-            common *= (parts.counts[parts.targets] + 4) ** -0.4
-            best = common.max(axis=1, keepdims=True).clip(min=1e-20)
-            likeness[np.ix_(inside, parts.targets)] += self._direct * common / best
+            common = graph.part(Neighbours).hop.table[places].toarray() * (self._counts + 4) ** -0.4
+            alike += self._direct * common / common.max(axis=1, keepdims=True).clip(min=1e-20)
+        likeness = np.zeros((len(items), len(graph.place)), np.float32)
+        likeness[np.ix_(inside, graph.items)] = alike
         return likeness
-
-
-def _unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)

@@ -19,7 +19,6 @@ from fedrec_flwr.evaluation.totals import validation_means, validation_noise, va
 from fedrec_flwr.models.alone import Alone, alone_config
 from fedrec_flwr.models.base import Model, Scorer
 from fedrec_flwr.models.graph.gcn import Gcn
-from fedrec_flwr.models.graph.layers import Layers
 from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.private.directions import extra_users
 from fedrec_flwr.models.private.gcn import PrivateGcn
@@ -82,8 +81,7 @@ class PersonalScorer(Scorer):
             return scores
         built_for, own = self._last
         if built_for is not private:
-            ordered = "skip" not in fitted or len(fitted["skip"]) > fitted["embedding"].shape[1]
-            own = GcnScorer(fitted, Layers(ordered, Gcn.hidden), self._catalogue)
+            own = GcnScorer(fitted, self._catalogue)
             self._last = private, own
         weights = (fitted["weight"].item(),)
         return next(_mixed(scores, own.scores(users, {}), fitted["shared"], weights))

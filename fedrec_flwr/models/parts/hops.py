@@ -1,4 +1,4 @@
-"""One hop over the opened pairs: each item's strongest neighbours."""
+"""One hop over a table of opened pairs: each item's strongest neighbours there."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories, starts_of
-from fedrec_flwr.models.graph.pairs import length_weights
 from fedrec_flwr.models.graph.staircase import STRIP, Strips
+from fedrec_flwr.models.parts.base import Block, Graph, Scores, entries_at, row_maxima
+from fedrec_flwr.models.parts.falls import Weigh, best_items, softened_falls
 from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.storage import Arrays
-
-_RARE = 50  # users; a site's own pairs add nothing to those of a commoner item
+from fedrec_flwr.storage import Arrays, unprefixed
 
 
 def source_scale(counts: np.ndarray) -> np.ndarray:
@@ -65,40 +64,35 @@ def _of_sparse(pairs: sparse.csr_array, scale: np.ndarray, most: int) -> tuple[n
     return np.bincount(source[kept], minlength=len(sizes)), pairs.indices[kept], weights[kept]
 
 
-def hop(neighbours: Arrays, places: np.ndarray, width: int) -> sparse.csr_array:
-    """What `strongest` gave, from the graph's items to their `places` among so many."""
-    columns = places.astype(np.int32)[neighbours["items"]]
-    parts = neighbours["weights"].astype(np.float32), columns, neighbours["starts"]
-    return sparse.csr_array(parts, shape=(len(places), width))
+def hop_table(stored: Arrays) -> sparse.csr_array:
+    """What `strongest` gave, as a square matrix."""
+    size = len(stored["starts"]) - 1
+    parts = stored["weights"].astype(np.float32), stored["items"].astype(np.int32), stored["starts"]
+    return sparse.csr_array(parts, shape=(size, size))
 
 
-def own_rows(users: Histories, counts: np.ndarray) -> Arrays:
-    """A site's rows, both ways round, for a hop item -> its own users -> item. They stay there."""
-    liked = users.liked
-    counts = np.pad(counts, (0, liked.items - len(counts)))
-    rare = liked.keep(counts[liked.item] < _RARE)
-    holders = rare.matrix(source_scale(counts[rare.item])).T.tocsr()
-    weights = length_weights(liked.sizes)[liked.user] * target_scale(counts[liked.item])
-    matrices = {"holders": holders, "rows": liked.matrix(weights)}
-    return {
-        f"{name}-{part}": getattr(matrix, part)
-        for name, matrix in matrices.items()
-        for part in ("data", "indices", "indptr")
-    }
+class Hop:
+    """One stored table of a graph."""
 
+    def __init__(self, graph: Graph, name: str) -> None:
+        self._graph, self.table = graph, hop_table(unprefixed(name, graph.arrays))
+        self._typical = np.float32(self.table.data.mean() if self.table.nnz else 1)
 
-def own_hop(history: sparse.csr_array, own: Arrays) -> sparse.csr_array:
-    """Users x catalogue, on the scale of the opened pairs' hop."""
-    items, users = history.shape[1], len(own["rows-indptr"]) - 1
-    holders, rows = (
-        sparse.csr_array(
-            tuple(own[f"{name}-{part}"] for part in ("data", "indices", "indptr")), shape
-        )
-        for name, shape in (("holders", (items, users)), ("rows", (users, items)))
-    )
-    others = history @ holders
-    if "clients" in own:  # the rows are several clients', and each user reaches only their own's
-        asking = np.repeat(own["asking"], np.diff(others.indptr))
-        others.data *= own["clients"][others.indices] == asking
-        others.eliminate_zeros()
-    return others @ rows
+    def scores(self, rows: Histories, weights: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """Softened, and each user's best before that."""
+        reached = rows.matrix(weights) @ self.table
+        return self._graph.softened_hop(reached, best := row_maxima(reached)), best
+
+    def edges(self, sources: Histories, candidates: np.ndarray) -> np.ndarray:
+        """See `Part.edges`."""
+        weights = entries_at(self.table[sources.item], sources.starts, candidates)
+        return np.log1p(weights / self._typical)
+
+    def falls(self, users: Block, targets: np.ndarray, scores: Scores, weigh: Weigh) -> np.ndarray:
+        """See `Part.falls`."""
+        known, places = users.known, self._graph.place[targets].clip(min=0)
+        counting = weigh(known, (known.age - 1).clip(min=0)) > 0
+        rows, columns = known.keep(counting), np.column_stack([places, best_items(scores)])
+        shares = entries_at(self.table[rows.item], rows.starts, columns).T
+        falls = softened_falls(shares, rows, targets.shape[1], weigh, self._graph.softness)
+        return users.on_liked(users.on_liked(falls, counting), users.is_known)

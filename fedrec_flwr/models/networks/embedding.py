@@ -1,33 +1,66 @@
-"""The ranking loss of the trained layers: a softmax over the catalogue on hidden rows."""
+"""The embedding network: it pools a history's item embeddings, and learns its hidden rows."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
+from fedrec_flwr.models.graph import ratings
 from fedrec_flwr.models.graph.layers import Layers, item_outputs
-from fedrec_flwr.models.training import Parameters, dropout, like, sparse_product
+from fedrec_flwr.models.training import Parameters, dropout, like, solve, sparse_product
 
 _FULL_SOFTMAX = 8192  # items; past this, the ones that are nobody's target are sampled
 _SAMPLED = 2048
+_SHRINKAGE = 1e-4
 
 
-def training_state(
-    layers: Layers,
-    weights: Parameters,
-    users: Histories,
-    rate: float | None,
-    generator: np.random.Generator,
-) -> tuple[Tensor, Tensor]:
-    """`Layers.state` with gradients; `rate` is the dropout."""
-    embedding = weights["embedding"]
-    pooled = dropout(sparse_product(layers.pooling(users), embedding), rate, generator)
-    return layers.state(weights, pooled, like(layers.context(users), embedding))
+class EmbeddingNetwork(nn.Module):
+    """Its parameters have the given names, and take their shapes when they are loaded."""
+
+    def __init__(
+        self,
+        layers: Layers,
+        names: Iterable[str],
+        item_features: np.ndarray,
+        rating_range: tuple[float, float] | None,
+    ) -> None:
+        super().__init__()
+        self.layers, self.item_features, self.rating_range = layers, item_features, rating_range
+        for name in names:
+            self.register_parameter(name, nn.Parameter(torch.empty(0)))
+
+    def forward(self, rows: HeldOut, rate: float | None, generator: np.random.Generator) -> Tensor:
+        """The loss on the hidden rows; `rate` is the dropout."""
+        layers, weights = self.layers, dict[str, Tensor](self.named_parameters())
+        liked, embedding = HeldOut(rows.known.liked, rows.hidden.liked), weights["embedding"]
+        pooled = dropout(sparse_product(layers.pooling(liked.known), embedding), rate, generator)
+        pooled, hidden = layers.state(weights, pooled, like(layers.context(liked.known), embedding))
+        vectors = layers.users(weights, pooled, hidden)
+        loss = ranking_loss(vectors, weights, liked, self.item_features, generator)
+        if self.rating_range is None:
+            return loss
+        return loss + _rating_loss(weights, rows, hidden, self.rating_range)
+
+
+def _rating_loss(
+    weights: Parameters, rows: HeldOut, hidden: Tensor, rating_range: tuple[float, float]
+) -> Tensor | float:
+    """The squared error on the hidden ratings."""
+    known, asked = (ratings.scaled(part, rating_range) for part in (rows.known, rows.hidden))
+    if asked.rating is None or not len(asked.rating):
+        return 0.0
+    learned, bias = weights["rating-factors"], weights["rating-bias"]
+    factors = nn.functional.pad(learned, (1, 0), value=1.0)
+    on = ratings.Backend(partial(like, tensor=hidden), sparse_product, solve)
+    predicted = ratings.predict(factors, bias, hidden @ weights["rating-prior"], known, asked, on)
+    error = (predicted - like(asked.rating, hidden)).square().mean()
+    return error + _SHRINKAGE * (learned.square().sum() + bias.square().sum())
 
 
 def ranking_loss(

@@ -1,4 +1,4 @@
-"""The opened graph's leading eigenvectors, found on the server, and low-pass filters on them.
+"""The opened graph's leading eigenvectors, found on the server, and the gains of filters on them.
 
 With G the pairs and D the items' users, a step multiplies by (D + s)^-a G (D + s)^-a: the graph
 convolution item -> user -> item over all clients' users, less the pairs below the floor.
@@ -6,22 +6,16 @@ convolution item -> user -> item over all clients' users, less the pairs below t
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 from scipy import sparse
 
-from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.cold import for_every_item, with_intercept
 from fedrec_flwr.models.graph.staircase import Strips
 from fedrec_flwr.parallel import in_parallel, one_thread
 from fedrec_flwr.storage import Arrays
 
 BANDS = (1 / 16, 1 / 4, 1.0)  # of the eigenvectors: where each filter's gain is one half
 _SMOOTHING = 20  # keeps the rarest items from dominating
-_FEW_USERS = 64
 _STEEPNESS = 2.5
-_ATTRIBUTES_WORTH = 3.0  # as many liked items
 _STRIPS = 4  # of a product, each on one thread, so that the cores do not change a bit of it
 
 
@@ -86,41 +80,3 @@ def gain(values: np.ndarray, cutoff: float) -> np.ndarray:
     half = max(float(np.interp(cutoff, np.arange(len(values)), values)), 1e-3 * values[0])
     powered = (values / half) ** _STEEPNESS
     return (powered / (powered + 1)).astype(np.float32)
-
-
-class LowRank:
-    """A user is computed from history and attributes; the fewer the rows, the more the latter."""
-
-    def __init__(self, graph: Arrays, item_features: np.ndarray | None) -> None:
-        """With `item_features`, the items outside the graph get an output too."""
-        self._graph = graph
-        self.outputs = graph["basis"] * graph["scale"][:, None] ** -graph["restore"]
-        if item_features is not None:
-            self.outputs = for_every_item(self.outputs, graph["items"], item_features)
-
-    def scores(self, vectors: np.ndarray) -> Iterable[np.ndarray]:
-        """Users x outputs for each band. For few users, one pass over the outputs is quicker."""
-        bands, users, width = vectors.shape
-        if users > _FEW_USERS:
-            return (band @ self.outputs.T for band in vectors)
-        return (vectors.reshape(-1, width) @ self.outputs.T).reshape(
-            bands, users, len(self.outputs)
-        )
-
-    def inputs(self, items: np.ndarray) -> np.ndarray:
-        """What a row adds to its user's vector, for items numbered as in the graph."""
-        return self._graph["basis"].take(items, axis=0) * self._graph["scale"][items, None]
-
-    def filtered_outputs(self, band: int, items: np.ndarray) -> np.ndarray:
-        """With a band's gains."""
-        return self.outputs[items] * self._graph["gains"][band]
-
-    def vectors(self, users: Histories, weights: np.ndarray) -> np.ndarray:
-        """Bands x users x dimensions. `users` is narrowed to the graph's items."""
-        graph = self._graph
-        gathered = users.matrix(weights * graph["scale"][users.item]) @ graph["basis"]
-        # The attributes fade faster than a fixed prior would: a long history says it all.
-        worth = _ATTRIBUTES_WORTH / (1 + users.sizes.astype(np.float32) / 4)
-        prior = worth[:, None] * (with_intercept(users.features) @ graph["newcomers"])
-        total = (users.per_user(weights) + worth)[:, None]
-        return (gathered * graph["gains"][:, None] + prior) / total

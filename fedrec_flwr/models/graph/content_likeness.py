@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
-from fedrec_flwr.models.graph.low_rank import orthonormalise, random_basis
+from fedrec_flwr.models.graph.eigenvectors import orthonormalise, random_basis
 from fedrec_flwr.models.graph.terms import Terms
 
 # Beside the graph, rough likeness helps most. An item outside it has only the exact words.
@@ -19,7 +19,7 @@ _DIRECTIONS, _STEPS = 192, 3
 _SPARSE = 0.15  # the part of a matrix that is filled, below which a sparse product is quicker
 
 
-class Content:
+class ContentLikeness:
     """The inverse of the Gram matrix is exact in its leading directions, and flat in the rest."""
 
     def __init__(self, terms: Terms, items: np.ndarray) -> None:
@@ -47,7 +47,7 @@ class Content:
         involved, places = np.unique(np.append(items, users.item), return_inverse=True)
         terms, (asked, had) = self.terms.of(involved), np.split(places, [items.size])
         (damping, rest), leading = self._inverse(_ROUGH_PENALTY), terms @ self._basis
-        shares = _common_terms(terms[asked], terms[had], items.shape[1], users.user)
+        shares = common_terms(terms[asked], terms[had], items.shape[1], users.starts).T.copy()
         for own, (start, end) in zip(
             asked.reshape(items.shape), pairwise(users.starts), strict=True
         ):
@@ -75,29 +75,31 @@ class Content:
         return moments
 
 
-def _common_terms(
-    targets: sparse.csr_array, rows: sparse.csr_array, k: int, user: np.ndarray
+def common_terms(
+    targets: sparse.csr_array, rows: sparse.csr_array, k: int, starts: np.ndarray
 ) -> np.ndarray:
-    """k x rows: each row's product with its own user's k targets, in one product for all users."""
-    width, held = targets.shape[1], targets.tocoo()
-    owner, place = np.divmod(held.row.astype(np.int64), k)
-    wanted, columns = np.unique(owner * width + held.col, return_inverse=True)
-    by_term = sparse.csr_array((held.data, (columns, place)), (len(wanted), k))
-    keys = np.repeat(user.astype(np.int64), np.diff(rows.indptr)) * width + rows.indices
-    places = np.searchsorted(wanted, keys).clip(max=len(wanted) - 1)
-    parts = rows.data * (wanted[places] == keys), places, rows.indptr
-    return (sparse.csr_array(parts, (len(user), len(wanted))) @ by_term).T.toarray(order="C")
+    """Rows x k: each row's product with its own user's k targets, in one product for all users."""
+    users, width = len(starts) - 1, targets.shape[1]
+    owner, place = np.divmod(np.repeat(np.arange(users * k), np.diff(targets.indptr)), k)
+    # Each term that a user's targets have gets a line of `by_term`. Line 0 stays empty.
+    cells, line = owner * width + targets.indices, np.zeros(users * width, np.int32)
+    line[cells] = np.arange(1, len(cells) + 1)
+    by_term = np.zeros((len(cells) + 1, k), np.float32)
+    by_term[line[cells], place] = targets.data
+    offsets = np.repeat(np.arange(users) * width, np.diff(rows.indptr[starts]))
+    parts = rows.data, line.take(rows.indices + offsets), rows.indptr
+    return sparse.csr_array(parts, (rows.shape[0], len(by_term))) @ by_term
 
 
-def content_of(catalogue: Catalogue, items: np.ndarray) -> Content | None:
+def content_of(catalogue: Catalogue, items: np.ndarray) -> ContentLikeness | None:
     """Fitted on the graph's items; `None` where the catalogue says nothing about them."""
     return _content_of(catalogue, items.astype(np.int64).tobytes())
 
 
 @lru_cache(2)
-def _content_of(catalogue: Catalogue, items: bytes) -> Content | None:
+def _content_of(catalogue: Catalogue, items: bytes) -> ContentLikeness | None:
     terms = Terms(catalogue, known := np.frombuffer(items, np.int64))
-    return Content(terms, known) if terms else None
+    return ContentLikeness(terms, known) if terms else None
 
 
 def item_terms(catalogue: Catalogue) -> sparse.csr_array:

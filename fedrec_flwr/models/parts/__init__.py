@@ -1,0 +1,1 @@
+"""The evidence that `gcn` and `dnn` weigh, one file a part. `registry.py` lists them."""

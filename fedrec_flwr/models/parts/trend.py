@@ -1,0 +1,82 @@
+"""The item's users of late, and whether it is new or has stopped selling."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrec_flwr.models import trends
+from fedrec_flwr.models.baselines.lists import tie_breaks
+from fedrec_flwr.models.parts.base import Part, Prior
+from fedrec_flwr.models.parts.sums import GraphSums
+from fedrec_flwr.privacy.coarse import coarse
+from fedrec_flwr.privacy.log.noise import COUNTING_CHANCE
+from fedrec_flwr.storage import Arrays
+
+_FROM_THE_PACE_ON = (0.55, 0.75, -0.1)  # the windows' priors
+_MOST_SURPRISE = 4.0
+STOPPED = -1.2  # that signal's weight
+
+
+class Trend(Part):
+    """Only where the split or the goal is `calendar`."""
+
+    option = "trend"
+    # All users are validated at one date, so what sold just then is one example, not thousands.
+    prior_examples = 300.0
+
+    @classmethod
+    def arrays(cls, sums: GraphSums) -> Arrays:
+        census = sums.census
+        if (trend := census.whole_trend if sums.whole else census.trend) is None:
+            return {}
+        return {
+            "trend": coarse(trend) if sums.floored else trend,
+            "end": np.array([census.ends[sums.whole]]),
+            "pace": np.array([census.pace]),
+            "week-share": np.array([census.week_shares[sums.whole]], np.float32),
+        }
+
+    def signals(self) -> dict[str, Prior]:
+        if "trend" not in (arrays := self.graph.arrays):
+            return {}
+        windows, pace = trends.windows_of(arrays["trend"]), min(arrays["pace"].item(), trends.WEEK)
+        from_pace_on = (name for name, length in windows.items() if length >= pace)
+        priors = dict.fromkeys([*windows, "first-sale", "latest-sale"], 0.0)
+        priors |= dict(zip(from_pace_on, _FROM_THE_PACE_ON, strict=False))
+        priors |= {"trending": 0.2, "stopped": STOPPED}
+        return {name: Prior.always(weight) for name, weight in priors.items()}
+
+    @cached_property
+    def _trend(self) -> np.ndarray:
+        return self.graph.padded(self.graph.arrays["trend"])
+
+    def _logs(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return np.log1p(users + tie_breaks(len(self.graph.counts))[items])
+
+    def trending(self, items: np.ndarray) -> np.ndarray:
+        """That signal alone."""
+        counts, pace = self.graph.counts[items], self.graph.arrays["pace"].item()
+        return self._logs(trends.trending(self._trend[:, items], counts, pace), items)
+
+    def for_everyone(self, items: np.ndarray) -> Arrays:
+        trend, counts = self._trend[:, items], self.graph.counts[items]
+        windows = trends.windows_of(trend)
+        users = dict(zip(windows, trend, strict=True))
+        signals = dict(zip(windows, self._logs(trend, items), strict=True))
+        signals["trending"] = self.trending(items)
+        # Coarse counts differ a little where they are really the same.
+        sold = np.vstack([trend[0] > 0, np.vstack([trend[1:], counts]) > 1.1 * trend])
+        ages = np.log1p(np.array([*windows.values(), 4 * trends.WINDOWS["season"]]) / trends.WEEK)
+        ages = ages.astype(np.float32)[:, None] / 2
+        signals["first-sale"] = (sold * ages).max(axis=0)
+        signals["latest-sale"] = np.where(sold, ages, ages[-1]).min(axis=0)
+        expected = users["month"] * self.graph.arrays["week-share"]
+        return signals | {"stopped": _surprise(expected) * (users["week"] == 0)}
+
+
+def _surprise(expected: np.ndarray) -> np.ndarray:
+    """Minus the log of the chance that fewer than three of so many expected users are counted."""
+    mean = COUNTING_CHANCE * expected
+    return (mean - np.log(1 + mean + mean**2 / 2)).clip(0, _MOST_SURPRISE)
