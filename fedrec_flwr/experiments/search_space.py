@@ -10,14 +10,12 @@ from typing import Any, TypeAlias
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import unused_settings
+from fedrec_flwr.models.unused import MODEL_SETTINGS
 
 _TABLES = ("model-options", "strategy-options")
 # The others decide the validation rows or what is protected, so their scores do not compare.
-_TUNABLE = (
-    "learning-rate", "dimensions", "dropout", "weight-decay", "local-epochs", "batch-size",
-    "server-momentum", "rounds", "patience", "propagation-rounds", "client-fraction", "clip",
-    "strategy",
-)  # fmt: skip
+_OF_THE_MODEL = sorted(MODEL_SETTINGS - {"min_item_users", "coordinate_epsilon"})
+_TUNABLE = (*(name.replace("_", "-") for name in _OF_THE_MODEL), "client-fraction", "strategy")
 
 
 @dataclass(frozen=True)

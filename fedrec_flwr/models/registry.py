@@ -9,24 +9,24 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model
-from fedrec_flwr.models.unused import unused_by_built_in
+from fedrec_flwr.models.unused import MODEL_SETTINGS, unused_by
 from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
 MODELS = {
     "gcn": "graph.gcn:Gcn",
     "dnn": "graph.dnn:Dnn",
-    "paper-gcn": "papers.gcn:PaperGcn",
-    "paper-dnn": "papers.dnn:PaperDnn",
+    "paper-gcn": "networks.paper_gcn:PaperGcn",
+    "paper-dnn": "networks.paper_dnn:PaperDnn",
     "popularity": "baselines.popularity:Popularity",
-    "bpr": "baselines.bpr:Bpr",
-    "lightgcn": "baselines.lightgcn:LightGcn",
-    "ngcf": "baselines.ngcf:Ngcf",
-    "deepfm": "baselines.deepfm:DeepFm",
-    "fedmf": "baselines.fedmf:FedMf",
-    "fedncf": "baselines.fedncf:FedNcf",
-    "pfedrec": "baselines.pfedrec:PFedRec",
-    "fedrkg": "papers.rkg:FedRkg",
+    "bpr": "networks.bpr:Bpr",
+    "lightgcn": "networks.lightgcn:LightGcn",
+    "ngcf": "networks.ngcf:Ngcf",
+    "deepfm": "networks.deepfm:DeepFm",
+    "fedmf": "on_device.fedmf:FedMf",
+    "fedncf": "on_device.fedncf:FedNcf",
+    "pfedrec": "on_device.pfedrec:PFedRec",
+    "fedrkg": "networks.fedrkg:FedRkg",
 }
 # These take a smaller form under a budget, in which each user's contribution is bounded.
 _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
@@ -34,7 +34,7 @@ _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateD
 _OWN_FILES = {
     "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry",
     "training", "trends", "unused",
-    "baselines", "graph", "module", "networks", "papers", "parts", "private",
+    "baselines", "graph", "module", "networks", "on_device", "parts", "private",
 }  # fmt: skip
 _DEFAULTS = {
     "rounds": 20,
@@ -98,8 +98,10 @@ def build_model(config: RunConfig, public: Public) -> Model:
 def unused_settings(config: RunConfig) -> dict[str, str]:
     """Those that are set and that the model would ignore, with the reason. A 0 agrees with that."""
     filled = with_defaults(config)
-    built_in = config.model in MODELS
-    unused = unused_by_built_in(filled) if built_in else model_class(filled).unused_settings(filled)
+    kind = model_class(filled)
+    # A declaration is not inherited, since a subclass may read more.
+    reads = vars(kind).get("reads", MODEL_SETTINGS if config.model in MODELS else None)
+    unused = ({} if reads is None else unused_by(reads, filled)) | kind.unused_settings(filled)
     return {name: reason for name, reason in unused.items() if getattr(config, name)}
 
 

@@ -50,19 +50,19 @@ def train_module(
     rates: Mapping[str, float] | None = None,
     private: Arrays | None = None,
     betas: Betas = _BETAS,
+    array_name: Callable[[str], str] = str,
 ) -> Trained:
     """Load the round's weights into a module, and take one AdamW step for each of `losses`.
 
     `losses` must be lazy: each is computed after the step before it, on the device. Arrays are
-    named as in `named_parameters()`. `private` ones are trained too, and stay on the client.
-    `rates` scales the learning rate of the parameters that it names.
+    named as in `named_parameters()`, or as `array_name` turns those names. `private` ones are
+    trained too, and stay on the client. `rates` scales the learning rate of those that it names.
     """
     device, arrays = pick_device(config), turn.weights | (private or {})
     with exclusively(device):
-        named = dict(module.to(device).train().named_parameters())
-        parameters: Parameters = {name: named[name] for name in arrays}
-        for name, parameter in parameters.items():
-            parameter.data = _copied(arrays[name], device)
+        parameters = load(module.to(device).train(), arrays, array_name)
+        if unknown := arrays.keys() - parameters.keys():
+            raise Refusal(f"the module has no parameter {min(unknown)!r}")
         return _train(config, turn, parameters, losses, rates or {}, betas)
 
 
@@ -84,6 +84,15 @@ def train_arrays(
 def weights_of(module: nn.Module) -> Arrays:
     """Copies of a module's parameters, under the names by which `train_module` loads them."""
     return {name: p.detach().cpu().numpy().copy() for name, p in module.named_parameters()}
+
+
+def load(module: nn.Module, arrays: Arrays, array_name: Callable[[str], str] = str) -> Parameters:
+    """Copy arrays, of any shape, into the parameters of their names, and give those."""
+    named = {array_name(name): p for name, p in module.named_parameters()}
+    loaded: Parameters = {name: named[name] for name in arrays if name in named}
+    for name, parameter in loaded.items():
+        parameter.data = _copied(arrays[name], parameter.device)
+    return loaded
 
 
 def _copied(array: np.ndarray, device: torch.device) -> Tensor:
@@ -161,9 +170,9 @@ def solve(matrices: Tensor, vectors: Tensor) -> Tensor:
     return torch.linalg.solve_ex(matrices.to(device), vectors.to(device))[0].to(matrices.device)
 
 
-def dropout(values: Tensor, rate: float | None, generator: np.random.Generator) -> Tensor:
+def dropout(values: Tensor, rate: float | None, generator: np.random.Generator | None) -> Tensor:
     """Torch's own draws from a global generator, which clients on several threads would share."""
-    if not rate:
+    if not (rate and generator):
         return values
     kept = generator.random(tuple(values.shape), np.float32) >= rate
     return values * like(kept / np.float32(1 - rate), values)

@@ -11,6 +11,7 @@ import pytest
 
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import KEYS, RunConfig, parse
+from fedrec_flwr.models.networks.bpr import Bpr
 from fedrec_flwr.models.registry import build_model, model_class
 from server_app.app import TUTORIAL_KEYS
 from server_app.plan import make_plan
@@ -97,6 +98,10 @@ def test_help_imports_nothing_heavy():
     assert "recommend" in result.stdout
 
 
+class WithDropout(Bpr):
+    """It declares nothing, so it may read what `Bpr` does not."""
+
+
 UNUSED_UNDER_A_BUDGET = {
     "learning-rate": 0.008, "weight-decay": 0.1, "clip": 1.0, "local-epochs": 2, "dropout": 0.1,
     "batch-size": 64, "patience": 5, "min-item-users": 5,
@@ -129,7 +134,7 @@ def test_a_setting_that_the_model_would_ignore_is_refused(small_data, run, key, 
         {"epsilon": 3, "model": "bpr", "clip": 0.5, "learning-rate": 0.1},
         {"model": "paper-dnn", "clip": 0.5},
         {"model": "popularity", "rounds": 0},
-        {"model": "fedrec_flwr.models.baselines.bpr:Bpr", "dropout": 0.2},
+        {"model": f"{__name__}:WithDropout", "dropout": 0.2},
     ],
 )
 def test_a_setting_that_may_have_an_effect_is_kept(small_data, run):

@@ -9,18 +9,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits, leaky_relu, logsigmoid, normalize
-from torch_geometric.nn import GCNConv, LightGCN
+from torch_geometric.nn import GCNConv, LGConv, LightGCN
 
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.baselines import deepfm, pair_math, pair_sampling
-from fedrec_flwr.models.baselines.lightgcn import LightGcn
-from fedrec_flwr.models.baselines.local_graph import LocalGraph
-from fedrec_flwr.models.baselines.ngcf import Ngcf
-from fedrec_flwr.models.baselines.pair_model import Nodes, Step, as_tensors
-from fedrec_flwr.models.baselines.pair_sampling import Sampler
-from fedrec_flwr.models.papers.gcn import PaperGcn
+from fedrec_flwr.models.networks import deepfm, pair_math, pair_sampling
+from fedrec_flwr.models.networks.lightgcn import LightGcn
+from fedrec_flwr.models.networks.local_graph import LocalGraph
+from fedrec_flwr.models.networks.ngcf import Ngcf
+from fedrec_flwr.models.networks.pair_model import Step
+from fedrec_flwr.models.networks.pair_network import Nodes, array_name
+from fedrec_flwr.models.networks.pair_sampling import Sampler
+from fedrec_flwr.models.networks.paper_gcn import PaperGcn
+from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.models.training import bag_product
 
 DATA = generate(30, 40, 400, seed=2)
@@ -37,10 +39,10 @@ def noise(*shape):
 def encoded(kind):
     """A model's weights, and the vectors that it makes of all nodes."""
     model = kind(parse({"dimensions": 8}), DATA.public)
-    weights = as_tensors(model.initial_weights({"items": np.arange(40)}))
-    table = noise(70, 8).requires_grad_()
-    weights |= {"user": table[:30], "item": table[30:], "table": table}
-    return weights, torch.cat(model.encoder(NODES)(weights, None))
+    network = model.loaded(model.initial_weights({"items": np.arange(40)}))
+    weights = {array_name(name): tensor for name, tensor in network.named_parameters()}
+    table = weights["table"] = noise(70, 8).requires_grad_()
+    return weights, torch.cat(network(table[:30], table[30:], NODES, None))
 
 
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
@@ -54,6 +56,35 @@ def test_lightgcn_is_pyg_s_in_value_and_gradient(as_on_a_gpu, monkeypatch):
     (ours.square().sum() + theirs.square().sum()).backward()
     assert torch.allclose(ours, theirs, atol=1e-6)
     assert torch.allclose(weights["table"].grad, stock.embedding.weight.grad, atol=1e-6)
+
+
+def test_the_sum_over_neighbours_is_pyg_s():
+    table = noise(70, 8).requires_grad_()
+    sums = NODES.graph.neighbours(table), LGConv()(table, EDGES)
+    with_gradients = [(s, *torch.autograd.grad(s.sin().sum(), table)) for s in sums]
+    torch.testing.assert_close(*with_gradients, atol=1e-5, rtol=1e-5)
+
+
+PERCEPTRON = "layer-0/user layer-0/item layer-0/bias layer-1/weight layer-1/bias"
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [
+        ("lightgcn", "item"),
+        ("ngcf", "item sum-0 sum-1 sum-2 product-0 product-1 product-2"),
+        ("paper-gcn", f"{PERCEPTRON} gcn-0/weight gcn-0/bias gcn-1/weight gcn-1/bias"),
+        ("paper-dnn", f"item {PERCEPTRON} layer-2/weight layer-2/bias"),
+        ("deepfm", f"item {PERCEPTRON} layer-2/weight layer-2/bias FIELDS"),
+        ("fedrkg", "item entity relation weight bias"),
+    ],
+)
+def test_arrays_have_the_names_under_which_earlier_releases_saved_them(model, names):
+    sides = {"user": DATA.public.schema.user_attributes, "item": DATA.public.catalogue.attributes}
+    fields = " ".join(f"{side}-field-{n}" for side in sides for n in range(len(sides[side])))
+    fixed = {"items": np.arange(40), "entities": np.array([2]), "relations": np.array([1])}
+    built = build_model(with_defaults(parse({"model": model})), DATA.public)
+    assert set(built.initial_weights(fixed)) == set(names.replace("FIELDS", fields).split())
 
 
 def test_ngcf_sums_its_paper_s_messages():
@@ -95,13 +126,11 @@ def test_the_factorisation_machine_sums_all_pairs_of_fields():
 
 def test_deepfm_trains_on_the_logits_that_it_scores_by():
     model = deepfm.DeepFm(parse({"dimensions": 8}), DATA.public)
-    weights = as_tensors(model.initial_weights({"items": np.arange(40)}))
-    weights["user"], weights["item"] = noise(70, 9).split([30, 40])
-    users, items = model.encoder(NODES)(weights, None)
+    network = model.loaded(model.initial_weights({"items": np.arange(40)}))
+    users, items = network(*noise(70, 9).split([30, 40]), NODES, None)
     (batch,) = Sampler(USERS).epoch(400, 2, np.random.default_rng(0))
-    logits = model.match(weights, users[:, None], items)[batch.user[:, None], batch.items]
-    tensors = weights | {"user-vectors": users, "item-vectors": items}
-    ours = model.piece_loss(tensors, Step(None, USERS, batch, None))
+    logits = network.match(users[:, None], items)[batch.user[:, None], batch.items]
+    ours = model.loss(network, users, items, Step(None, USERS, batch, None))
     assert torch.allclose(ours, pair_math.pointwise_loss(logits))
 
 

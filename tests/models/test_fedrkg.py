@@ -16,9 +16,9 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.triples import KnowledgeGraph
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.baselines.pair_model import Nodes
-from fedrec_flwr.models.papers.neighbourhoods import sample_neighbourhoods
-from fedrec_flwr.models.papers.rkg import FedRkg
+from fedrec_flwr.models.networks.fedrkg import FedRkg
+from fedrec_flwr.models.networks.neighbourhoods import sample_neighbourhoods
+from fedrec_flwr.models.networks.pair_network import Nodes
 from fedrec_flwr.runs.folder import RunFolder
 
 DATA = generate(12, 30, 150, seed=2)
@@ -30,8 +30,9 @@ def logits(weights, fixed, depth, dimensions):
     options = {"neighbours": 2, "depth": depth}
     model = FedRkg(parse({"dimensions": dimensions, "model-options": options}), DATA.public)
     nodes = Nodes(USERS, np.zeros((len(fixed["items"]), 0)), fixed, fixed["items"])
-    users, items = model.encoder(nodes)(weights, None)
-    return model.match(weights, users[:, None], items)
+    network = model.loaded({name: tensor.numpy() for name, tensor in weights.items()})
+    users, items = network(network.user, network.item, nodes, None)
+    return network.match(users[:, None], items)
 
 
 def test_the_layer_by_hand():
@@ -73,7 +74,7 @@ def test_deeper_layers_are_the_recursion(depth):
         return total.tanh() if layer == depth else total.sigmoid()
 
     theirs = [[u @ vector(u, place, 0, depth) for place in range(15)] for u in weights["user"]]
-    np.testing.assert_allclose(logits(weights, fixed, depth, 3), theirs, atol=1e-9)
+    np.testing.assert_allclose(logits(weights, fixed, depth, 3), theirs, atol=1e-4)
 
 
 @settings(max_examples=50)

@@ -12,8 +12,9 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.base import Round
-from fedrec_flwr.models.baselines.pair_math import sum_in_pieces
 from fedrec_flwr.models.graph.layers_training import _HiddenRows
+from fedrec_flwr.models.networks.pair_math import sum_in_pieces
+from fedrec_flwr.models.networks.pair_network import Dense
 from fedrec_flwr.models.private import sketch
 from fedrec_flwr.models.private.dnn import PrivateDnn
 from fedrec_flwr.models.private.gcn import PrivateGcn
@@ -90,10 +91,12 @@ def test_a_sparse_product_is_the_dense_one(seed):
 
 @given(seeds)
 def test_a_sum_in_pieces_is_the_whole_sum(seed):
-    def parts(tensors):
-        return ((row @ tensors["b"]).tanh().sum() for row in tensors["a"])
-
     generator = np.random.default_rng(seed)
-    a, b = leaf(generator, 3, 4), leaf(generator, 4, 2)
-    ours = sum_in_pieces(parts, {"a": a.sin(), "b": b, "unused": a + 1})
-    assert_same_with_gradient(ours, (a.sin() @ b).tanh().sum(), a, b)
+    a, module = leaf(generator, 3, 4), Dense(4, 2, generator)
+
+    def parts(rows, unused):
+        return (module(row).tanh().sum() for row in rows)
+
+    for _ in range(2):  # the second must not add to the first one's gradients
+        ours = sum_in_pieces(parts, [a.sin(), a + 1], module)
+        assert_same_with_gradient(ours, module(a.sin()).tanh().sum(), a, *module.parameters())

@@ -13,7 +13,7 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.base import Round
-from fedrec_flwr.models.baselines.on_device import Copy
+from fedrec_flwr.models.on_device.model import Copy
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.runs.folder import RunFolder
 

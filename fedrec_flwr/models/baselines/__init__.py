@@ -1,1 +1,1 @@
-"""The field's usual baselines."""
+"""The simple lists that every result is set beside."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def bounded_counts(users: Histories, norm: int) -> Arrays:
 
 class Popularity(Model):
     """Needs the item counts and nothing else."""
+
+    reads: Set[str] = frozenset()
 
     @classmethod
     def defaults(cls, config: RunConfig) -> dict[str, Any]:

@@ -23,9 +23,6 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models import base
 from fedrec_flwr.models.base import Census, Model, Round, Scorer, Sums, Trained
-from fedrec_flwr.models.baselines.pair_sampling import Batch, Sampler
-from fedrec_flwr.models.baselines.shapes import Negatives
-from fedrec_flwr.models.baselines.user_rows import find, recall
 from fedrec_flwr.models.module.anatomy import Anatomy, examine, made_up
 from fedrec_flwr.models.module.inputs import OF_THE_GRAPH, Inputs
 from fedrec_flwr.models.module.instance import starting_values
@@ -37,8 +34,11 @@ from fedrec_flwr.models.module.network import (
     tensors_of,
 )
 from fedrec_flwr.models.module.scorer import ModuleScorer, sound_variances
+from fedrec_flwr.models.networks.pair_sampling import Batch, Sampler
+from fedrec_flwr.models.networks.shapes import Negatives
+from fedrec_flwr.models.networks.user_rows import find, recall
 from fedrec_flwr.models.training import Parameters, exclusively, pick_device, train_arrays
-from fedrec_flwr.models.unused import unused_by_any
+from fedrec_flwr.models.unused import OF_EMBEDDINGS, unused_by
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
@@ -101,7 +101,7 @@ class ModuleModel(Model):
             name for name in _FROM_SETTINGS if name not in named_arguments(cls.kind.__init__)
         ]
         unused = dict.fromkeys(missing, "its constructor takes no argument of that name")
-        return unused_by_any(config) | unused
+        return unused_by(OF_EMBEDDINGS | {"dropout"}, config) | unused
 
     @property
     def floor_gap(self) -> str | None:

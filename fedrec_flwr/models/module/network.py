@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.baselines.pair_math import take
 from fedrec_flwr.models.module.inputs import OF_A_PAIR, OF_A_USER, OF_THE_GRAPH, Inputs
+from fedrec_flwr.models.networks.pair_math import take
 from fedrec_flwr.models.training import Parameters
 
 _GLOBAL_GENERATOR = threading.RLock()

@@ -13,19 +13,18 @@ from torch.nn.functional import softplus
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Round, Scorer
-from fedrec_flwr.models.baselines.pair_model import as_tensors
-from fedrec_flwr.models.baselines.pair_sampling import Sampler
-from fedrec_flwr.models.baselines.user_rows import find_fair
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.module.anatomy import Anatomy
 from fedrec_flwr.models.module.inputs import Inputs
 from fedrec_flwr.models.module.network import Blueprint, Network, tensors_of
+from fedrec_flwr.models.networks.pair_sampling import Sampler
+from fedrec_flwr.models.networks.user_rows import find_fair
 from fedrec_flwr.models.training import Parameters, train_arrays
 from fedrec_flwr.storage import Arrays, unprefixed
 
 _BLOCK_PAIRS, _BLOCK_SCORES = 2**15, 2**23
 _PRIOR = 0.25  # how much popularity counts for a stranger with rows
-_FIT_STEPS, _FIT_ROWS, _FIT_PACE = 16, 100, 2.0
+_FIT_STEPS, _FIT_ROWS, _FIT_RATE = 16, 100, 2.0
 
 
 class ModuleScorer(Scorer):
@@ -58,7 +57,7 @@ class ModuleScorer(Scorer):
         tables, strangers = self._tables(network, users, private)
         if liked.sizes[strangers].any():
             tables |= self._fitted(network, tables, rests, len(graph) + strangers)
-        tensors = self._anatomy.join(as_tensors(tables), rests)
+        tensors = self._anatomy.join(_as_tensors(tables), rests)
         lines = np.arange(len(graph), len(rows))
         cost = rows.items * (self._length if self._anatomy.sequential else 1)
         size = max((_BLOCK_PAIRS if network.of_pairs else _BLOCK_SCORES) // cost, 1)
@@ -99,7 +98,7 @@ class ModuleScorer(Scorer):
     ) -> Arrays:
         """Steps down BPR's loss on the strangers' latest rows. No user affects another."""
         assert self._config.learning_rate is not None
-        rows, others = network.inputs.rows, as_tensors(tables)
+        rows, others = network.inputs.rows, _as_tensors(tables)
         chosen = np.flatnonzero(np.isin(rows.user, strangers) & (rows.age < _FIT_ROWS))
         sampler = Sampler(rows)
 
@@ -110,7 +109,7 @@ class ModuleScorer(Scorer):
                 scores = network.using(tensors, network.scores, rows.user[chosen], chosen, pairs)
                 yield softplus(scores[:, 1] - scores[:, 0]).sum()
 
-        settings: dict[str, Any] = {"learning_rate": _FIT_PACE * self._config.learning_rate}
+        settings: dict[str, Any] = {"learning_rate": _FIT_RATE * self._config.learning_rate}
         config = self._config.model_copy(update=settings | {"device": "cpu", "weight_decay": 0})
         start = {name: table for name, table in tables.items() if name in self._anatomy.trained}
         if not start:
@@ -132,9 +131,14 @@ class ModuleScorer(Scorer):
                 )
                 rows = np.concatenate([every.reshape(-1, *rows.shape[1:]), rows[count:]])
                 rests[name] = np.moveaxis(rows.astype(rests[name].dtype), 0, axis)
-        return as_tensors(rests)
+        return _as_tensors(rests)
 
 
 def sound_variances(rests: Arrays) -> Arrays:
     """Noise and the server's momentum can push a batch norm's variance below zero."""
     return {n: abs(array) if n.endswith("running_var") else array for n, array in rests.items()}
+
+
+def _as_tensors(arrays: Arrays) -> Parameters:
+    """Copies on the CPU: the arrays may be read-only."""
+    return {name: torch.tensor(array) for name, array in arrays.items()}

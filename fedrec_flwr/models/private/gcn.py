@@ -78,6 +78,17 @@ class PrivateGcn(Model):
             rounds = 20 if gradients or config.propagation_rounds == 0 else 0
         return {"rounds": rounds, "propagation_rounds": 0 if rounds else 1}
 
+    @classmethod
+    def unused_settings(cls, config: RunConfig) -> dict[str, str]:
+        if not config.rounds:
+            return {}
+        one_gradient = "under epsilon a client sends one gradient a round, and does not train"
+        return dict.fromkeys(("local_epochs", "batch_size", "dropout"), one_gradient) | {
+            "learning_rate": "under epsilon the server steps; set server-step in model-options",
+            "weight_decay": "under epsilon the server steps; set server-decay in model-options",
+            "clip": "under epsilon each user's gradient is scaled to length 1, and is not clipped",
+        }
+
     @property
     def norm(self) -> int:
         """In which a user's contribution is bounded."""

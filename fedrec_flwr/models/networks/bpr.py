@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.models.baselines.pair_model import (
-    Encoder,
-    Nodes,
+from fedrec_flwr.models.networks.pair_model import (
     PairModel,
     PairOptions,
     Regularisation,
 )
-from fedrec_flwr.models.baselines.shapes import Negatives
+from fedrec_flwr.models.networks.shapes import Negatives
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 
 
 class Bpr(PairModel):
     """A user's and an item's vector are their embeddings."""
+
+    reads = OF_EMBEDDINGS
 
     class Options(PairOptions):
         negatives: Negatives = 8
@@ -28,6 +29,3 @@ class Bpr(PairModel):
         if config.clients == 1:
             return shared | {"learning_rate": 0.01}
         return shared | {"learning_rate": 0.02, "server_momentum": 0.7}
-
-    def encoder(self, nodes: Nodes) -> Encoder:
-        return lambda weights, generator: (weights["user"], weights["item"])

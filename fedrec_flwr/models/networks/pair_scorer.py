@@ -11,11 +11,12 @@ from torch import Tensor
 from fedrec_flwr.data.attributes.encoding import feature_names
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.baselines.pair_math import dot_products, pairwise_loss, take
-from fedrec_flwr.models.baselines.pair_model import Nodes, PairModel, as_tensors
-from fedrec_flwr.models.baselines.pair_sampling import Sampler
-from fedrec_flwr.models.baselines.user_rows import find_fair
 from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.models.networks.pair_math import dot_products, pairwise_loss, take
+from fedrec_flwr.models.networks.pair_model import PairModel
+from fedrec_flwr.models.networks.pair_network import Nodes, Vectors
+from fedrec_flwr.models.networks.pair_sampling import Sampler
+from fedrec_flwr.models.networks.user_rows import find_fair
 from fedrec_flwr.storage import Arrays
 
 _BLOCK_VALUES = 2**20
@@ -27,12 +28,12 @@ class PairScorer(Scorer):
     """A stranger's vector is fitted to their rows, on top of the items' popularity."""
 
     def __init__(self, model: PairModel, arrays: Arrays) -> None:
-        self.model, self.weights, self._learned = model, as_tensors(arrays), arrays["items"]
+        self.model, self.network, self._learned = model, model.loaded(arrays), arrays["items"]
         self._arrays = arrays
         self._features = features = model.public.catalogue.features
         self._prior = torch.zeros(len(features))
         if "prior" in arrays:
-            self._prior[self.weights["items"].long()] = self.weights["prior"]
+            self._prior.numpy()[self._learned] = arrays["prior"]
         table = (
             for_every_item(arrays["item"], self._learned, features) if "item" in arrays else None
         )
@@ -43,8 +44,8 @@ class PairScorer(Scorer):
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
         items = self.items
         if "linked" in private:
-            own = as_tensors(private)
-            items = items.index_copy(0, own["linked"].long(), own["linked-vectors"])
+            linked = torch.tensor(private["linked"]).long()
+            items = items.index_copy(0, linked, torch.tensor(private["linked-vectors"]))
         vectors, strangers = self.vectors(users, private)
         if len(strangers):
             rows = users.of_users(strangers).liked.on(self._learned)
@@ -54,7 +55,8 @@ class PairScorer(Scorer):
         return scores.numpy()
 
     def likeness(self, items: np.ndarray) -> np.ndarray | None:
-        return self._directions[items] @ self._directions.T if self.model.matches_by_dot else None
+        by_dot = self.network.matches_by_dot
+        return self._directions[items] @ self._directions.T if by_dot else None
 
     @cached_property
     def _directions(self) -> np.ndarray:
@@ -73,24 +75,20 @@ class PairScorer(Scorer):
 
     def _apart(
         self, user_features: np.ndarray, item_features: np.ndarray, table: np.ndarray | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Vectors:
         """The vectors of users and items without any edge. Embeddings are zero unless given."""
         users, items, width = len(user_features), len(item_features), self.model.table_width
         keys, starts = np.zeros(users, np.uint64), np.zeros(users + 1, np.int32)
         rowless = Histories(keys, user_features, starts, starts[:0], None, items)
-        tables = {
-            "user": torch.zeros(users, width),
-            "item": torch.zeros(items, width) if table is None else torch.from_numpy(table),
-        }
-        return self.model.encoder(Nodes(rowless, item_features, self._arrays))(
-            self.weights | tables, None
-        )
+        item = torch.zeros(items, width) if table is None else torch.from_numpy(table)
+        nodes = Nodes(rowless, item_features, self._arrays)
+        return self.network(torch.zeros(users, width), item, nodes, None)
 
     def _match_all(self, users: Tensor, items: Tensor) -> Tensor:
-        if self.model.matches_by_dot:
+        if self.network.matches_by_dot:
             return users @ items.T
         blocks = users.split(max(_BLOCK_VALUES // items.numel(), 1))
-        return torch.cat([self.model.match(self.weights, part[:, None], items) for part in blocks])
+        return torch.cat([self.network.match(part[:, None], items) for part in blocks])
 
     def _fitted(self, vectors: Tensor, rows: Histories, items: Tensor) -> Tensor:
         """Steps of shrinking length down each user's own loss. No user affects another."""
@@ -101,11 +99,11 @@ class PairScorer(Scorer):
         for step, length in enumerate(lengths / lengths.sum() * _FIT_REACH / self._steepness):
             pairs = self._learned[sampler.named_negatives(seed, step)]
             moving = vectors.detach().requires_grad_()
-            if self.model.matches_by_dot:
+            if self.network.matches_by_dot:
                 logits = dot_products(moving, items, rows.user, pairs)
             else:
                 ends = take(moving, rows.user[:, None]), take(items, pairs)
-                logits = self.model.match(self.weights, *ends)
+                logits = self.network.match(*ends)
             loss = pairwise_loss(logits + take(self._prior, pairs)) * len(pairs)
             (gradient,) = torch.autograd.grad(loss, moving)
             vectors = vectors - length * torch.nn.functional.normalize(gradient)
@@ -116,5 +114,5 @@ class PairScorer(Scorer):
         """How much a step of length 1 in a user's vector can change a typical item's lead."""
         items = take(self.items, self._learned)
         users = torch.zeros(len(items), self._user_width, requires_grad=True)
-        (slopes,) = torch.autograd.grad(self.model.match(self.weights, users, items).sum(), users)
+        (slopes,) = torch.autograd.grad(self.network.match(users, items).sum(), users)
         return max(float((slopes - slopes.mean(0)).square().sum(1).mean().sqrt()), 1e-6)

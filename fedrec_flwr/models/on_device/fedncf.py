@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.models.baselines.on_device import (
+from fedrec_flwr.models.networks.shapes import Hidden, glorot
+from fedrec_flwr.models.on_device.model import (
     Copy,
     DeviceModel,
     DeviceOptions,
     Rate,
     cross_entropy,
 )
-from fedrec_flwr.models.baselines.shapes import Hidden, glorot
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 from fedrec_flwr.storage import Arrays
 
 
@@ -24,6 +25,8 @@ class FedNcf(DeviceModel):
 
     The last row of a layer's weights is its bias.
     """
+
+    reads = OF_EMBEDDINGS
 
     class Options(DeviceOptions):
         hidden: Hidden = (24, 12, 6)

@@ -9,7 +9,7 @@ from pydantic import StrictBool
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.baselines.pair_model import PairModel, PairOptions
+from fedrec_flwr.models.networks.pair_model import PairModel, PairOptions
 
 
 class NoiseOptions(PairOptions):

@@ -8,18 +8,20 @@ import numpy as np
 from scipy.special import expit
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.models.baselines.on_device import (
+from fedrec_flwr.models.on_device.model import (
     Copy,
     DeviceModel,
     DeviceOptions,
     Rate,
     cross_entropy,
 )
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 
 
 class PFedRec(DeviceModel):
     """The score function is one linear layer, whose bias is the last of the user's weights."""
 
+    reads = OF_EMBEDDINGS
     user_steps = 1
     ranks_by_own_rows = True
 

@@ -16,9 +16,9 @@ from scipy.special import expit
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census, Model, Options, Round, Scorer, Sums, Trained
-from fedrec_flwr.models.baselines.shapes import Negatives
-from fedrec_flwr.models.baselines.user_rows import find, find_fair
 from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.models.networks.shapes import Negatives
+from fedrec_flwr.models.networks.user_rows import find, find_fair
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.privacy.policy import LARGEST_CHANGE
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
@@ -97,7 +97,7 @@ class DeviceModel(Model):
     def train(self, turn: Round) -> Trained:
         """A row moves by its mean change over the users who update it, once FedAvg has averaged."""
         users, table = turn.data.fit.liked.on(turn.fixed["items"]), turn.weights["item"]
-        layers, pull = unprefixed("layers", turn.weights), turn.instructions.get("proximal-mu", 0)
+        layers, mu = unprefixed("layers", turn.weights), turn.instructions.get("proximal-mu", 0)
         places, found = find(users.keys, turn.private)
         own = np.zeros((len(users), self.widths[0]), np.float32)
         if len(places):
@@ -111,7 +111,7 @@ class DeviceModel(Model):
                 rows = table.take(items, 0)
                 copy = Copy(own[user], rows.copy(), {n: a.copy() for n, a in layers.items()})
                 share = int(users.sizes[user]) / count
-                loss += share * self.fit(copy, labels, Copy(own[user], rows, layers), float(pull))
+                loss += share * self.fit(copy, labels, Copy(own[user], rows, layers), float(mu))
                 factor = 1 / len(users) if scale is None else scale.take(items)[:, None] / count
                 factor *= self.options.server_step
                 # A user with few rows has little weight, and must make up for it.
@@ -133,8 +133,8 @@ class DeviceModel(Model):
         order = generator.permutation(count)
         return items[order], (order < len(had)).astype(np.float32)
 
-    def fit(self, copy: Copy, labels: np.ndarray, start: Copy, pull: float = 0.0) -> float:
-        """One user's epochs, in place; gives the mean loss. `pull` is FedProx's, toward `start`."""
+    def fit(self, copy: Copy, labels: np.ndarray, start: Copy, mu: float = 0.0) -> float:
+        """One user's epochs, in place; gives the mean loss. `mu` is FedProx's, toward `start`."""
         config, options = self.config, self.options
         assert config.local_epochs is not None
         # Of equal sizes: the mean over a few examples that are left over would be a wild step.
@@ -146,10 +146,10 @@ class DeviceModel(Model):
             loss, gradient = self.gradient(batch, wanted)
             if not self.user_steps:
                 self._step(batch.user, gradient.user / len(wanted), config.learning_rate)
-            self._step(batch.rows, gradient.rows, options.item_rate, pull, start.rows[at])
+            self._step(batch.rows, gradient.rows, options.item_rate, mu, start.rows[at])
             for name, array in gradient.layers.items():
                 mean = array / len(wanted)
-                self._step(copy.layers[name], mean, options.layer_rate, pull, start.layers[name])
+                self._step(copy.layers[name], mean, options.layer_rate, mu, start.layers[name])
             total += loss
         return total / (len(labels) * config.local_epochs)
 
@@ -164,13 +164,13 @@ class DeviceModel(Model):
         values: np.ndarray,
         gradient: np.ndarray,
         rate: float | None,
-        pull: float = 0.0,
+        mu: float = 0.0,
         start: np.ndarray | float = 0.0,
     ) -> None:
         if self.config.weight_decay:
             gradient += self.config.weight_decay * values
-        if pull:
-            gradient += pull * (values - start)
+        if mu:
+            gradient += mu * (values - start)
         gradient *= rate
         values -= gradient
 

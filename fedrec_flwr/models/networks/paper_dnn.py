@@ -5,9 +5,12 @@ Its pseudo-interactions and its noise are settings of every model, so only their
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.random import Generator
 from pydantic import Field, StrictBool
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -16,17 +19,21 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.models.baselines.pair_math import (
-    enter_perceptron,
-    initial_perceptron,
-    perceptron,
+from fedrec_flwr.models.networks.noise import NoisedModel, NoiseOptions
+from fedrec_flwr.models.networks.pair_math import (
     take,
 )
-from fedrec_flwr.models.baselines.pair_model import Encoder, Nodes, Step
-from fedrec_flwr.models.baselines.pair_scorer import PairScorer
-from fedrec_flwr.models.baselines.shapes import Hidden
-from fedrec_flwr.models.papers.noise import NoisedModel, NoiseOptions
-from fedrec_flwr.models.training import Parameters, like
+from fedrec_flwr.models.networks.pair_model import Step
+from fedrec_flwr.models.networks.pair_network import (
+    Nodes,
+    PairNetwork,
+    Perceptron,
+    Vectors,
+)
+from fedrec_flwr.models.networks.pair_scorer import PairScorer
+from fedrec_flwr.models.networks.shapes import Hidden
+from fedrec_flwr.models.training import like
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 from fedrec_flwr.storage import Arrays
 
 _RATING, _LIKING = 0, 1  # the outputs
@@ -34,10 +41,24 @@ _RATING_WEIGHT = 4.0  # a squared error between 0 and 1 is small beside a cross-
 _OFFSET_ROWS = 5  # a stranger's mean error counts half with so many ratings
 
 
+class PaperDnnNetwork(PairNetwork):
+    """A perceptron on two embeddings. Its outputs: the scaled rating, and whether it is liked."""
+
+    def __init__(self, width: int, hidden: Sequence[int], ranked_by: int, rng: Generator) -> None:
+        super().__init__()
+        self.layer, self.ranked_by = Perceptron(width, width, (*hidden, 2), rng), ranked_by
+
+    def forward(self, user: Tensor, item: Tensor, nodes: Nodes, rng: Generator | None) -> Vectors:
+        return self.layer.enter(user, item)
+
+    def match(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.layer(users, items)[..., self.ranked_by]
+
+
 class PaperDnnScorer(PairScorer):
     """A stranger's ratings are a typical user's, moved by the stranger's mean error."""
 
-    model: PaperDnn
+    network: PaperDnnNetwork
 
     def ratings(self, users: Histories, private: Arrays, asked: Histories) -> np.ndarray:
         vectors, strangers = self.vectors(users, private)
@@ -51,16 +72,15 @@ class PaperDnnScorer(PairScorer):
         )
 
     def _predicted(self, vectors: Tensor, rows: Histories) -> np.ndarray:
-        outputs = perceptron(self.weights, take(vectors, rows.user), take(self.items, rows.item))
-        return (
-            self.model.rating_range[0]
-            + self.model.rating_span * outputs[:, _RATING].sigmoid().numpy()
-        )
+        outputs = self.network.layer(take(vectors, rows.user), take(self.items, rows.item))
+        scaled = outputs[:, _RATING].sigmoid().numpy()
+        return self.model.rating_range[0] + self.model.rating_span * scaled
 
 
 class PaperDnn(NoisedModel):
-    """A perceptron on two embeddings. Its outputs: the scaled rating, and whether it is liked."""
+    """The first rounds train the embeddings alone, by their dot products."""
 
+    reads = OF_EMBEDDINGS | {"dropout"}
     predicts_ratings = True
 
     class Options(NoiseOptions):
@@ -87,28 +107,19 @@ class PaperDnn(NoisedModel):
             raise Refusal("rank-by-rating needs ratings, and the data has none")
         return rows
 
-    def initial_layers(self, generator: np.random.Generator) -> Arrays:
-        sizes = (*self.options.hidden, 2)
-        return initial_perceptron(self.dimensions, self.dimensions, sizes, generator)
+    def network(self, rng: Generator) -> PairNetwork:
+        ranked_by = _RATING if self.options.rank_by_rating else _LIKING
+        return PaperDnnNetwork(self.dimensions, self.options.hidden, ranked_by, rng)
 
-    def encoder(self, nodes: Nodes) -> Encoder:
-        return lambda weights, _: enter_perceptron(weights, weights["user"], weights["item"])
-
-    def match(self, weights: Parameters, users: Tensor, items: Tensor) -> Tensor:
-        return perceptron(weights, users, items)[
-            ..., _RATING if self.options.rank_by_rating else _LIKING
-        ]
-
-    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
-        config, batch = self.config, step.batch
+    def loss(self, network: PaperDnnNetwork, users: Tensor, items: Tensor, step: Step) -> Tensor:
+        config = self.config
         assert config.rounds is not None
         if step.turn.number <= self.options.pretraining * config.rounds:
-            of_users = take(weights["user"], batch.user[:, None])
-            products = (of_users * take(weights["item"], batch.items)).sum(-1)
+            products = torch.mul(*step.pairs(network.user, network.item)).sum(-1)
             if self.options.rank_by_rating:
                 return self._rating_loss(products, step)
             return self._liking_loss(products, step)
-        outputs = perceptron(weights, users, items, config.dropout, step.generator)
+        outputs = network.layer(*step.pairs(users, items), config.dropout, step.generator)
         loss = _RATING_WEIGHT * self._rating_loss(outputs[..., _RATING], step)
         if self.options.rank_by_rating:
             return loss

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
-from fedrec_flwr.models.baselines.on_device import Copy, DeviceModel, DeviceOptions, Rate
+from fedrec_flwr.models.on_device.model import Copy, DeviceModel, DeviceOptions, Rate
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 
 
 class FedMf(DeviceModel):
     """The squared error of a dot product. The paper's ratings are 1 for a row and 0 for none."""
 
+    reads = OF_EMBEDDINGS
     user_steps = 4
 
     class Options(DeviceOptions):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -20,21 +21,74 @@ from fedrec_flwr.data.reading.triples import KnowledgeGraph, find_graph
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Sums
-from fedrec_flwr.models.baselines.pair_math import take
-from fedrec_flwr.models.baselines.pair_model import Encoder, Nodes, Regularisation, Step
-from fedrec_flwr.models.baselines.shapes import Negatives
-from fedrec_flwr.models.papers.neighbourhoods import sample_neighbourhoods
-from fedrec_flwr.models.papers.noise import NoisedModel, NoiseOptions
-from fedrec_flwr.models.training import Parameters, like
+from fedrec_flwr.models.networks.neighbourhoods import sample_neighbourhoods
+from fedrec_flwr.models.networks.noise import NoisedModel, NoiseOptions
+from fedrec_flwr.models.networks.pair_math import take
+from fedrec_flwr.models.networks.pair_model import Regularisation, Step
+from fedrec_flwr.models.networks.pair_network import (
+    Nodes,
+    PairNetwork,
+    Vectors,
+    empty_table,
+    parameter,
+)
+from fedrec_flwr.models.networks.shapes import Negatives
+from fedrec_flwr.models.training import like
+from fedrec_flwr.models.unused import OF_EMBEDDINGS
 from fedrec_flwr.storage import Arrays
 
 
-class FedRkg(NoisedModel):
+class FedRkgNetwork(PairNetwork):
     """An item's vector holds its tree of neighbours, hop by hop: their rows, then their relations.
 
     The first layer's linear map is applied to the rows, once an entity and not once a pair.
     """
 
+    def __init__(self, width: int, hops: list[int]) -> None:
+        super().__init__()
+        self.entity, self.relation, self.hops = empty_table(), empty_table(), hops
+        self.weight, self.bias = parameter(np.eye(width)), parameter(np.zeros(width))
+
+    def forward(self, user: Tensor, item: Tensor, nodes: Nodes, rng: Generator | None) -> Vectors:
+        if not len(item):
+            return user, item
+        fixed = nodes.fixed
+        # Training has the learned items alone. Scoring has the catalogue, with any that were added.
+        items = np.arange(len(item)) if nodes.items is None else nodes.items
+        learned, known = np.searchsorted(items, fixed["items"]), items < len(fixed["neighbours"])
+        neighbours, relations = np.zeros((2, len(item), sum(self.hops) - 1), np.int64)
+        neighbours[known] = fixed["neighbours"][items[known]]
+        relations[known] = fixed["relations"][items[known]]
+        entities = self.entity[: fixed["entities"].item()]
+        table = torch.cat([torch.zeros_like(item[:1]), entities, take(item, learned)])
+        around = take(table @ self.weight, neighbours).flatten(1)
+        return user, torch.cat([item @ self.weight, around, like(relations, item).to(item)], 1)
+
+    def match(self, users: Tensor, items: Tensor) -> Tensor:
+        size, hops, fan = len(self.bias), self.hops, self.hops[1]
+        *rows, relations = items.split([*(size * count for count in hops), sum(hops) - 1], -1)
+        rows = [part.unflatten(-1, (-1, size)) for part in rows]
+        liking = users @ self.relation.T
+        lead = torch.broadcast_shapes(users.shape[:-1], items.shape[:-1])
+        liking = liking.expand(*lead, -1).gather(-1, relations.long().expand(*lead, -1))
+        # Torch's softmax is slow over a short last axis.
+        attention = liking.unflatten(-1, (-1, fan)).movedim(-1, 0).softmax(0).movedim(0, -1)
+        shares = attention.split(hops[:-1], -2)
+        for layer in range(1, len(hops)):
+            sums = [
+                own + (share[..., None] * around.unflatten(-2, (-1, fan))).sum(-2)
+                for own, around, share in zip(rows, rows[1:], shares, strict=False)
+            ]
+            sums = [part @ self.weight for part in sums] if layer > 1 else sums
+            activation = torch.tanh if layer == len(hops) - 1 else torch.sigmoid
+            rows = [activation(part + self.bias) for part in sums]
+        return (users * rows[0][..., 0, :]).sum(-1)
+
+
+class FedRkg(NoisedModel):
+    """Under binary cross-entropy."""
+
+    reads = OF_EMBEDDINGS
     initial_spread = 0.05
 
     class Options(NoiseOptions):
@@ -58,16 +112,15 @@ class FedRkg(NoisedModel):
         }
 
     def width(self, items: int) -> int:
-        return self.dimensions * self._tree
+        return self.dimensions * sum(self._hops)
 
     @property
     def _hops(self) -> list[int]:
         """How many nodes an item's tree has at each distance."""
         return [self.options.neighbours**hop for hop in range(self.options.depth + 1)]
 
-    @property
-    def _tree(self) -> int:
-        return sum(self._hops)
+    def network(self, rng: Generator) -> PairNetwork:
+        return FedRkgNetwork(self.dimensions, self._hops)
 
     def read_files(self, data: str) -> str:
         options, catalogue = self.options, self.public.catalogue
@@ -94,57 +147,16 @@ class FedRkg(NoisedModel):
         return fixed | sample_neighbourhoods(self._graph, fixed["items"], *shape, generator)
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
-        generator, size = np.random.default_rng([self.config.seed, 1]), self.dimensions
+        generator = np.random.default_rng([self.config.seed, 1])
         return super().initial_weights(fixed) | {
             "entity": self.new_table(max(fixed["entities"].item(), 1), generator),
             "relation": self.new_table(fixed["relations"].max() + 1, generator),
-            "weight": np.eye(size, dtype=np.float32),
-            "bias": np.zeros(size, np.float32),
         }
 
-    def encoder(self, nodes: Nodes) -> Encoder:
-        fixed, count = nodes.fixed, len(nodes.item_features)
-        # Training has the learned items alone. Scoring has the catalogue, with any that were added.
-        items = np.arange(count) if nodes.items is None else nodes.items
-        learned, known = np.searchsorted(items, fixed["items"]), items < len(fixed["neighbours"])
-        neighbours, relations = np.zeros((2, count, self._tree - 1), np.int64)
-        neighbours[known] = fixed["neighbours"][items[known]]
-        relations[known] = fixed["relations"][items[known]]
-
-        def encode(weights: Parameters, _: np.random.Generator | None) -> tuple[Tensor, Tensor]:
-            own, entities = weights["item"], weights["entity"][: fixed["entities"].item()]
-            if not count:
-                return weights["user"], own
-            table = torch.cat([torch.zeros_like(own[:1]), entities, take(own, learned)])
-            around = take(table @ weights["weight"], neighbours).flatten(1)
-            own = own @ weights["weight"]
-            return weights["user"], torch.cat([own, around, like(relations, own).to(own.dtype)], 1)
-
-        return encode
-
-    def match(self, weights: Parameters, users: Tensor, items: Tensor) -> Tensor:
-        size, hops, fan = self.dimensions, self._hops, self.options.neighbours
-        *rows, relations = items.split([*(size * count for count in hops), self._tree - 1], -1)
-        rows = [part.unflatten(-1, (-1, size)) for part in rows]
-        liking = users @ weights["relation"].T
-        lead = torch.broadcast_shapes(users.shape[:-1], items.shape[:-1])
-        liking = liking.expand(*lead, -1).gather(-1, relations.long().expand(*lead, -1))
-        # Torch's softmax is slow over a short last axis.
-        attention = liking.unflatten(-1, (-1, fan)).movedim(-1, 0).softmax(0).movedim(0, -1)
-        shares = attention.split(hops[:-1], -2)
-        for layer in range(1, len(hops)):
-            sums = [
-                own + (share[..., None] * around.unflatten(-2, (-1, fan))).sum(-2)
-                for own, around, share in zip(rows, rows[1:], shares, strict=False)
-            ]
-            sums = [part @ weights["weight"] for part in sums] if layer > 1 else sums
-            activation = torch.tanh if layer == len(hops) - 1 else torch.sigmoid
-            rows = [activation(part + weights["bias"]) for part in sums]
-        return (users * rows[0][..., 0, :]).sum(-1)
-
-    def loss(self, weights: Parameters, users: Tensor, items: Tensor, step: Step) -> Tensor:
+    def loss(self, network: PairNetwork, users: Tensor, items: Tensor, step: Step) -> Tensor:
         """A pseudo-interaction is labelled as the model predicts it."""
-        logits, real, batch = self.match(weights, users, items), step.turn.data.real, step.batch
+        logits = network.match(*step.pairs(users, items))
+        real, batch = step.turn.data.real, step.batch
         pairs = (
             batch.user.astype(np.int64) * real.items + step.turn.fixed["items"][batch.items[:, 0]]
         )

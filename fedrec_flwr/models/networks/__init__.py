@@ -1,0 +1,1 @@
+"""The networks that FedAvg trains, as torch modules."""

@@ -1,1 +1,0 @@
-"""The two papers' models, as they describe them."""
