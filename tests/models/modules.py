@@ -71,3 +71,16 @@ class Pooled(nn.Module):
 
     def forward(self, history):
         return self.out(self.bag(history))
+
+
+class Weighted(nn.Module):
+    """One layer, in which recent and well rated rows count more."""
+
+    def __init__(self, num_nodes):
+        super().__init__()
+        self.nodes = nn.Parameter(0.05 * torch.randn(num_nodes, 8))
+
+    def forward(self, edge_index, edge_weight, edge_rating, edge_time):
+        weights = edge_weight * (5 + edge_rating) / (100 - edge_time / 10)
+        messages = self.nodes.index_select(0, edge_index[0]) * weights[:, None]
+        return self.nodes.index_add(0, edge_index[1], messages)

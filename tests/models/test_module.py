@@ -2,21 +2,23 @@
 
 import copy
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from modules import Awkward, Factors, Numbered, Pooled
+from modules import Awkward, Factors, Numbered, Pooled, Weighted
 from torch import nn
 from torch_geometric.nn import GraphSAGE, LightGCN
 
 from fedrec_flwr import FedrecError, load, train
 from fedrec_flwr.contracts.model import ModelContract
 from fedrec_flwr.data.histories import Histories, starts_of
-from fedrec_flwr.models.module.inputs import Inputs
+from fedrec_flwr.models.module.inputs import COLUMNS, Inputs
 from fedrec_flwr.models.module.instance import arguments_of
+from fedrec_flwr.models.module.network import Blueprint
 from fedrec_flwr.runs.folder import RunFolder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -133,6 +135,7 @@ def test_only_common_items_get_a_row_and_the_privacy_line_says_so(small_data):
         ("torch_geometric.nn:GraphSAGE", "hidden-channels=8, num-layers=2"),
         (Pooled, ""),
         (Numbered, ""),
+        (Weighted, ""),
     ],
 )
 def test_stock_modules_learn_and_score_each_user_alone(small_data, model, options):
@@ -152,6 +155,43 @@ def test_sites_end_with_the_simulation_s_model(small_data, fedrec, monkeypatch):
     SiteGrid(Path("sites").absolute()).train(**brief)
     train(small_data, out="simulated", progress=False, **brief)
     assert model_of() == model_of("simulated")
+
+
+def test_weights_ratings_and_times_are_as_documented():
+    item, starts = np.array([2, 0, 1, 1], np.int32), starts_of(np.array([3, 1]))
+    rating, time = np.array([4, np.nan, 5, 3]), 1.7e9 + 86_400 * np.array([0, 2, 2.5, 9])
+    rows = Histories(np.arange(2), np.zeros((2, 0)), starts, item, rating, 3, time=time)
+    inputs = Inputs(replace(rows, strength=item + 2.0), np.eye(3), 3, torch.device("cpu"), 1)
+    lines = np.array([[0, 1], [2, 4], [0, 0]])
+    assert {name: t.tolist() for name, t in inputs.arguments(COLUMNS, *lines).items()} == {
+        "history_weight": [[0, 4, 2], [0, 0, 3]],
+        "history_rating": [[0, 4, 0], [0, 0, 3]],
+        "history_time": [[0, -2, 0], [0, 0, 0]],
+        "edge_weight": [4, 2, 3, 4, 2, 3, 3],  # the second user only receives
+        "edge_rating": [4, 0, 5, 4, 0, 5, 3],
+        "edge_time": [-2.5, -0.5, 0, -2.5, -0.5, 0, 0],
+    }
+    bare = Inputs(replace(rows, rating=None, time=None), np.eye(3), 3, torch.device("cpu"))
+    assert bare.edge_weight.eq(1).all() and not (bare.edge_rating.any() or bare.edge_time.any())
+
+
+def test_a_saved_run_scores_on_the_ratings_and_times_that_it_trained_on(small_data):
+    seen = {True: set(), False: set()}
+
+    class Watched(Weighted):
+        def forward(self, edge_index, edge_weight, edge_rating, edge_time):
+            if edge_index.shape[1] > 100:  # not the trial on made-up rows
+                seen[self.training].add((bool(edge_rating.max() == 5), bool(edge_time.min() < 0)))
+            return super().forward(edge_index, edge_weight, edge_rating, edge_time)
+
+    run = train(small_data, model=Watched, split="none", **BRIEF)
+    seen[False].clear()
+    run.recommend("7")
+    assert seen == {True: {(True, True)}, False: {(True, True)}}
+
+
+def test_an_optional_edge_weight_keeps_its_default():
+    assert Blueprint(LightGCN, {"embedding_dim": 8, "num_layers": 2}).columns == set()
 
 
 def test_the_inputs_are_as_documented():

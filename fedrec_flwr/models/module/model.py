@@ -24,7 +24,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models import base
 from fedrec_flwr.models.base import Census, Model, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.module.anatomy import Anatomy, examine, made_up
-from fedrec_flwr.models.module.inputs import OF_THE_GRAPH, Inputs
+from fedrec_flwr.models.module.inputs import OF_THE_GRAPH, Inputs, column_of
 from fedrec_flwr.models.module.instance import starting_values
 from fedrec_flwr.models.module.network import (
     Blueprint,
@@ -218,6 +218,7 @@ class ModuleModel(Model):
         if graph:
             rows = rows.of_users(np.flatnonzero(kept))
             edges = {"starts": rows.starts, "item": arrays["items"][rows.item]}
+            edges |= {name: column_of(rows, name) for name in self.blueprint.columns}
             settled |= prefixed("graph", edges | {"features": rows.features})
         return settled
 

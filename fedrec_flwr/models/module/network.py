@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.models.module.inputs import OF_A_PAIR, OF_A_USER, OF_THE_GRAPH, Inputs
+from fedrec_flwr.models.module.inputs import COLUMNS, OF_A_PAIR, OF_A_USER, OF_THE_GRAPH, Inputs
 from fedrec_flwr.models.networks.pair_math import take
 from fedrec_flwr.models.training import Parameters
 
@@ -87,9 +87,15 @@ class Blueprint:
 
     @property
     def reads(self) -> list[str]:
-        """The inputs that `forward` takes."""
-        taken = named_arguments(self.kind.forward)
+        """The inputs that `forward` takes. PyG's optional `edge_weight` is left at its default."""
+        arguments = named_arguments(self.kind.forward)
+        taken = [n for n, a in arguments.items() if n not in COLUMNS or a.default is a.empty]
         return [name for name in (*OF_A_USER, *OF_A_PAIR, *OF_THE_GRAPH) if name in taken]
+
+    @property
+    def columns(self) -> set[str]:
+        """The fields of the rows that those inputs hold, besides the items."""
+        return {COLUMNS[name] for name in self.reads if name in COLUMNS}
 
     def reads_any(self, names: tuple[str, ...]) -> bool:
         """Whether `forward` takes one of these."""

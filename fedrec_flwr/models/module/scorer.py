@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Round, Scorer
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.module.anatomy import Anatomy
-from fedrec_flwr.models.module.inputs import Inputs
+from fedrec_flwr.models.module.inputs import Inputs, column_of
 from fedrec_flwr.models.module.network import Blueprint, Network, tensors_of
 from fedrec_flwr.models.networks.pair_sampling import Sampler
 from fedrec_flwr.models.networks.user_rows import find_fair
@@ -49,7 +50,9 @@ class ModuleScorer(Scorer):
         self._prior[self._learned] = np.log1p(arrays.get("counts", 0))
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
-        graph, liked = self._graph(users, private), users.liked
+        # Joining keeps only the columns that both have, and a new user has none.
+        columns: dict[str, Any] = {n: column_of(users.liked, n) for n in self._blueprint.columns}
+        graph = self._graph(liked := replace(users.liked, **columns), private)
         rows = Histories.joined([graph, liked])
         inputs = Inputs(rows, self._features, self._length, torch.device("cpu"), len(graph))
         network = self._blueprint.build(inputs, self._config.seed)
@@ -75,7 +78,8 @@ class ModuleScorer(Scorer):
         if not (graph := unprefixed("graph", private)):
             return users.of_users(np.arange(0))
         parts = graph["features"], graph["starts"], graph["item"].astype(np.int32)
-        return Histories(private["keys"], *parts, None, users.items)
+        columns: dict[str, Any] = {name: graph.get(name) for name in ("rating", "time", "strength")}
+        return Histories(private["keys"], *parts, items=users.items, **columns)
 
     def _tables(
         self, network: Network, users: Histories, private: Arrays
