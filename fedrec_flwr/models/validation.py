@@ -14,7 +14,7 @@ from fedrec_flwr.models.base import Model, Scorer
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
-_EVIDENCE = 2.0  # in log-likelihood, which a choice needs over the first
+_EVIDENCE = 0.5  # in log-likelihood, which a choice needs over the first
 
 
 class Judgement(NamedTuple):

@@ -39,10 +39,8 @@ class Blend:
         start = np.array([getattr(signals.prior_of[n], goal.replace("-", "_")) for n in names])
         # The fewer neighbours an item has on average, the nearer the prior is to popularity.
         plain = np.where([part.collaborative for part in parts], 0, start)
-        of_trend = [
-            isinstance(p, Trend) and n != "stopped" for n, p in zip(names, parts, strict=True)
-        ]
-        plain[names.index("popularity")] = 1 - start[of_trend].sum()
+        trend = [isinstance(part, Trend) for part in parts] & (np.array(names) != "stopped")
+        plain[names.index("popularity")] = 1 - start[trend].sum()
         neighbours = len(signals.graph.arrays["neighbours/items"]) / len(signals.graph.items)
         trust = neighbours**2 / (neighbours**2 + _THIN_GRAPH**2)
         self.prior = (trust * start + (1 - trust) * plain).astype(np.float32)
@@ -58,11 +56,10 @@ class Blend:
         size = len(self.names)
         return {"hessian": Expected((size, size), 2**19), "moments": Expected((size,), 2**21)}
 
-    def quadratic(self, shortlists: Shortlists) -> Arrays:
+    def quadratic(self, shortlists: Shortlists, users: np.ndarray) -> Arrays:
         """A client's upload: the Hessian, and that times the way from the prior to its minimum."""
-        some = shortlists.targets.any(axis=1)
-        targets = target_weights(shortlists.targets[some], shortlists.relevant[some])
-        loss = _Softmax(shortlists.features[some], shortlists.offsets[some], targets)
+        targets = target_weights(shortlists.targets[users], shortlists.relevant[users])
+        loss = _Softmax(shortlists.features[users], shortlists.offsets[users], targets)
         ridge, step = _OWN_RIDGE * self._ridge, np.zeros(len(self.names))
         value, gradient, hessian = loss.at(self.prior)
         for _ in range(_NEWTON_STEPS):

@@ -11,7 +11,7 @@ _ARRAY = "description"
 
 
 class RankerInputs(BaseModel):
-    """The names of the ranker's inputs, in the order of its weights."""
+    """The names of the ranker's inputs, in the order of its weights, and how it is used."""
 
     signals: list[str]  # of a candidate; its score by the blend follows them
     user: list[str]
@@ -19,6 +19,7 @@ class RankerInputs(BaseModel):
     sources: list[str]
     candidates: int = 128
     history: int = 10  # the latest rows, from which there are edges
+    weight: float = 1.0  # of its correction in a list
     repeats: bool = False  # whether it has learned from candidates that their user had had
 
 

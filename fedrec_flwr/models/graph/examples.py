@@ -8,16 +8,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedrec_flwr.data.client import ClientData
-from fedrec_flwr.data.hashing import chance
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.ranking import user_blocks
-from fedrec_flwr.models.graph.shortlists import UNLISTED, ndcg_of, target_strengths, target_weights
+from fedrec_flwr.models.graph.shortlists import (
+    UNLISTED,
+    are_judges,
+    ndcg_of,
+    target_strengths,
+    target_weights,
+)
 from fedrec_flwr.models.graph.subgraphs import SubgraphBuilder, Subgraphs, centred
 from fedrec_flwr.models.parts.base import Block
 from fedrec_flwr.models.parts.own_pairs import own_rows
 from fedrec_flwr.storage import Arrays
-
-_JUDGES = 0.2  # of the validation users; the ranker never learns from them
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Examples:
         """Of a client's judges, or of its other validation users. `weights` are the blend's."""
         rows, signals, graph = data.validation, builder.signals, builder.signals.graph
         relevant, wanted = rows.hidden.liked, set(builder.inputs.signals) - {"embedding"}
-        is_judge = chance(relevant.keys, data.seed, "judge") < _JUDGES
+        is_judge = are_judges(relevant, data.seed)
         has_rows = rows.known.liked.on(graph.items).sizes > 0
         asked = np.flatnonzero((is_judge == judges) & (relevant.sizes > 0) & has_rows)
         own, blocks = own_rows(rows.known, graph.counts) if len(asked) else {}, []

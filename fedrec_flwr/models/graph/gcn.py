@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 # The summed update of fewer users would show what each of them went on to like.
 FEWEST_EXAMPLES = 30
 _EPOCH_EXAMPLES = 1000  # of the ranker, over all clients
+# Of the correction. About half of what one date teaches holds at the next.
+_WEIGHT_AT_A_DATE = 0.5
 _SMALL_SHARE = 1 / 8  # of all rows
 
 
@@ -113,8 +115,11 @@ class Gcn(Model):
 
     def _blend(self, arrays: Arrays) -> tuple[Blend, Signals]:
         signals = Signals(Graph(arrays, self.public.catalogue))
-        goal = self.config.goal if self.config.use_time else "random"
-        return Blend(signals, Description.of(arrays).signals, goal), signals
+        return Blend(signals, Description.of(arrays).signals, self._goal), signals
+
+    @property
+    def _goal(self) -> str:
+        return self.config.goal if self.config.use_time else "random"
 
     # On the server
 
@@ -153,6 +158,7 @@ class Gcn(Model):
             user=USER_FEATURES,
             edges=list(edges) if self.has_edges else [],
             sources=SOURCE_FEATURES,
+            weight=_WEIGHT_AT_A_DATE if self._goal == "calendar" else 1.0,
             repeats=self.config.repeats,
         )
         return Description(signals=list(used), ranker=inputs if self.config.rounds else None)
@@ -224,8 +230,10 @@ class Gcn(Model):
         shortlists = data.cache["shortlists"]
         if question.name == "choice":
             return {"ranking": shortlists.totals(question.arrays["choices"])}
-        examples = np.array([shortlists.targets.any(axis=1).sum()], float)
-        return blend.quadratic(shortlists) | {"examples": examples}
+        fitting = shortlists.targets.any(axis=1)
+        if self.learns_from_validation:
+            fitting &= ~shortlists.judges
+        return blend.quadratic(shortlists, fitting) | {"examples": np.array([fitting.sum()], float)}
 
     def train(self, turn: Round) -> Trained:
         if not self.has_graph:

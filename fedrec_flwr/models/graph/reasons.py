@@ -70,18 +70,21 @@ class RowEffects:
         (ranker, builder, candidates, whole), users = self.ranked, self.scored.users
         assert isinstance(ranker, NumpyRanker)
         matches = (places[:, :, None] == candidates.items[:, None]) & candidates.allowed[:, None]
-        is_candidate, column = matches.any(axis=2), matches.argmax(axis=2)
+        applied, column = (
+            matches.any(axis=2) * np.float32(builder.inputs.weight),
+            matches.argmax(axis=2),
+        )
         subgraphs = whole._replace(
             candidates=np.take_along_axis(whole.candidates, column[:, :, None], 1),
             edges=np.take_along_axis(whole.edges, column[:, None, None], 3),
         )
-        *slopes, of_blend = np.moveaxis(ranker.slopes(subgraphs) * is_candidate[:, :, None], 2, 0)
+        *slopes, of_blend = np.moveaxis(ranker.slopes(subgraphs) * applied[:, :, None], 2, 0)
         for name, slope in zip(builder.inputs.signals, slopes, strict=True):
             weights[name] = self.weights.get(name, 0) * (1 + of_blend) + slope
         known, corrections = users.known, ranker(subgraphs)
         effects = np.zeros((places.shape[1], len(known.item)), np.float32)
         for age in range(min(subgraphs.present.shape[1], known.sizes.max())):
-            falls = (corrections - ranker(builder.without_row(subgraphs, age))) * is_candidate
+            falls = (corrections - ranker(builder.without_row(subgraphs, age))) * applied
             effects[:, known.age == age] = falls[known.sizes > age].T
         return users.on_liked(effects, users.is_known)
 

@@ -112,7 +112,8 @@ class GcnScorer(Scorer):
         candidates = builder.candidates(users.rows, scores)
         candidates.allowed[~has_rows] = False
         subgraphs = builder.subgraphs(users, candidates.items, builder.features(scored, candidates))
-        corrections = centred(self._ranker(subgraphs)[..., None], candidates.allowed)[..., 0]
+        corrections = builder.inputs.weight * self._ranker(subgraphs)
+        corrections = centred(corrections[..., None], candidates.allowed)[..., 0]
         lowest, had = corrections.min(axis=1, keepdims=True), builder.listable(users.rows).barred
         own = scores[had.user, had.item]  # a request may allow them, on the candidates' scale
         scores += lowest
@@ -131,14 +132,14 @@ class GcnScorer(Scorer):
         examples, names = data.cache[key], self._builder.inputs.signals
         if examples is None or "embedding" not in names:
             return examples
-        return examples.with_signal(
-            names.index("embedding"), self.graph.part(Embedding).head.logits
-        )
+        head = self.graph.part(Embedding).head
+        return examples.with_signal(names.index("embedding"), head.logits)
 
     def validation_totals(self, data: ClientData, private: Arrays, choices: int) -> Arrays:
         if (examples := self.examples(data, judges=True)) is None:
             return {"ranking": np.zeros(3), "likelihood": np.zeros(3)}
-        return examples.totals(self._ranker(examples.subgraphs))
+        assert self._builder is not None
+        return examples.totals(self._builder.inputs.weight * self._ranker(examples.subgraphs))
 
     @cached_property
     def _whole(self) -> _Choice:

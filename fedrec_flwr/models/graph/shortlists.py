@@ -20,6 +20,7 @@ from fedrec_flwr.models.parts.own_pairs import own_rows
 
 _SHORTLIST = 160  # a user's best items under the prior
 _STRANGERS = 24  # random others, so that no fitted weight lifts them to the top unseen
+_JUDGES = 0.2  # of the validation users
 UNLISTED = np.float32(-1e4)
 
 
@@ -32,6 +33,7 @@ class Shortlists:
     targets: np.ndarray  # above 0 where the user went on to like the item
     relevant: np.ndarray  # how many such items each user has, on the shortlist or not
     of_lists: np.ndarray  # users x simple lists: the NDCG of each over the whole graph
+    judges: np.ndarray  # a mask; see `are_judges`
 
     @classmethod
     def of(
@@ -68,21 +70,25 @@ class Shortlists:
                 np.pad(np.take_along_axis(targets, best, 1) * allowed, ((0, 0), (0, _STRANGERS))),
                 relevant.sizes,
                 np.column_stack(of_lists),
+                are_judges(known, data.seed),
             )
 
         width = places + _STRANGERS
         shapes = (width, len(names)), (width,), (width,), (), (len(lists),)
-        empty = [np.zeros((0, *shape), np.float32) for shape in shapes]
+        empty = [*(np.zeros((0, *shape), np.float32) for shape in shapes), np.zeros(0, bool)]
         columns = zip(empty, *(of_block(*block) for block in blocks), strict=True)
-        return cls(*(np.concatenate(column, dtype=np.float32) for column in columns))
+        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in columns))
 
     def totals(self, choices: np.ndarray) -> np.ndarray:
         """Each choice's sum of NDCG@20, then the number of users. The simple lists come last."""
         blends = self.features @ choices[: -self.of_lists.shape[1]].T + self.offsets[:, :, None]
-        sums = [
-            ndcg_of(one, self.targets, self.relevant).sum() for one in np.moveaxis(blends, 2, 0)
-        ]
+        sums = [ndcg_of(b, self.targets, self.relevant).sum() for b in np.moveaxis(blends, 2, 0)]
         return np.array([*sums, *self.of_lists.sum(axis=0, dtype=float), len(self.relevant)])
+
+
+def are_judges(users: Histories, seed: int) -> np.ndarray:
+    """A mask of those who judge the ranker. Neither it nor its blend learns from them."""
+    return chance(users.keys, seed, "judge") < _JUDGES
 
 
 def target_strengths(relevant: Histories) -> np.ndarray:

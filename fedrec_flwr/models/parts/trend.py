@@ -1,4 +1,4 @@
-"""The item's users of late, and whether it is new or has stopped selling."""
+"""The item's users of late, and whether it has stopped selling."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Trend(Part):
             return {}
         windows, pace = trends.windows_of(arrays["trend"]), min(arrays["pace"].item(), trends.WEEK)
         from_pace_on = (name for name, length in windows.items() if length >= pace)
-        priors = dict.fromkeys([*windows, "first-sale", "latest-sale"], 0.0)
+        priors = dict.fromkeys(windows, 0.0)
         priors |= dict(zip(from_pace_on, _FROM_THE_PACE_ON, strict=False))
         priors |= {"trending": 0.2, "stopped": STOPPED}
         return {name: Prior.always(weight) for name, weight in priors.items()}
@@ -61,17 +61,11 @@ class Trend(Part):
         return self._logs(trends.trending(self._trend[:, items], counts, pace), items)
 
     def for_everyone(self, items: np.ndarray) -> Arrays:
-        trend, counts = self._trend[:, items], self.graph.counts[items]
+        trend = self._trend[:, items]
         windows = trends.windows_of(trend)
         users = dict(zip(windows, trend, strict=True))
         signals = dict(zip(windows, self._logs(trend, items), strict=True))
         signals["trending"] = self.trending(items)
-        # Coarse counts differ a little where they are really the same.
-        sold = np.vstack([trend[0] > 0, np.vstack([trend[1:], counts]) > 1.1 * trend])
-        ages = np.log1p(np.array([*windows.values(), 4 * trends.WINDOWS["season"]]) / trends.WEEK)
-        ages = ages.astype(np.float32)[:, None] / 2
-        signals["first-sale"] = (sold * ages).max(axis=0)
-        signals["latest-sale"] = np.where(sold, ages, ages[-1]).min(axis=0)
         expected = users["month"] * self.graph.arrays["week-share"]
         return signals | {"stopped": _surprise(expected) * (users["week"] == 0)}
 
