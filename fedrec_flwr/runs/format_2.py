@@ -61,7 +61,7 @@ def _for_the_ranker(fixed: Arrays, config: dict[str, object]) -> Arrays:
     fitted, is_dnn = fixed["choices"][0], config["model"] == "dnn"
     present = [name for name, used in zip(_SIGNALS[:-1], fixed["prior"][1], strict=False) if used]
     inputs = RankerInputs(
-        signals=present + ["embedding"] * is_dnn,
+        signals=[name for name in present if name not in _SIGNALS[10:14]] + ["embedding"] * is_dnn,
         user=USER_FEATURES,
         edges=[] if is_dnn else [edge for name, edge in _EDGES.items() if name in present],
         sources=SOURCE_FEATURES,

@@ -15,12 +15,13 @@ from fedrec_flwr.evaluation.totals import validation_means, validation_noise
 from fedrec_flwr.models.graph.shortlists import Shortlists, target_weights
 from fedrec_flwr.models.graph.signals import Signals
 from fedrec_flwr.models.parts.repeats import HAD
-from fedrec_flwr.models.parts.trend import STOPPED, Trend
+from fedrec_flwr.models.parts.trend import STOPPED
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
 # By goal: how many examples the prior is worth. One hidden row a user says little.
 _PRIOR_EXAMPLES = {"random": 2.0, "temporal": 4.0, "leave-one-out": 8.0, "calendar": 8.0}
+_OF_ONE_DATE = 300.0
 _OWN_RIDGE = 1 / 4  # of that keeps a client with few users near the prior while it fits
 _THIN_GRAPH = 2.0  # neighbours an item, at which the graph is trusted by half
 _NEWTON_STEPS = 4
@@ -39,12 +40,12 @@ class Blend:
         start = np.array([getattr(signals.prior_of[n], goal.replace("-", "_")) for n in names])
         # The fewer neighbours an item has on average, the nearer the prior is to popularity.
         plain = np.where([part.collaborative for part in parts], 0, start)
-        trend = [isinstance(part, Trend) for part in parts] & (np.array(names) != "stopped")
-        plain[names.index("popularity")] = 1 - start[trend].sum()
+        dated = np.array([part.of_one_date for part in parts])
+        plain[names.index("popularity")] = 1 - start[dated & (np.array(names) != "stopped")].sum()
         neighbours = len(signals.graph.arrays["neighbours/items"]) / len(signals.graph.items)
         trust = neighbours**2 / (neighbours**2 + _THIN_GRAPH**2)
         self.prior = (trust * start + (1 - trust) * plain).astype(np.float32)
-        self._ridge = np.diag([part.prior_examples or _PRIOR_EXAMPLES[goal] for part in parts])
+        self._ridge = np.diag(np.where(dated, _OF_ONE_DATE, _PRIOR_EXAMPLES[goal]))
         self.lists = [self._vector(w) for needed, w in _SIMPLE_LISTS.items() if needed in names]
 
     def _vector(self, weights: Mapping[str, float]) -> np.ndarray:

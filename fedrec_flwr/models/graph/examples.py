@@ -41,7 +41,7 @@ class Examples:
     ) -> Examples | None:
         """Of a client's judges, or of its other validation users. `weights` are the blend's."""
         rows, signals, graph = data.validation, builder.signals, builder.signals.graph
-        relevant, wanted = rows.hidden.liked, set(builder.inputs.signals) - {"embedding"}
+        relevant, wanted = rows.hidden.liked, {*weights, *builder.inputs.signals} - {"embedding"}
         is_judge = are_judges(relevant, data.seed)
         has_rows = rows.known.liked.on(graph.items).sizes > 0
         asked = np.flatnonzero((is_judge == judges) & (relevant.sizes > 0) & has_rows)

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 # The summed update of fewer users would show what each of them went on to like.
 FEWEST_EXAMPLES = 30
 _EPOCH_EXAMPLES = 1000  # of the ranker, over all clients
-# Of the correction. About half of what one date teaches holds at the next.
-_WEIGHT_AT_A_DATE = 0.5
+# Of the correction. Only a part of what one date teaches holds at the next.
+_WEIGHT_AT_A_DATE = 0.6
 _SMALL_SHARE = 1 / 8  # of all rows
 
 
@@ -154,7 +154,7 @@ class Gcn(Model):
         }
         edges = dict.fromkeys(name for part in used.values() for name in part.edge_features)
         inputs = RankerInputs(
-            signals=list(used),
+            signals=[name for name, part in used.items() if not part.of_one_date],
             user=USER_FEATURES,
             edges=list(edges) if self.has_edges else [],
             sources=SOURCE_FEATURES,

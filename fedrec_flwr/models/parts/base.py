@@ -43,7 +43,9 @@ class Part:
     option: ClassVar[str | None] = None  # the key of `model-options` that switches it off
     collaborative: ClassVar[bool] = False  # whether a thin graph makes it unreliable
     of_site: ClassVar[bool] = False  # whether it scores the catalogue, and not the graph's items
-    prior_examples: ClassVar[float | None] = None  # what its prior is worth, if not the usual
+    # All users are validated at one date, so what sold just then is one example, not thousands.
+    # The blend keeps such signals near their prior, and the ranker sees them only through it.
+    of_one_date: ClassVar[bool] = False
     edge_features: ClassVar[tuple[str, ...]] = ()  # the names of what `edges` may give
 
     @classmethod

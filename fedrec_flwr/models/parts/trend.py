@@ -22,9 +22,7 @@ STOPPED = -1.2  # that signal's weight
 class Trend(Part):
     """Only where the split or the goal is `calendar`."""
 
-    option = "trend"
-    # All users are validated at one date, so what sold just then is one example, not thousands.
-    prior_examples = 300.0
+    option, of_one_date = "trend", True
 
     @classmethod
     def arrays(cls, sums: GraphSums) -> Arrays:
