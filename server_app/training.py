@@ -273,7 +273,9 @@ class Training:
             state = fedavg.run()
             arrays = arrays | state.best_weights | model.choices(arrays)[state.best_choice]
             values = sum(array.size for array in state.weights.values())
+            left_out = model.before_fedavg(arrays) is arrays or not state.best_round
             result = {
+                "fedavg-left-out": left_out,
                 "history": state.history,
                 "rounds": state.number,
                 "best-round": state.best_round,

@@ -26,7 +26,7 @@ _USUAL_DAYS = 7
 # Of the rows, in one window. The period before it must keep most, or few items would open.
 _LARGEST_WINDOW = 0.4
 _LISTED = 20
-_CLEAR_LEAD = 1.1  # that another pace needs over the week's
+_TIE = 0.9  # of the later users that the best pace finds
 
 
 def opened_windows(days: Days) -> list[float]:
@@ -67,15 +67,19 @@ def trending(trend: np.ndarray, counts: np.ndarray, pace: float = WEEK) -> np.nd
 
 
 def best_pace(trend: np.ndarray, counts: np.ndarray, later_counts: np.ndarray) -> float:
-    """The window whose list of trending items finds most of the later users."""
+    """The window whose list of trending items finds most of the later users.
+
+    The week wins a tie, and then the shortest, which follows a change soonest.
+    """
     discount = 1 / np.log2(np.arange(_LISTED) + 2)
 
     def found(pace: float) -> float:
         listed = np.argsort(-trending(trend, counts, pace), kind="stable")[:_LISTED]
         return float(later_counts[listed] @ discount[: len(listed)])
 
-    best = max(windows_of(trend).values(), key=found)
-    return best if found(best) > _CLEAR_LEAD * found(WEEK) else WEEK
+    paces = {pace: found(pace) for pace in windows_of(trend).values()}
+    tied = [pace for pace, users in paces.items() if users >= _TIE * max(paces.values())]
+    return WEEK if WEEK in tied else min(tied)
 
 
 def week_share(days: Days, end: float) -> float:

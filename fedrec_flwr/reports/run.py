@@ -129,6 +129,8 @@ class _Report:
         else:
             facts.append(Fact("Privacy budget", "none", summed))
         rounds = f"round {summary['best-round']} of {summary['rounds']} kept"
+        if summary.get("fedavg-left-out"):
+            rounds = f"{summary['rounds']} FedAvg rounds gained nothing, and are left out"
         seconds = f"{summary['train-seconds']:,.1f} s"
         facts.append(Fact("Training", seconds, rounds if summary["rounds"] else "no FedAvg rounds"))
         total = summary["bytes-up-per-client"] + summary["bytes-down-per-client"]

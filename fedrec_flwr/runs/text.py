@@ -24,6 +24,7 @@ RANKINGS = {
     "metrics-earlier": "earlier model",
     "metrics-alone": "each client alone",
 }
+LEFT_OUT = "FedAvg's result is left out of the lists: it gained nothing on the validation rows."
 _MOST_CLIENTS = 20  # that are printed one by one
 
 
@@ -34,6 +35,7 @@ def describe_run(summary: dict[str, Any], folder: Path) -> str:
         f"{config['model']} on {summary['data']}, {summary['clients']:,} clients: "
         f"{summary['exchanges']} exchanges, {summary['rounds']} FedAvg rounds "
         f"(round {summary['best-round']} kept), {summary['train-seconds']:.1f} s",
+        *([LEFT_OUT] if summary.get("fedavg-left-out") else []),
         *describe_course(summary),
         *describe_lost_rows(summary),
         describe_privacy(summary),

@@ -13,7 +13,7 @@ from fedrec_flwr.data.partitioned import decided, split_dataset
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.data.reading.writing import interactions_frame
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.graph.parts import PARTS
+from fedrec_flwr.models.graph.description import Description
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import describe_run
 
@@ -229,7 +229,7 @@ def test_a_site_s_own_pairs_order_only_its_known_users_lists():
         ({"min_shared_users": 5}, "unless 5 users have it"),
         ({"min_shared_users": 1}, "switches it off"),
         ({"secure_sum": False}, "the server sees each client's own entries"),
-        ({"min_item_users": 5}, "fewer than 50 users"),
+        ({"model": "dnn", "min_item_users": 5}, "fewer than 50 users"),
         ({"propagation_rounds": 0}, "does not hold"),
         ({"client_fraction": 0.75}, "lacked clients"),
         ({"model": "bpr"}, "does not declare it"),
@@ -242,5 +242,5 @@ def test_each_run_states_the_rule_that_it_keeps(small_data, values, said):
 
 def test_a_part_can_be_switched_off(small_data):
     run = fedrec_flwr.train(small_data, rounds=0, model_options="neighbours=false", progress=False)
-    weights = dict(zip(PARTS, RunFolder(run.path).read_model()["blend"][1], strict=True))
-    assert weights["middle"] and not weights["neighbours"] and not weights["forward"]
+    signals = Description.of(RunFolder(run.path).read_model()).signals
+    assert "middle" in signals and not {"neighbours", "forward"} & set(signals)

@@ -2,24 +2,22 @@
 
 import itertools
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, sparse, special
+from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.graph import blend, low_rank, neighbours, pairs
-from fedrec_flwr.models.graph.content import Content
-from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.parts import PARTS
+from fedrec_flwr.models.graph import eigenvectors, pairs
+from fedrec_flwr.models.graph.content_likeness import ContentLikeness
 from fedrec_flwr.models.graph.staircase import STRIP, Staircase, Strips, within_upload
 from fedrec_flwr.models.graph.terms import Terms, TfIdf
+from fedrec_flwr.models.parts import hops
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.privacy.floor.entries import floored
 from fedrec_flwr.privacy.log import noise
@@ -88,9 +86,7 @@ def test_the_dense_and_the_sparse_graph_are_the_weighted_gram_matrix(lists):
     matrix = pairs.pair_matrix([floored(pairs.pair_entries(users, False), 1)], ITEMS, None)
     assert ((matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)) == expected).all()
     counts, dense = users.per_item(), expected.astype(np.float32)
-    one, other = (
-        neighbours.strongest(m, counts, 5) for m in (Strips([dense]), sparse.csr_array(dense))
-    )
+    one, other = (hops.strongest(m, counts, 5) for m in (Strips([dense]), sparse.csr_array(dense)))
     assert all(np.array_equal(one[name], other[name]) for name in one)
 
 
@@ -110,16 +106,16 @@ def test_propagation_is_pyg_s_graph_convolution_and_finds_its_eigenvectors():
     from torch_geometric.nn import LGConv
 
     rows = Histories.of(DATA, 0, False, None).matrix().toarray()
-    counts, start = rows.sum(axis=0), low_rank.random_basis(120, 24, 0)
+    counts, start = rows.sum(axis=0), eigenvectors.random_basis(120, 24, 0)
     scaled = rows * (counts + 20) ** -0.42
     user, item = np.nonzero(rows)
     edges = torch.tensor(np.array([[*user, *item + 150], [*item + 150, *user]]))
     weights, layer = torch.tensor(np.tile(scaled[user, item], 2)), LGConv(normalize=False)
     nodes = torch.tensor(np.vstack([np.zeros((150, 24), np.float32), start]))
     spread = layer(layer(nodes, edges, weights), edges, weights)[150:].numpy()
-    basis = low_rank.propagate(Strips([rows.T @ rows]), counts, start, 1)["basis"]
+    basis = eigenvectors.propagate(Strips([rows.T @ rows]), counts, start, 1)["basis"]
     assert np.abs(basis @ (basis.T @ spread) - spread).max() < 1e-4
-    basis = low_rank.propagate(sparse.csr_array(rows.T @ rows), counts, start, 8)["basis"]
+    basis = eigenvectors.propagate(sparse.csr_array(rows.T @ rows), counts, start, 8)["basis"]
     assert np.abs(np.diag(np.linalg.svd(scaled)[2][:5] @ basis[:, :5])).min() > 0.99
 
 
@@ -155,38 +151,10 @@ def test_content_is_a_ridge_regression():
     gram = design[known].T @ design[known] + 2 * np.eye(31)
     expected = design @ np.linalg.solve(gram, design[known].T @ liked.T.toarray())
     liked.resize((4, 200))
-    content = Content(terms := Terms(catalogue, known), known)
+    content = ContentLikeness(terms := Terms(catalogue, known), known)
     assert terms.of(np.arange(200)) @ content.exact_weights(liked) == pytest.approx(
         expected, abs=0.02
     )
-
-
-def test_the_clients_parabolas_give_the_pooled_softmax_fit():
-    generator, prior = np.random.default_rng(0), blend.prior_of("temporal", PARTS[:5], 100)
-    features = generator.normal(size=(1200, 30, len(PARTS))).astype(np.float32)
-    chosen = (features[:, :, :3].sum(axis=2) / 2 + generator.gumbel(size=(1200, 30))).argmax(axis=1)
-    targets = np.eye(30, dtype=np.float32)[chosen]
-    everyone = Examples([], {}, chosen, features, 0 * targets, targets, np.ones(1200))
-    parts = [
-        blend.parabola(
-            replace(
-                everyone,
-                **{
-                    n: getattr(everyone, n)[c::4]
-                    for n in ("features", "offsets", "targets", "relevant")
-                },
-            ),
-            prior,
-        )
-        for c in range(4)
-    ]
-    ours = blend.fitted({name: sum(part[name] for part in parts) for name in parts[0]}, prior)
-
-    def loss(weights):
-        return -(targets * special.log_softmax(features[:, :, :5] @ weights, axis=1)).sum()
-
-    assert ours[:5] == pytest.approx(optimize.minimize(loss, np.zeros(5)).x, abs=0.03)
-    assert not ours[5:].any()
 
 
 @pytest.mark.parametrize("density", [0.002, 0.1])  # the sparse form and the dense one
@@ -209,7 +177,7 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     assert isinstance(matrix, Strips) == (density > 0.01)
     assert (matrix @ np.eye(size, dtype="f") == expected).all()
     one, other = (
-        neighbours.strongest(m, counts, 5) for m in (matrix, sparse.csr_array(expected, dtype="f"))
+        hops.strongest(m, counts, 5) for m in (matrix, sparse.csr_array(expected, dtype="f"))
     )
     assert all(np.array_equal(one[name], other[name]) for name in one)
     whole, part = (
@@ -220,13 +188,3 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     )
     assert (part == held * whole).all()
     assert Staircase(size, stairs.reach).keys == np.tril(held).sum()
-
-
-def test_of_two_shares_of_the_layers_that_validate_alike_the_smaller_is_taken():
-    prior = blend.prior_of("random", PARTS[:5], 100)
-    choices = blend.choices_of(prior[0], prior, layers=True)
-    means = np.full(len(choices), 0.29)
-    means[[1, 3]] = 0.315, 0.3152
-    assert blend.chosen(means, 500, choices, prior) == 1
-    means[3] = 0.32
-    assert blend.chosen(means, 500, choices, prior) == 3

@@ -7,7 +7,7 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.models.graph import layers_training
+from fedrec_flwr.models.networks.embedding import ranking_loss
 from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.models.training import bag_product, sparse_product
 
@@ -38,9 +38,7 @@ def test_the_ranking_loss_is_a_softmax_over_unseen_items(items, tolerance):
     draw = torch.Generator().manual_seed(0)
     vectors = torch.randn(3, 4, generator=draw, requires_grad=True)
     weights = {"embedding": torch.randn(items, 4, generator=draw) / 3, "bias": torch.zeros(items)}
-    ours = layers_training.ranking_loss(
-        vectors, weights, rows, np.zeros((items, 0)), np.random.default_rng(0)
-    )
+    ours = ranking_loss(vectors, weights, rows, np.zeros((items, 0)), np.random.default_rng(0))
     logits = vectors @ weights["embedding"].T
     logits[0, [1, 2]] = -torch.inf
     chances = logits.log_softmax(1)
@@ -57,7 +55,7 @@ def test_the_first_weights_ignore_the_signs_of_the_eigenvectors(model):
     built = build_model(with_defaults(parse({"model": model})), DATA.public)
     fixed = {"items": np.arange(120), "graph/items": np.arange(120), "counts": np.ones(120)}
     one, other = (
-        built.initial_weights(fixed | {"graph/basis": b})
+        built.embedding.initial_weights(fixed | {"graph/basis": b})
         for b in (basis, basis * generator.choice([-1, 1], 24))
     )
     assert all(np.array_equal(one[name], other[name]) for name in one)

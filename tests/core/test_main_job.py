@@ -257,8 +257,8 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path
 
 
 def test_a_large_catalogue_trains_on_a_sampled_softmax(overheard, monkeypatch):
-    monkeypatch.setattr("fedrec_flwr.models.graph.layers_training._FULL_SOFTMAX", 100)
-    monkeypatch.setattr("fedrec_flwr.models.graph.layers_training._SAMPLED", 40)
+    monkeypatch.setattr("fedrec_flwr.models.networks.embedding._FULL_SOFTMAX", 100)
+    monkeypatch.setattr("fedrec_flwr.models.networks.embedding._SAMPLED", 40)
     folder, _ = overheard(
         generate(), "run", propagation_rounds=0, rounds=10, batch_size=8, clients=3
     )

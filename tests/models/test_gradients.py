@@ -12,7 +12,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.base import Round
-from fedrec_flwr.models.graph.layers_training import _HiddenRows
+from fedrec_flwr.models.networks.embedding import _HiddenRows
 from fedrec_flwr.models.networks.pair_math import sum_in_pieces
 from fedrec_flwr.models.networks.pair_network import Dense
 from fedrec_flwr.models.private import sketch

@@ -14,7 +14,8 @@ import pandas as pd
 import pytest
 
 import fedrec_flwr
-from fedrec_flwr.models.graph.parts import PARTS
+from fedrec_flwr.models.graph.description import Description
+from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.runs import recommender
 from fedrec_flwr.runs import users as known_users
 from fedrec_flwr.runs.query import Query
@@ -59,18 +60,18 @@ def test_without_its_first_reason_an_item_falls_further_than_without_another_row
     assert np.mean(without(reasons) < without(others)) >= 0.95
 
 
-@pytest.mark.parametrize("model", ["gcn", "dnn"])
-def test_the_layers_slopes_are_those_of_small_steps(small_data, model):
-    settings = {"model": model, "rounds": 1, "min_item_users": 5, "patience": 0}
+def test_the_embedding_networks_slopes_are_those_of_small_steps(small_data):
+    settings = {"model": "dnn", "rounds": 1, "min_item_users": 5, "patience": 0}
     ranker = Ranker.open(trained(small_data, **settings).path)
-    head, users = ranker.shared.head, ranker.known.rows.of_users(np.arange(1))
+    head, users = ranker.shared.graph.part(Embedding).head, ranker.known.rows.of_users(np.arange(1))
     liked, embedding = users.liked.on(head.items), head.weights["embedding"]
     step = np.zeros_like(embedding)
     step[liked.item[-1]] = np.random.default_rng(0).normal(0, 1e-3, embedding.shape[1])
     slopes = head.slopes(users, np.arange(10)[None])[0]
-    before = ranker.shared.logits(users)[0, :10]
+    before = head.logits(users)[0]
     head.weights = head.weights | {"embedding": embedding + step}
-    change = ranker.shared.logits(users)[0, :10] - before
+    change = head.logits(users)[0] - before
+    change = change[:10] - change.mean()
     assert slopes @ (head.layers.pooling(liked) @ step).ravel() == pytest.approx(change, abs=2e-5)
 
 
@@ -114,7 +115,7 @@ def test_one_customers_basket_shows_only_in_a_known_users_own_list():
     run = fedrec_flwr.train(rows, clients=1, split="none", rounds=0, progress=False)
     stored = Ranker.open(run.path)
     blend = stored.arrays["blend"].copy()
-    blend[1, PARTS.index("own-pairs")] = 1
+    blend[1, Description.of(stored.arrays).signals.index("own-pairs")] = 1
     stored.folder.write_model(stored.arrays | {"blend": blend}, stored.public.to_bytes())
     stored.folder.write_summary(stored.summary)  # with the new checksum
     before, after = (fedrec_flwr.load(run.path, data) for data in (rows, secret))
@@ -133,7 +134,7 @@ def test_one_customers_basket_shows_only_in_a_known_users_own_list():
 def test_clients_scored_together_keep_their_own_pairs_apart(shop):
     ranker = Ranker.open(shop.path)
     blend = ranker.arrays["blend"].copy()
-    blend[1, PARTS.index("own-pairs")] = 1
+    blend[1, Description.of(ranker.arrays).signals.index("own-pairs")] = 1
     ranker = replace(ranker, arrays=ranker.arrays | {"blend": blend})
     known, scorer = ranker.known, ranker.shared
     lists = ranker.lists(np.arange(150), [Query(5)] * 150)

@@ -1,0 +1,235 @@
+"""The blend and the ranker, against torch, PyG, scipy and scoring without each row."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, sparse, special
+
+import fedrec_flwr
+from fedrec_flwr.models import parts
+from fedrec_flwr.models.graph.blend import Blend
+from fedrec_flwr.models.graph.content_likeness import common_terms
+from fedrec_flwr.models.graph.description import Description
+from fedrec_flwr.models.graph.forward import NumpyRanker
+from fedrec_flwr.models.graph.ranker_training import initial_weights
+from fedrec_flwr.models.graph.shortlists import Shortlists
+from fedrec_flwr.models.graph.subgraphs import Subgraphs
+from fedrec_flwr.models.networks.gcn import Ranker
+from fedrec_flwr.models.parts import registry
+from fedrec_flwr.models.parts.base import entries_at
+from fedrec_flwr.runs.query import Query
+from fedrec_flwr.runs.ranker import Ranker as StoredRun
+from fedrec_flwr.runs.reasons import rescored_effects
+from fedrec_flwr.runs.text import LEFT_OUT, describe_run
+
+seeds = st.integers(0, 999)
+
+
+def random_ranker(seed, edge_features=4):
+    generator = np.random.default_rng(seed)
+    module, shapes = Ranker(6, 3, edge_features, 2), [(5, 7, 6), (5, 3), (5, edge_features, 4, 7)]
+    for parameter in module.parameters():
+        parameter.data = torch.tensor(generator.normal(size=parameter.shape), dtype=torch.float32)
+    arrays = [generator.normal(size=shape).astype("f") for shape in [*shapes, (5, 4, 2)]]
+    return module, Subgraphs(*arrays, np.arange(4) < generator.integers(1, 5, (5, 1)))
+
+
+@given(seeds, st.sampled_from([0, 4]))
+@settings(max_examples=10)
+def test_numpy_gives_the_modules_corrections_and_slopes(seed, edge_features):
+    module, subgraphs = random_ranker(seed, edge_features)
+    candidates, *others = map(torch.tensor, subgraphs)
+    expected = module(candidates.requires_grad_(), *others)
+    ours = NumpyRanker(initial_weights(module))
+    assert ours(subgraphs) == pytest.approx(expected.detach().numpy(), abs=1e-3)
+    slopes = torch.autograd.grad(expected.sum(), candidates)[0].numpy()
+    assert np.isclose(ours.slopes(subgraphs), slopes, atol=1e-3).mean() > 0.95  # a ReLU may tip
+
+
+def test_the_convolution_is_pygs_message_passing():
+    from torch_geometric.nn import MessagePassing
+    from torch_geometric.utils import softmax
+
+    module, subgraphs = random_ranker(0)
+    dense, (_, _, edges, sources, present) = module.convolution, map(torch.tensor, subgraphs)
+
+    class Convolution(MessagePassing):
+        def forward(self, rows, edge_index, edge_attr):
+            return self.propagate(edge_index, x=(rows, None), edge_attr=edge_attr, size=(20, 35))
+
+        def message(self, x_j, edge_attr, index, size_i):
+            attention = softmax(dense.attention(x_j), index, num_nodes=size_i)
+            return attention * (dense.edge(edge_attr) + dense.source(x_j)).relu()
+
+    user, row, candidate = present[:, :, None].expand(-1, -1, 7).nonzero().T
+    edge_index = torch.stack([4 * user + row, 7 * user + candidate])
+    theirs = Convolution()(sources.flatten(0, 1), edge_index, edges[user, :, row, candidate])
+    assert torch.allclose(dense(edges, sources, present).flatten(0, 1), theirs, atol=1e-4)
+
+
+@given(seeds)
+def test_sparse_entries_are_found_in_each_users_own_columns(seed):
+    generator = np.random.default_rng(seed)
+    starts = np.append(0, np.cumsum(generator.integers(0, 4, 5)))
+    user, columns = np.repeat(np.arange(5), np.diff(starts)), generator.integers(0, 9, (5, 3))
+    rows, targets = (
+        (generator.random((count, 9)) * (generator.random((count, 9)) < 0.4)).astype("f")
+        for count in (starts[-1], 15)
+    )
+    found = entries_at(sparse.csr_array(rows), starts, columns)
+    assert (found == np.take_along_axis(rows, columns[user], 1)).all()
+    products = common_terms(sparse.csr_array(targets), sparse.csr_array(rows), 3, starts)
+    expected = np.einsum("rt,rkt->rk", rows, targets.reshape(5, 3, 9)[user])
+    assert products == pytest.approx(expected, abs=1e-5)
+
+
+def two_kinds_of_user(users=900, items=200):
+    """Short histories walk on from their last item. Long ones turn back to their last but one."""
+    generator, rows = np.random.default_rng(0), []
+    for user in range(users):
+        walk = generator.integers(items, size=2).tolist()
+        for _ in range(12 if user % 2 else 3):
+            walk.append((walk[-1 - user % 2] + int(generator.integers(1, 4))) % items)
+        rows += [(f"u{user}", f"i{item}", place) for place, item in enumerate(walk)]
+    return pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+
+
+def train(out, **values):
+    values = {"split": "leave-one-out", "clients": 3, "train_alone": False} | values
+    return fedrec_flwr.train(two_kinds_of_user(), out=out, progress=False, **values)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("ranker") / "run", rounds=8)
+
+
+def test_fedavg_learns_what_no_blend_can(run):
+    summary = run.summary
+    assert summary["metrics"]["ndcg@10"] > 1.15 * summary["metrics-before-fedavg"]["ndcg@10"]
+    assert not summary["fedavg-left-out"] and LEFT_OUT not in describe_run(summary, run.path)
+    weights = [a for name, a in StoredRun.open(run.path).arrays.items() if "ranker." in name]
+    assert sum(array.size for array in weights) < 2000
+
+
+def test_a_run_says_that_random_weights_were_left_out():
+    Path("noise.py").write_text(
+        "import numpy as np\nfrom flwr.app import Array, ArrayRecord\n"
+        "from strategies import WeightedFedAvg\n\n"
+        "class Noise(WeightedFedAvg):\n"
+        "    def aggregate_train(self, number, replies):\n"
+        "        arrays, metrics = super().aggregate_train(number, replies)\n"
+        "        draw = np.random.default_rng(number).standard_normal\n"
+        "        noise = {n: Array(draw(a.shape, 'f')) for n, a in arrays.items()}\n"
+        "        return ArrayRecord(noise), metrics\n"
+    )
+    run = train("run", strategy="noise.py:Noise", rounds=2)
+    assert LEFT_OUT in describe_run(run.summary, run.path)
+    assert run.summary["metrics"]["ndcg@10"] == run.summary["metrics-before-fedavg"]["ndcg@10"]
+
+
+def test_the_ranker_orders_the_blends_candidates_and_the_rest_stays_in_order(run):
+    stored = StoredRun.open(run.path)
+    blend = replace(stored, arrays=stored.arrays | {"uses-ranker": np.zeros(1, int)})
+    ranked, blended = (one.lists(np.arange(20), [Query(170)] * 20) for one in (stored, blend))
+    assert (np.diff(ranked.scores) <= 0).all() and (ranked.items != blended.items).any()
+    assert (np.sort(ranked.items[:, :128]) == np.sort(blended.items[:, :128])).all()
+    assert (ranked.items[:, 128:] == blended.items[:, 128:]).mean() > 0.9  # but for ties
+    allowed = np.arange(200) % 3 == 0
+    filtered = stored.lists(np.arange(1), [Query(30, allowed=allowed)]).items[0]
+    assert filtered.tolist() == [item for item in ranked.items[0] if allowed[item]][:30]
+    assert len(run.recommend(liked=["i5", "i7"], k=10, reasons=1)) == len(run.recommend(k=10)) == 10
+
+
+def test_reasons_through_the_ranker_are_the_rows_that_matter_most(run):
+    stored, users = StoredRun.open(run.path), np.arange(40)
+    rows, lists = stored.known.rows.of_users(users), stored.lists(users, [Query(3, 1)] * 40)
+    effects, right = rescored_effects(stored.shared, rows, lists.items), []
+    for user in users:
+        own = slice(*rows.starts[user : user + 2])
+        leading = rows.item[own][np.argsort(-effects[:, own])[:, :2]]
+        right += (leading == lists.because[user]).any(axis=1).tolist()
+    assert np.mean(right) > 0.9
+
+
+def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):
+    generator, names = np.random.default_rng(0), ["middle", "fine", "forward", "popularity"]
+    blend = Blend(StoredRun.open(run.path).shared.signals, names, "temporal")
+    features = generator.normal(size=(1200, 30, 4)).astype(np.float32)
+    chosen = (features[:, :, :3].sum(axis=2) / 2 + generator.gumbel(size=(1200, 30))).argmax(axis=1)
+    targets = np.eye(30, dtype=np.float32)[chosen]
+    everyone = Shortlists(features, 0 * targets, targets, np.ones(1200), None, None)
+    uploads = [blend.quadratic(everyone, np.arange(1200) % 4 == client) for client in range(4)]
+    ours = blend.choices({name: sum(part[name] for part in uploads) for name in uploads[0]})[0]
+
+    def loss(weights):
+        return -(targets * special.log_softmax(features @ weights, axis=1)).sum()
+
+    assert ours == pytest.approx(optimize.minimize(loss, np.zeros(4)).x, abs=0.03)
+
+
+FIRSTS = '''
+import numpy as np
+from fedrec_flwr.models.parts.base import Part, Prior
+from fedrec_flwr.privacy.floor.entries import Entries, Table
+from fedrec_flwr.privacy.log.keys import KeySpace
+from fedrec_flwr.privacy.log.offer import Form
+
+
+class Firsts(Part):
+    """How many users began with the item."""
+
+    @classmethod
+    def tables(cls, sizes):
+        return {"firsts": Table(len(sizes.question.items), (sizes.most_users,))}
+
+    @classmethod
+    def forms(cls, question):
+        def entries(offer, number):
+            rows, new = offer.arrivals(number, question.items)
+            first = (rows.age == rows.sizes[rows.user] - 1) & (True if new is None else new)
+            return Entries.of_counts(np.bincount(rows.item[first], minlength=rows.items))
+
+        return {"firsts": Form.by_arrival(entries, KeySpace.grid(question.names), (1,))}
+
+    @classmethod
+    def arrays(cls, sums):
+        size = len(sums.question.items)
+        return {"firsts": sum(opened["firsts"].spread(size)[0] for opened in sums.ranges)}
+
+    def signals(self):
+        return {"firsts": Prior.always(0.1)} if "firsts" in self.graph.arrays else {}
+
+    def for_everyone(self, items):
+        return {"firsts": np.log1p(self.graph.arrays["firsts"][self.graph.place[items]], dtype="f")}
+'''
+
+
+def test_a_part_is_one_file_and_one_line_and_older_models_still_load(run, monkeypatch, tmp_path):
+    before = run.recommend(["u1", "u2"], 20)
+    (tmp_path / "firsts.py").write_text(FIRSTS)
+    monkeypatch.setattr(parts, "__path__", [*parts.__path__, str(tmp_path)])
+    monkeypatch.setattr(registry, "PARTS", ["firsts:Firsts", *registry.PARTS])
+    monkeypatch.delitem(sys.modules, f"{parts.__name__}.firsts", raising=False)
+    stored = StoredRun.open(train("new", rounds=1).path)
+    description = Description.of(stored.arrays)
+    assert description.signals[0] == description.ranker.signals[0] == "firsts"
+    opened = stored.arrays["graph/firsts"]
+    assert 600 < opened.sum() <= 900 and opened[opened > 0].min() == 3
+    assert fedrec_flwr.load(run.path).recommend(["u1", "u2"], 20).equals(before)
+
+
+def test_a_users_module_takes_the_rankers_place():
+    manual = (Path(__file__).parents[2] / "docs/writing-a-model.md").read_text()
+    Path("pooled.py").write_text(manual.partition("`pooled.py`")[2].split("```")[1][6:])
+    run = train("run", model="pooled.py:Pooled", rounds=6)
+    summary = run.summary
+    assert summary["metrics"]["ndcg@10"] > 1.05 * summary["metrics-before-fedavg"]["ndcg@10"]
+    assert run.recommend("u1", 3, reasons=1)["because"].map(len).all()
