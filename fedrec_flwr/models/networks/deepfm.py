@@ -53,7 +53,7 @@ class DeepFmNetwork(PairNetwork):
 
     def parts(self, users: Tensor, items: Tensor) -> Iterator[Vectors]:
         """The three parts of the vectors."""
-        deep = len(self.layer[0].bias)
+        deep = self.layer.sizes[0]
         sizes = [users.shape[-1] - 1 - deep, 1, deep]
         return zip(users.split(sizes, -1), items.split(sizes, -1), strict=True)
 

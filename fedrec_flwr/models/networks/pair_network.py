@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -107,13 +108,15 @@ class Perceptron(nn.ModuleList):
 
     def __init__(self, of_user: int, of_item: int, sizes: Sequence[int], rng: Generator) -> None:
         user, item = np.split(glorot(of_user + of_item, sizes[0], rng), [of_user])
-        first = {"user": user, "item": item, "bias": np.zeros(sizes[0])}
-        super().__init__([nn.ParameterDict({n: parameter(array) for n, array in first.items()})])
+        arrays = {"user": user, "item": item, "bias": np.zeros(sizes[0])}
+        super().__init__([nn.ParameterDict({n: parameter(array) for n, array in arrays.items()})])
+        self.sizes = sizes
         self.extend(Dense(*shape, rng) for shape in itertools.pairwise(sizes))
 
     def enter(self, users: Tensor, items: Tensor) -> Vectors:
         """The first layer's two terms, which cost once a user or item, and not once a pair."""
-        return users @ self[0].user + self[0].bias, items @ self[0].item
+        first = cast(nn.ParameterDict, self[0])
+        return users @ first["user"] + first["bias"], items @ first["item"]
 
     def forward(
         self, users: Tensor, items: Tensor, rate: float | None = None, rng: Generator | None = None
