@@ -54,7 +54,7 @@ def distances(rows, neighbours, **settings):
     rows.to_csv("data/interactions.csv", index=False)
     folder, _ = launch(parse(BASE, settings), client_app=listen)
     setting = Request.unpack(messages[0][0].content).setting
-    given = setting.config.changed(split="auto", goal="auto", use_time=None, test_fraction=None)
+    given = setting.config.changed(split="auto", use_time=None, test_fraction=None)
 
     def sent(frame):
         frame.to_csv("data/interactions.csv", index=False)
@@ -95,6 +95,12 @@ def test_one_user_s_times_decide_nothing_for_the_others(rows, times, own):
     rows = rows.assign(timestamp=times)
     (move,) = distances(rows, [with_user(rows, "new", timestamp=own)])
     assert 0 < move <= 1
+
+
+def test_the_date_of_now_is_paid_for(rows):
+    ahead = with_user(rows, "new", timestamp="4000000000")
+    moves = distances(rows, [ahead, rows[rows["user"] != rows["user"][0]]], goal="calendar")
+    assert all(0 < move <= 1 for move in moves)
 
 
 @pytest.mark.parametrize("declared", [True, False])

@@ -7,6 +7,7 @@ measures best under Gaussian noise, the second under Laplace noise.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums
 from fedrec_flwr.models.baselines.popularity import ask_noisy_counts, bounded_counts
 from fedrec_flwr.models.cold import for_every_item
-from fedrec_flwr.models.private import sketch
+from fedrec_flwr.models.private import recent, sketch
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
@@ -30,6 +31,7 @@ _COUNTS_SHARE = {2: 0.1, 1: 0.25}
 _ITEMS_FACTOR = {2: 2.3, 1: 0.1}
 _CLEAR_SIGNAL = 5.0
 _DECAY = 0.4  # of older rows, where their order is known; choosing it would cost budget
+_TASTE_AT_A_DATE = 0.4  # beside the square of what sells now; fitted on validation rows
 
 
 class PrivateScorer(Scorer):
@@ -38,11 +40,14 @@ class PrivateScorer(Scorer):
     def __init__(self, arrays: Arrays, model: PrivateGcn) -> None:
         self._arrays, self._model = arrays, model
         features, items = model.public.catalogue.features, arrays["items"]
-        self._counts = np.full(len(features), arrays["counts"].min())
-        self._counts[: len(arrays["counts"])] = arrays["counts"]
+        self._counts = self._popularity = _padded(arrays["counts"], len(features))
         relative = arrays["embedding"] / self._counts[items, None]
         self.relative = for_every_item(relative, items, features)
         self._outputs = self.relative * self._counts[:, None]
+        if "current" in arrays:
+            current = _padded(arrays["current"], len(features))
+            self._popularity = self._counts.max() * (current / current.max()) ** 2
+            self._outputs = _TASTE_AT_A_DATE * self.relative * self._popularity[:, None]
 
     def scores(self, users: Histories, private: Arrays) -> np.ndarray:
         decay = _DECAY if self._model.config.use_time else 0.0
@@ -50,8 +55,24 @@ class PrivateScorer(Scorer):
         scores = self._model.encode(self._arrays, rows) @ self._outputs.T
         # As if everyone liked one popular item more, so that a user without rows gets that list.
         weight = along + 1 / self._counts[self._arrays["items"]].sum()
-        scores += weight[:, None] * self._counts
+        scores += weight[:, None] * self._popularity
         return scores
+
+    def likeness(self, items: np.ndarray) -> np.ndarray | None:
+        """At a date, scores would find every item to be like those that sell now."""
+        return self._directions[items] @ self._directions.T if "current" in self._arrays else None
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        """A short vector is mostly noise, and stays short."""
+        vectors = self.relative * self._counts[:, None]
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / (np.maximum(lengths, np.median(lengths[self._arrays["items"]])) + 1e-12)
+
+
+def _padded(counts: np.ndarray, items: int) -> np.ndarray:
+    """Items that the catalogue has gained since come last."""
+    return np.pad(counts, (0, items - len(counts)), constant_values=counts.min())
 
 
 class PrivateOptions(Options):
@@ -103,17 +124,19 @@ class PrivateGcn(Model):
     def prepare(self, sums: Sums, census: Census | None) -> Arrays:
         config = self.config
         counts, users, noise, spent = self._counts(sums)
+        # Positive, in the same order.
+        positive = np.logaddexp(0, counts / (noise / 4)).clip(min=1e-3) * np.float32(noise / 4)
+        fixed = {"counts": positive}
+        if config.goal == "calendar":
+            current, cost = recent.ask_current_sales(sums, positive, users)
+            fixed, spent = fixed | current, spent + cost
         rest = 1 - spent - self.reserved
         share = rest * (0.5 if config.rounds else 1.0) if config.propagation_rounds else 0.0
         # More items hold more taste and let in more noise. This balance is fitted, not derived.
         clear = _ITEMS_FACTOR[self.norm] * (max(users, 1) / sums.deviation(rest)) ** 0.65
         most = _MOST_PAIRED_ITEMS if share else _MOST_ITEMS
         size = min(int(np.clip(clear, _FEWEST_ITEMS, most)), len(counts))
-        fixed = {
-            "items": np.sort(np.argsort(-counts)[:size]),
-            # Positive, in the same order.
-            "counts": np.logaddexp(0, counts / (noise / 4)).clip(min=1e-3) * np.float32(noise / 4),
-        }
+        fixed["items"] = np.sort(np.argsort(-counts)[:size])
         if share:
             expects = {"above": Expected((size * (size - 1) // 2,))}
             above = sums.ask(Question("propagation", expects, fixed, share=share))["above"]
@@ -129,9 +152,8 @@ class PrivateGcn(Model):
         noise = sums.deviation(first)
         # The highest of many draws of pure noise lie about two deviations up.
         signal = max(float(np.sort(counts)[-20:].mean()) / noise - 2, 0.1)
-        second = min(
-            first * ((_CLEAR_SIGNAL / signal) ** self.norm - 1), 0.9 - self.reserved - first
-        )
+        later = self.reserved + (recent.MOST_SHARE if self.config.goal == "calendar" else 0.0)
+        second = min(first * ((_CLEAR_SIGNAL / signal) ** self.norm - 1), 0.9 - later - first)
         if second < first:
             return counts, users, noise, first
         again, users_again = ask_noisy_counts(sums, items, second, self.norm)
@@ -142,6 +164,8 @@ class PrivateGcn(Model):
     def bounded_answer(self, question: Question, data: ClientData) -> Arrays:
         if question.name == "counts":
             return bounded_counts(data.whole.liked, self.norm)
+        if question.name in recent.QUESTIONS:
+            return recent.answer(question, data.whole.liked, self.norm)
         return {"above": sketch.co_occurrence(data.whole, question.arrays, self.norm)}
 
     def initial_weights(self, fixed: Arrays) -> Arrays:
