@@ -69,8 +69,13 @@ class Plan:
 
     @property
     def robust(self) -> bool:
-        """Whether plain sums are to be avoided."""
-        return is_robust(type(self.strategy))
+        """Whether plain sums are to be avoided. With propagation the model rests on them anyway."""
+        return is_robust(type(self.strategy)) and not self.config.propagation_rounds
+
+    @property
+    def robust_in_rounds_alone(self) -> bool:
+        """Whether a robust strategy combines the updates, and all else comes from plain sums."""
+        return is_robust(type(self.strategy)) and not self.robust
 
     @property
     def fingerprint(self) -> str:

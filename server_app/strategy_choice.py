@@ -15,6 +15,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.plugins import describe_failure, dropped_in, load_object, only_subclass
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from server_app.strategy_settings import training_settings
+from strategies.weighted_fedavg import clients_a_round
 
 # Flower's own, with the arguments without which they would not differ from FedAvg or not converge.
 _FLOWERS: dict[str, tuple[type[Strategy], dict[str, Any]]] = {
@@ -159,14 +160,15 @@ def _arguments(kind: type[Strategy]) -> dict[str, _Argument]:
 
 def _suitable(kind: type[Strategy], config: RunConfig) -> dict[str, Any]:
     """A robust strategy is set to withstand a fifth of a round's clients, and at least one."""
-    chosen = max(int(config.clients * config.client_fraction), 1)
+    chosen = clients_a_round(config.clients, config.client_fraction)
+    samples = config.client_fraction < 1
     bad = max(chosen // 5, 1) if chosen >= 3 else 0
     if issubclass(kind, flower.Bulyan):
         bad = max(chosen - 3, 0) // 4  # with more, it refuses to aggregate
     known, arguments = _FLOWERS.get(_short(config.strategy), (None, {}))
     return {
         # Flower's default minimum of 2 would wait for ever for one client.
-        "min_train_nodes": FEWEST_CLIENTS if config.masked else 1,
+        "min_train_nodes": min(FEWEST_CLIENTS, config.clients) if config.masked or samples else 1,
         "min_available_nodes": 1,
         "server_momentum": config.server_momentum,
         "num_sampled_clients": chosen,

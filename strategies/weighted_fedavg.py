@@ -25,6 +25,11 @@ _log = logging.getLogger("flwr")
 _DEFAULT_CLIP = 1.0
 
 
+def clients_a_round(clients: int, fraction: float) -> int:
+    """Rounded down, as Flower's strategies do, but enough for a secure sum."""
+    return max(int(clients * fraction), min(clients, FEWEST_CLIENTS))
+
+
 class WeightedFedAvg(Strategy):
     """Given `epsilon`, its messages carry the budget, and each reply must confirm it.
 
@@ -92,7 +97,7 @@ class WeightedFedAvg(Strategy):
         while len(nodes := sorted(grid.get_node_ids())) < self.min_available_nodes:
             _log.info("Waiting: %d of %d nodes are online.", len(nodes), self.min_available_nodes)
             time.sleep(1)
-        count = max(round(len(nodes) * self.client_fraction), min(len(nodes), FEWEST_CLIENTS))
+        count = clients_a_round(len(nodes), self.client_fraction)
         chosen = np.random.default_rng([self.seed, server_round]).permutation(len(nodes))[:count]
         return [Message(content, nodes[place], "train") for place in sorted(chosen)]
 

@@ -17,9 +17,9 @@ from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import Findings, publish
 from fedrec_flwr.experiments.study import conduct, seeds_from
 from fedrec_flwr.models.alone import centralised as centralised_config
-from fedrec_flwr.models.registry import refuse_unused
+from fedrec_flwr.models.registry import refuse_unused, unused_settings, with_defaults
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.runs.per_client import has_members
+from server_app.strategy_choice import is_robust, strategy_class
 
 
 def compare(
@@ -87,9 +87,17 @@ def _entries(
     for model in chosen["model"]:
         own = trials.reset(base, ["rounds"] if model == "popularity" else [], model=model)
         for strategy, budget in itertools.product(chosen["strategy"], budgeted):
-            # A budget deals out other shares, whose gains nobody would ask for.
-            with_alone = alone and (not budget or has_members(base.partition))
-            config = own.changed(strategy=strategy, train_alone=with_alone, **budget)
+            config = own.changed(strategy=strategy, train_alone=alone, **budget)
+            config = _with_the_usual_graph(config) if several else config
             named = strategy if several or strategy != base.strategy else ""
             yield Entry(Setup.FEDERATED, model, named, config.budget), config
         yield Entry(Setup.CENTRALISED, model), centralised_config(own)
+
+
+def _with_the_usual_graph(config: RunConfig) -> RunConfig:
+    """A robust strategy would drop the graph, and so train another model than its rivals."""
+    if not is_robust(strategy_class(config.strategy)):
+        return config
+    usual = with_defaults(config).propagation_rounds
+    pinned = config.filled(propagation_rounds=usual)
+    return config if "propagation_rounds" in unused_settings(pinned) else pinned

@@ -10,6 +10,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import failure_blocks, seeds_text
 from fedrec_flwr.experiments.results import SHARED_ONLY
+from fedrec_flwr.experiments.strategy_table import strategy_tables
 from fedrec_flwr.reports import content, curves, gains
 from fedrec_flwr.reports.content import (
     Bars,
@@ -69,6 +70,7 @@ class ComparisonPage:
             self._facts(),
             [
                 Section("Quality", [*failure_blocks(study), *self._quality()]),
+                Section("Strategies", strategy_tables(self._comparison)),
                 Section("Each client", self._clients()),
                 Section("What the figures mean", gains.meaning(self._leader.first["metrics"])),
                 Section("Privacy against quality", self._privacy()),
@@ -108,7 +110,7 @@ class ComparisonPage:
         cells: dict[str, Callable[[Entry], Cell]] = {
             "run": lambda entry: entry.label,
             self._name: comparison.score,
-            "vs alone": lambda entry: comparison.gain(entry, self._best.get(Setup.ALONE)),
+            "vs alone": lambda entry: comparison.gain(entry, comparison.alone_beside(entry)),
             "shared only": lambda entry: results[entry].metric(metric, SHARED_ONLY),
             metric_name(other): lambda entry: results[entry].metric(other),
             "RMSE": lambda entry: results[entry].metric("rmse"),
@@ -124,6 +126,11 @@ class ComparisonPage:
         notes = [f"{describe_test(results[self._federated[0]].first)}."]
         if "vs alone" in columns:
             notes.append("'Vs alone' is the gain over the best model that the clients train alone.")
+        if comparison.best(Setup.ALONE, budgeted=True):
+            notes.append(
+                "Under a budget, users are dealt by id alone, which skews no tastes. So those runs "
+                "are set against clients alone that were dealt in the same way."
+            )
         if "shared only" in columns:
             notes.append(
                 "'Shared only' leaves out the model that each client fits on its own rows."
@@ -182,7 +189,7 @@ class ComparisonPage:
                 line = Series(f"{noise}, {use}", points, colour)
                 series.append(line if ranking == "metrics" else replace(line, stroke="dashed"))
         free = family if family in self._results else self._best.get(Setup.FEDERATED)
-        references = [free, self._best.get(Setup.ALONE), *self._baselines]
+        references = [free, self._comparison.alone_beside(entries[0]), *self._baselines]
         trained = ", ".join(filter(None, (family.model, family.strategy)))
         return Lines(
             f"{self._name} against epsilon: {trained}",

@@ -11,10 +11,12 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from fedrec_flwr.budget import Budget
+from fedrec_flwr.config import parse
+from fedrec_flwr.data.partitions import deals_by_id
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.gain import verdict_of
 from fedrec_flwr.experiments.publishing import frame_of
-from fedrec_flwr.experiments.results import SHARED_ONLY, Result
+from fedrec_flwr.experiments.results import BEFORE_FEDAVG, SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.reports.wording import baseline_text, gain_text, metric_name
@@ -42,11 +44,12 @@ class Entry:
     strategy: str = ""
     budget: Budget | None = None
     baseline: str = ""
+    dealt_by_id: bool = False  # of clients alone: they have the users that a budget deals them
 
     @property
     def setup_name(self) -> str:
         """A baseline goes by its own name."""
-        return self.baseline or str(self.setup)
+        return self.baseline or str(self.setup) + (" as dealt under ε" if self.dealt_by_id else "")
 
     @property
     def noise(self) -> str:
@@ -72,7 +75,7 @@ class Comparison:
         for entry, result in study.results.items():
             # Without rounds no strategy runs, and the entries that differ in it alone are one.
             entry = entry if result.first.get("rounds") else replace(entry, strategy="")
-            if entry.setup == Setup.FEDERATED and not entry.budget:
+            if entry.setup == Setup.FEDERATED:
                 self._add_alone(entry, result)
             if result.metric(metric):
                 self.results.setdefault(entry, result)
@@ -83,7 +86,7 @@ class Comparison:
 
     def _add_alone(self, entry: Entry, result: Result) -> None:
         """The clients of a federated run have trained alone too."""
-        alone = Entry(Setup.ALONE, entry.model)
+        alone = Entry(Setup.ALONE, entry.model, dealt_by_id=_dealt_by_id(result))
         if gap := next(filter(None, (record.get("alone-gap") for record in result.records)), None):
             self.study = replace(self.study, failures=self.study.failures | {alone.label: gap})
         elif result.metric(self.metric, "metrics-alone"):
@@ -111,8 +114,16 @@ class Comparison:
 
     def best(self, setup: Setup, budgeted: bool = False) -> Entry | None:
         """Among the entries with a budget, or among those without."""
-        entries = [e for e in self.results if e.setup == setup and bool(e.budget) == budgeted]
+        entries = [
+            entry
+            for entry in self.results
+            if entry.setup == setup and bool(entry.budget or entry.dealt_by_id) == budgeted
+        ]
         return max(entries, key=lambda entry: self.score(entry).mean, default=None)
+
+    def alone_beside(self, entry: Entry) -> Entry | None:
+        """The best that the clients reach alone, on the partition of this entry."""
+        return self.best(Setup.ALONE, entry.dealt_by_id or _dealt_by_id(self.results[entry]))
 
     def gain(self, entry: Entry, reference: Entry | None) -> str:
         """As a percentage, if there is a reference."""
@@ -141,7 +152,8 @@ class Comparison:
     def verdict(self) -> str:
         """The best federated entry against the best that the clients reach alone."""
         federated = self.leader
-        alone, pooled, simple = map(self.best, (Setup.ALONE, Setup.CENTRALISED, Setup.BASELINE))
+        alone = self.alone_beside(federated)
+        pooled, simple = map(self.best, (Setup.CENTRALISED, Setup.BASELINE))
         name, score = metric_name(self.metric), self.score(federated).mean
         text = f"Federated {federated.model} reaches {name} {score:.4f}"
         if alone:
@@ -158,7 +170,8 @@ class Comparison:
         if simple and self.lead(federated, simple) < 1:
             listed = f"{baseline_text(simple.baseline)} ({self.score(simple).mean:.4f})"
             sentences.append(f"It is not clearly better than listing {listed}.")
-        if alone and self.best(Setup.FEDERATED, budgeted=True):
+        budgeted = self.best(Setup.FEDERATED, budgeted=True)
+        if budgeted and (alone := self.alone_beside(budgeted)):
             sentences.append(self._budget_verdict(alone))
         return " ".join(filter(None, sentences))
 
@@ -173,7 +186,8 @@ class Comparison:
         epsilon, _, entry = min(ahead, key=lambda found: found[:2])
         return (
             f"The tightest budget tried that clearly beats training alone is ε={epsilon:g} "
-            f"({entry.model}, {entry.noise}: {self.score(entry).mean:.4f})."
+            f"({entry.model}, {entry.noise}: {self.score(entry).mean:.4f}, against "
+            f"{self.score(alone).mean:.4f})."
         )
 
     def means(self) -> pd.DataFrame:
@@ -209,6 +223,13 @@ class Comparison:
         return pd.DataFrame(rows)
 
 
+def _dealt_by_id(result: Result) -> bool:
+    config = result.first.get("config", {})
+    return deals_by_id(
+        parse({key: config[key] for key in config.keys() & {"epsilon", "partition"}})
+    )
+
+
 def _described(entry: Entry) -> dict[str, Any]:
     budget = asdict(entry.budget) if entry.budget else {}
     named = {"setup": entry.setup_name, "model": entry.model, "strategy": entry.strategy}
@@ -223,4 +244,6 @@ def _figures(result: Result) -> dict[str, tuple[str, ...]]:
         paths |= {key: (key,) for key in _TRAFFIC}
     shared = [key for key in result.first.get(SHARED_ONLY, {}) if key != "users"]
     paths |= {f"shared-only {key}": (SHARED_ONLY, key) for key in shared}
+    before = [key for key in result.first.get(BEFORE_FEDAVG, {}) if key != "users"]
+    paths |= {f"before-fedavg {key}": (BEFORE_FEDAVG, key) for key in before}
     return {name: path for name, path in paths.items() if result.values(*path)}

@@ -13,7 +13,7 @@ from fedrec_flwr.experiments.trials import RunRecord
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.runs.per_client import has_members
 
-SHARED_ONLY = "metrics-shared-only"
+SHARED_ONLY, BEFORE_FEDAVG = "metrics-shared-only", "metrics-before-fedavg"
 
 
 @dataclass(frozen=True)

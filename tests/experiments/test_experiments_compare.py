@@ -22,7 +22,9 @@ from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.experiments.trials import train_once
 from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.reports.content import Lines
+from fedrec_flwr.reports.wording import gain_text
 
+ONE_FEDERATED_RUN = {"seeds": 1, "alone": False, "centralised": False}
 STRATEGY = """
 from strategies import WeightedFedAvg
 from fedrec_flwr import FedrecError
@@ -88,7 +90,7 @@ def test_the_command_gives_what_single_runs_give(fedrec, small_data):
         assert (row["ndcg@20"], row["ndcg@20 sd"]) == pytest.approx(expected, abs=1e-5)
         assert f"{expected[0]:.4f} ± {expected[1]:.4f}" in result.stdout
     assert table.dropna(subset="shared-only ndcg@20").epsilon.tolist() == [2, 8]
-    assert len(pd.read_csv("out/runs.csv")) == 2 * len(table) == 12
+    assert len(pd.read_csv("out/runs.csv")) == 2 * len(table) == 14
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "shared model only" in page and "with own rows" in page
     assert Path("out/privacy.png").read_bytes().startswith(b"\x89PNG")
@@ -121,6 +123,40 @@ def test_alone_equals_training_on_each_site_of_the_same_partition(fedrec, quick,
     )
     squared = np.average([part["rmse"] ** 2 for part in parts], weights=ratings)
     assert alone["rmse"] == pytest.approx(squared**0.5, rel=1e-4)
+
+
+def strategies_of(findings):
+    (table,) = (b for b in findings.page.blocks() if getattr(b, "name", "") == "strategies")
+    return pd.DataFrame(table.rows, columns=table.columns).set_index("strategy"), table.note
+
+
+def test_strategies_train_the_same_model_with_as_many_clients(quick):
+    settings = {"clients": 10, "rounds": 1, "secure-sum": False, "client-fraction": 0.1}
+    settings |= {"strategy": "weighted-fedavg,fedavg,median", "partition": "dirichlet:0.1"}
+    findings = compare(quick | settings | {"min-item-users": 5}, **ONE_FEDERATED_RUN)
+    table, note = strategies_of(findings)
+    assert table["clients a round"].tolist() == ["3"] * 3 and "median client" not in note
+    assert len({spread.mean for spread in table["before FedAvg"]}) == 1
+    assert "propagation-rounds" not in table
+    assert table["server-momentum"]["median"] != table["server-momentum"]["weighted-fedavg"]
+
+
+def test_a_robust_strategy_by_itself_says_that_it_has_no_graph(quick):
+    settings = {"rounds": 1, "secure-sum": False, "strategy": "median"}
+    assert "no graph" in strategies_of(compare(quick | settings, **ONE_FEDERATED_RUN))[1]
+
+
+def test_a_budget_is_set_against_clients_alone_on_its_own_partition(quick):
+    settings = quick | {"partition": "dirichlet:0.1", "split": "random", "epsilon": 8}
+    findings = compare(settings, seeds=1, centralised=False)
+    scores = findings.frames["results"].fillna(0).set_index(["setup", "epsilon"])["ndcg@20"]
+    run = fedrec_flwr.train(**settings, train_alone=True, progress=False)
+    alone = scores["each client alone as dealt under ε", 0]
+    assert alone == pytest.approx(run.summary["metrics-alone"]["ndcg@20"], abs=1e-5)
+    assert alone != scores["each client alone", 0]
+    (table,) = (b for b in findings.page.blocks() if getattr(b, "name", "") == "results")
+    (row,) = (dict(zip(table.columns, r, strict=True)) for r in table.rows if "ε=8" in r[0])
+    assert row["vs alone"] == gain_text(scores["federated", 8], alone)
 
 
 def test_models_share_one_split_and_only_uploads_are_noised(quick, launched):

@@ -248,4 +248,7 @@ def test_joining_a_useless_federation_is_as_good_as_training_alone():
     settings = {"epsilon": [0.05], "clients": 3, "out": "compared"}
     results = compare(settings, seeds=3, centralised=False).frames["results"]
     joined = results.loc[results["epsilon"] == 0.05, "ndcg@20"].item()
-    assert joined > 0.97 * results.loc[results["setup"].str.contains("alone"), "ndcg@20"].item()
+    assert (
+        joined
+        > 0.97 * results.loc[results["setup"].str.contains("alone as dealt"), "ndcg@20"].item()
+    )

@@ -24,6 +24,7 @@ from server_app import strategy_state
 from server_app.client_grid import ClientGrid
 from server_app.exchange.robust import capped
 from server_app.plan import make_plan
+from server_app.strategy_choice import build_strategy, strategy_class
 from strategies import WeightedFedAvg
 
 GUIDE = (Path(__file__).parents[2] / "docs/strategies.md").read_text()
@@ -285,3 +286,13 @@ def test_two_files_of_one_name_stay_apart():
         Path(folder).mkdir()
         Path(folder, "mine.py").write_text(f"NAME = {folder!r}")
     assert [load_object(f"{f}/mine.py:NAME", "strategy") for f in ("one", "two")] == ["one", "two"]
+
+
+@pytest.mark.parametrize("secure", [True, False])
+@pytest.mark.parametrize(("fraction", "count"), [(0.1, 3), (0.39, 3), (0.75, 7), (1, 10)])
+def test_a_fraction_means_as_many_clients_to_every_strategy(secure, fraction, count):
+    config = parse({"clients": 10, "client-fraction": fraction, "secure-sum": secure})
+    for name in ("weighted-fedavg", "scaffold", "fedavg", "fedadam", "median"):
+        strategy = build_strategy(strategy_class(name), config.changed(server_momentum=0))
+        weights, grid = to_record({"w": np.zeros(2, np.float32)}), ClientGrid([*range(10)])
+        assert len(list(strategy.configure_train(1, weights, ConfigRecord(), grid))) == count
