@@ -166,7 +166,7 @@ def _announce(plan: Plan, progress: Progress) -> None:
         progress.say("This run has rounds=0, so no client drops out.")
     if not plan.config.rounds and plan.config.strategy != RunConfig().strategy:
         progress.say("This run has rounds=0, so its strategy is never called.")
-    elif plan.robust and plan.config.propagation_rounds:
+    elif plan.robust_in_rounds_alone:
         progress.say("Propagation uses plain sums, which the robust strategy does not protect.")
 
 

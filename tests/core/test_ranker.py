@@ -103,7 +103,8 @@ def two_kinds_of_user(users=900, items=200):
 
 def train(out, **values):
     values = {"split": "leave-one-out", "clients": 3, "train_alone": False} | values
-    return fedrec_flwr.train(two_kinds_of_user(), out=out, progress=False, **values)
+    two_kinds_of_user().to_csv(data := f"{out}.csv", index=False)
+    return fedrec_flwr.train(data, out=out, progress=False, **values)
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +131,7 @@ def test_a_run_says_that_random_weights_were_left_out():
         "        noise = {n: Array(draw(a.shape, 'f')) for n, a in arrays.items()}\n"
         "        return ArrayRecord(noise), metrics\n"
     )
-    run = train("run", strategy="noise.py:Noise", rounds=2)
+    run = train("run", strategy="noise.py:Noise", secure_sum=False, rounds=2)
     assert LEFT_OUT in describe_run(run.summary, run.path)
     assert run.summary["metrics"]["ndcg@10"] == run.summary["metrics-before-fedavg"]["ndcg@10"]
 

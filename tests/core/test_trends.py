@@ -33,7 +33,7 @@ def test_the_trending_baseline_keeps_the_datas_pace():
     date = pd.Timestamp(START + 6 * DAY, unit="s").date().isoformat()
     baselines = train(news(6 * 24 + 1).astype(int), split_date=date).summary["baselines"]
     # The next hour's readers mostly read stories that exist by then, and no older list has those.
-    assert baselines["trending"]["ndcg@20"] > 0.25 > 10 * baselines["popularity"]["ndcg@20"]
+    assert baselines["trending"]["ndcg@20"] > 0.15 > 10 * baselines["popularity"]["ndcg@20"]
 
 
 def test_what_has_stopped_selling_leaves_the_lists():

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 # The summed update of fewer users would show what each of them went on to like.
 FEWEST_EXAMPLES = 30
 _EPOCH_EXAMPLES = 1000  # of the ranker, over all clients
-# Of the correction. Only a part of what one date teaches holds at the next.
-_WEIGHT_AT_A_DATE = 0.6
+# A ranker that has learned from so many users counts half. Few teach it their own luck too.
+_HALF_TRUSTED = 300
 _SMALL_SHARE = 1 / 8  # of all rows
 
 
@@ -133,8 +133,12 @@ class Gcn(Model):
         graph = opening.graph(before := replace(whole, ranges=whole.ranges[:1]))
         final = opening.graph(replace(whole, basis=graph["basis"]))
         fixed = prefixed("graph", graph) | self.fixed_arrays(before)
-        fixed |= self.description(fixed, census).arrays
-        return fixed | self._fitted_blend(sums, fixed, census) | prefixed("server/graph", final)
+        fixed |= (description := self.description(fixed, census)).arrays
+        fixed |= self._fitted_blend(sums, fixed, census)
+        if description.ranker:
+            examples = fixed["examples"].item()
+            description.ranker.weight = round(examples / (examples + _HALF_TRUSTED), 2)
+        return fixed | description.arrays | prefixed("server/graph", final)
 
     def _opening(self, census: Census) -> Opening:
         items = graph_items(census, self.config.min_shared_users, self.options.graph_items)
@@ -158,7 +162,6 @@ class Gcn(Model):
             user=USER_FEATURES,
             edges=list(edges) if self.has_edges else [],
             sources=SOURCE_FEATURES,
-            weight=_WEIGHT_AT_A_DATE if self._goal == "calendar" else 1.0,
             repeats=self.config.repeats,
         )
         return Description(signals=list(used), ranker=inputs if self.config.rounds else None)
@@ -170,7 +173,7 @@ class Gcn(Model):
         choices = blend.choices(total)
         expects = {"ranking": validation_layout(len(choices))}
         totals = sums.ask(Question("choice", expects, fixed | {"choices": choices}, params))
-        return {"blend": blend.chosen(choices, totals["ranking"]), "examples": total["examples"]}
+        return {"blend": blend.chosen(choices, totals["ranking"]), "examples": total["examples"].round()}
 
     def carried(self, arrays: Arrays) -> Arrays:
         return carrying.with_names(arrays, self.public)
@@ -182,7 +185,7 @@ class Gcn(Model):
         return carrying.aligned(carried, self.public, graph["items"]) | prefixed("graph", graph)
 
     def trains(self, fixed: Arrays) -> bool:
-        return not self.has_graph or fixed["examples"].round().item() >= self.fewest_examples
+        return not self.has_graph or fixed["examples"].item() >= self.fewest_examples
 
     @property
     def fewest_examples(self) -> int:
@@ -223,8 +226,8 @@ class Gcn(Model):
 
     def answer(self, question: Question, data: ClientData) -> Arrays:
         blend, signals = self._blend(question.arrays)
+        share = min(data.hiding.usual_share(question.params["users"]), 1.0)
         if "shortlists" not in data.cache:
-            share = data.hiding.usual_share(question.params["users"])
             weights = [blend.prior, *blend.lists]
             data.cache["shortlists"] = Shortlists.of(data, share, signals, blend.names, weights)
         shortlists = data.cache["shortlists"]
@@ -233,7 +236,7 @@ class Gcn(Model):
         fitting = shortlists.targets.any(axis=1)
         if self.learns_from_validation:
             fitting &= ~shortlists.judges
-        return blend.quadratic(shortlists, fitting) | {"examples": np.array([fitting.sum()], float)}
+        return blend.quadratic(shortlists, fitting) | {"examples": np.array([fitting.sum() / share])}
 
     def train(self, turn: Round) -> Trained:
         if not self.has_graph:

@@ -22,6 +22,7 @@ from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.private.directions import extra_users
 from fedrec_flwr.models.private.gcn import PrivateGcn
+from fedrec_flwr.models.private.recent import with_shared
 from fedrec_flwr.models.registry import with_defaults
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
@@ -42,6 +43,8 @@ def fit_personal(
     if isinstance(model, PrivateGcn):
         gcn.extra_users = extra_users(arrays, alone.data.fit.liked)
     own = gcn.scorer(fitted := alone.fitted()[0])
+    if "current" in arrays:
+        return prefixed("own", alone.finished(fitted) | {"shared-weight": arrays["current-weight"]})
 
     def scores(rows: Histories) -> Iterator[np.ndarray]:
         return _mixed(shared.scores(rows, private), own.scores(rows, {}), items, _OWN_WEIGHTS)
@@ -83,6 +86,8 @@ class PersonalScorer(Scorer):
         if built_for is not private:
             own = GcnScorer(fitted, self._catalogue)
             self._last = private, own
+        if "shared-weight" in fitted:
+            return with_shared(own.scores(users, {}), scores, users, fitted["shared-weight"].item())
         weights = (fitted["weight"].item(),)
         return next(_mixed(scores, own.scores(users, {}), fitted["shared"], weights))
 
