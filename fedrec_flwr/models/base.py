@@ -80,6 +80,7 @@ class Census:
     windows: Sequence[float] = ()  # of the trend, in seconds; `counts` stand in for the others
     pace: float = WEEK  # the window that says best what sells next
     week_shares: Sequence[float] = (0.0, 0.0)  # see `trends.week_share`; for both trends
+    first_recent: int | None = None  # of the batches that hold the latest rows, if there are dates
 
 
 @dataclass(frozen=True)

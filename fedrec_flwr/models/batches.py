@@ -57,10 +57,12 @@ class LoggedSums:
         self.log.notes["awaited"] = []
         self.log.save()
 
-    def total(self, name: str, form: Form, first: int, last: int) -> Opened:
-        """A table's faded sums over a range of batches. A key occurs once for each that has it."""
+    def total(
+        self, name: str, form: Form, first: int, last: int, weight_of: Callable[[int], float]
+    ) -> Opened:
+        """A table's weighted sums over some batches. A key occurs once for each that has it."""
         parts = [
-            Opened(keys, values if (weight := self.log.weight(number)) == 1 else weight * values)
+            Opened(keys, values if (weight := weight_of(number)) == 1 else weight * values)
             for number, (keys, values) in self.log.each(name, form.space, first, last)
         ]
         return Opened.joined(parts, len(form.units or ()))

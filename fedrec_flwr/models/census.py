@@ -27,6 +27,7 @@ from fedrec_flwr.privacy.log.offer import Form
 
 _FEWEST_VISITS = 100  # on the days that open, to tell how the rows spread
 _BEGUN_HOUR = 0.25  # of the sales of the hour before; with fewer, an hour says too little alone
+_RECENT_ROWS = 0.25  # of all
 _COUNTS = Question("counts", {})
 
 
@@ -159,7 +160,15 @@ class Counting:
             windows=windows,
             pace=pace,
             week_shares=(fit.week_share, whole.week_share),
+            first_recent=None if whole.trend is None else self._first_recent(last),
         )
+
+    def _first_recent(self, last: int) -> int:
+        """A log's first batch spans all earlier times, so it is never recent."""
+        oldest, *later = self.sums.log.holding("totals", last=last)
+        rows = np.cumsum([self._new(number)[1] for number in (*later[::-1], oldest)])
+        recent = max(int(np.count_nonzero(rows[:-1] <= _RECENT_ROWS * rows[-1])), 1)
+        return later[-recent] if later else last + 1
 
     def _items(self, last: int, windows: Sequence[float]) -> _Items:
         """Up to a batch."""

@@ -9,7 +9,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model
-from fedrec_flwr.models.unused import MODEL_SETTINGS, unused_by
+from fedrec_flwr.models.unused import unused_by
 from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
@@ -100,7 +100,7 @@ def unused_settings(config: RunConfig) -> dict[str, str]:
     filled = with_defaults(config)
     kind = model_class(filled)
     # A declaration is not inherited, since a subclass may read more.
-    reads = vars(kind).get("reads", MODEL_SETTINGS if config.model in MODELS else None)
+    reads = vars(kind).get("reads")
     unused = ({} if reads is None else unused_by(reads, filled)) | kind.unused_settings(filled)
     return {name: reason for name, reason in unused.items() if getattr(config, name)}
 

@@ -82,6 +82,7 @@ class _WithGraph(_Ratings, GcnScorer):
 class Dnn(Gcn):
     """Ratings are min-max scaled inside, and in the data's own scale outside."""
 
+    reads = Gcn.reads
     hidden = (256, 128)
     has_edges = False
     predicts_ratings = True

@@ -26,6 +26,7 @@ from fedrec_flwr.models.graph.subgraphs import SOURCE_FEATURES, USER_FEATURES
 from fedrec_flwr.models.parts.base import Graph, Part
 from fedrec_flwr.models.parts.registry import part_classes
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums
+from fedrec_flwr.models.unused import MODEL_SETTINGS
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.log.offer import Form
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
@@ -60,6 +61,7 @@ class Gcn(Model):
     """No array holds a user's row, or anything that fewer than `min-shared-users` users have."""
 
     Options = GcnOptions
+    reads = MODEL_SETTINGS
     runs_under_budget = False
     ranker: ClassVar[type[nn.Module] | None] = None  # a module in the place of the built-in one
     has_edges: ClassVar[bool] = True
@@ -173,7 +175,10 @@ class Gcn(Model):
         choices = blend.choices(total)
         expects = {"ranking": validation_layout(len(choices))}
         totals = sums.ask(Question("choice", expects, fixed | {"choices": choices}, params))
-        return {"blend": blend.chosen(choices, totals["ranking"]), "examples": total["examples"].round()}
+        return {
+            "blend": blend.chosen(choices, totals["ranking"]),
+            "examples": total["examples"].round(),
+        }
 
     def carried(self, arrays: Arrays) -> Arrays:
         return carrying.with_names(arrays, self.public)
@@ -236,7 +241,9 @@ class Gcn(Model):
         fitting = shortlists.targets.any(axis=1)
         if self.learns_from_validation:
             fitting &= ~shortlists.judges
-        return blend.quadratic(shortlists, fitting) | {"examples": np.array([fitting.sum() / share])}
+        return blend.quadratic(shortlists, fitting) | {
+            "examples": np.array([fitting.sum() / share])
+        }
 
     def train(self, turn: Round) -> Trained:
         if not self.has_graph:

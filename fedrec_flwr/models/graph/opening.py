@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fedrec_flwr.models.graph.staircase import within_upload
 from fedrec_flwr.models.parts.base import Part
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums, TableSizes
 from fedrec_flwr.privacy.coarse import coarse
-from fedrec_flwr.privacy.floor.entries import Table
+from fedrec_flwr.privacy.floor.entries import Opened, Table
 from fedrec_flwr.privacy.log.batch import VALIDATION_BATCH, Batch
 from fedrec_flwr.privacy.log.noise import noisy_bound
 from fedrec_flwr.privacy.log.offer import Form
@@ -29,6 +30,7 @@ _ITEMS_A_USER, _ITEMS_A_USER_IF_SPARSE = 0.9, 1.5
 _SPARSE = 0.1  # users whom the first item past the limit shares with a typical one, by chance
 # A short history among long ones would outweigh them, and stand out in the basis.
 _SHORTEST = 0.75  # of the mean length: no history weighs more than such a one
+_RECENT_WEIGHT = 3.0
 _SOFTNESS = 0.1
 # By goal: a row weighs (1 + decay x the number of later rows)^-power.
 _FADING = {"random": (0, 0), "leave-one-out": (1, 1), "temporal": (1, 0.6), "calendar": (1, 0.3)}
@@ -99,11 +101,19 @@ class Opening:
             for (first, last, since), count in zip(census.ranges, census.pairs, strict=True)
         ]
         logged.release(question, forms, [one for one in wanted if one.first <= one.batch.number])
-        ranges = [
-            {n: logged.total(n, forms[n], one.first, one.batch.number) for n in one.tables}
-            for one in wanted
-        ]
+
+        def total(name: str, one: Wanted) -> Opened:
+            weight_of = partial(self._weight, logged.log, name in ("pairs", "steps"))
+            return logged.total(name, forms[name], one.first, one.batch.number, weight_of)
+
+        ranges = [{name: total(name, one) for name in one.tables} for one in wanted]
         return GraphSums(self.config, census, read, ranges)
+
+    def _weight(self, log: Log, of_pairs: bool, number: int) -> float:
+        """Of a batch. What is had together changes with the seasons."""
+        first = self.census.first_recent
+        is_recent = of_pairs and first is not None and number >= first
+        return log.weight(number) * (_RECENT_WEIGHT if is_recent else 1)
 
     def _question(self, log: Log) -> Question:
         """It has no tables yet. A log keeps its first weights, so that its batches add up."""

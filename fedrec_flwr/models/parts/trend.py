@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.models import trends
 from fedrec_flwr.models.baselines.lists import tie_breaks
 from fedrec_flwr.models.parts.base import Part, Prior
@@ -16,7 +17,7 @@ from fedrec_flwr.storage import Arrays
 
 _FROM_THE_PACE_ON = (0.55, 0.75, -0.1)  # the windows' priors
 _MOST_SURPRISE = 4.0
-STOPPED = -1.2  # that signal's weight
+STOPPED = -2.5  # that signal's weight
 
 
 class Trend(Part):
@@ -39,7 +40,9 @@ class Trend(Part):
     def signals(self) -> dict[str, Prior]:
         if "trend" not in (arrays := self.graph.arrays):
             return {}
-        windows, pace = trends.windows_of(arrays["trend"]), min(arrays["pace"].item(), trends.WEEK)
+        # One good day may be luck, so only a pace of hours moves the priors.
+        windows, pace = trends.windows_of(arrays["trend"]), arrays["pace"].item()
+        pace = pace if pace < DAY else trends.WEEK
         from_pace_on = (name for name, length in windows.items() if length >= pace)
         priors = dict.fromkeys(windows, 0.0)
         priors |= dict(zip(from_pace_on, _FROM_THE_PACE_ON, strict=False))
@@ -59,13 +62,16 @@ class Trend(Part):
         return self._logs(trends.trending(self._trend[:, items], counts, pace), items)
 
     def for_everyone(self, items: np.ndarray) -> Arrays:
-        trend = self._trend[:, items]
-        windows = trends.windows_of(trend)
-        users = dict(zip(windows, trend, strict=True))
-        signals = dict(zip(windows, self._logs(trend, items), strict=True))
-        signals["trending"] = self.trending(items)
-        expected = users["month"] * self.graph.arrays["week-share"]
-        return signals | {"stopped": _surprise(expected) * (users["week"] == 0)}
+        windows = trends.windows_of(self._trend)
+        signals = dict(zip(windows, self._logs(self._trend[:, items], items), strict=True))
+        return signals | {"trending": self.trending(items), "stopped": self._stopped[items]}
+
+    @cached_property
+    def _stopped(self) -> np.ndarray:
+        """One item's empty week may be chance. If most sales stop together, a season has ended."""
+        week, month = self._trend[-3:-1]
+        surprise = _surprise(month * self.graph.arrays["week-share"]) * (week == 0)
+        return surprise * (month @ (surprise > 0) / max(month.sum(), 1))
 
 
 def _surprise(expected: np.ndarray) -> np.ndarray:
