@@ -14,15 +14,25 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.partitioned import PartitionedData, split_dataset
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.experiments.audit import cliques, factorisation, graphs, pair_attacks
+from fedrec_flwr.experiments.audit import (
+    cliques,
+    factorisation,
+    graphs,
+    pair_attacks,
+    ranker_updates,
+)
 from fedrec_flwr.experiments.audit.cliques import Guesses
 from fedrec_flwr.experiments.audit.graphs import Graph
 from fedrec_flwr.experiments.audit.planting import random_histories, with_planted
 from fedrec_flwr.experiments.audit.recording import CLIENTS, MEMBER_CLIENTS, Recording
 from fedrec_flwr.experiments.audit.runs import overheard_run
 from fedrec_flwr.experiments.audit.scoring import Candidates, TrueHistories
-from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.models.graph.examples import Examples
+from fedrec_flwr.models.graph.gcn import Gcn
+from fedrec_flwr.models.graph.scorer import GcnScorer
+from fedrec_flwr.models.registry import build_model, with_defaults
 from fedrec_flwr.progress import Progress
+from fedrec_flwr.storage import Arrays, unprefixed
 
 SERVER, MEMBER, HOLDER = "server", "large member", "holder of the saved model"
 COLUMNS = (
@@ -58,7 +68,7 @@ class _AttackedRun:
     def __init__(self, config: RunConfig, dataset: Dataset, planted: np.ndarray) -> None:
         data = PartitionedData.of(dataset, with_defaults(config))
         self._config, self._everyone = data.config, data.rows.known
-        self._recording = Recording(data)
+        self._recording, self._public = Recording(data), dataset.public
         self._model, self._scorer = overheard_run(config, dataset, self._recording)
         if (pairs := self._recording.requests.get("pairs")) and "reach" in pairs.question.arrays:
             raise FedrecError(
@@ -76,6 +86,8 @@ class _AttackedRun:
             guesses = self._guesses(observer, graph) if graph else {}
             for attack, found in self._judged(guesses, graph, hidden) if graph else ():
                 yield {"observer": observer, "target": "histories", "attack": attack} | found
+            if observer != HOLDER and (told := self._next_rows(observer)):
+                yield {"observer": observer, "target": "next rows", "attack": "ranker"} | told
             candidates = Candidates.of(self._everyone, self._planted, hidden)
             if not len(candidates.true):
                 continue
@@ -87,6 +99,31 @@ class _AttackedRun:
             for attack, of_pairs in scores.items():
                 if judged := candidates.judge(of_pairs):
                     yield {"observer": observer, "target": "rare pairs", "attack": attack} | judged
+
+    def _changes(self, observer: str) -> list[Arrays]:
+        return self._recording.changes if observer == SERVER else self._recording.foreign_changes
+
+    def _next_rows(self, observer: str) -> dict[str, float] | None:
+        recording, model = self._recording, build_model(self._config, self._public)
+        if not (recording.rounds and isinstance(model, Gcn) and model.has_graph):
+            return None
+        requests = [request for request, _ in recording.rounds]
+        weights = [unprefixed("weights", request.question.arrays) for request in requests]
+        arrays = unprefixed("fixed", requests[0].question.arrays) | weights[0]
+        scorer, first = (
+            GcnScorer(arrays, self._public.catalogue),
+            MEMBER_CLIENTS * (observer == MEMBER),
+        )
+
+        def examples(clients: range, judges: bool) -> list[Examples]:
+            found = (scorer.examples(recording.data_of(requests[0], c), judges) for c in clients)
+            return [one for one in found if one]
+
+        trained, judges = examples(range(first, CLIENTS), False), examples(range(CLIENTS), True)
+        if not (trained and judges):
+            return None
+        updates = list(map(ranker_updates.Update, weights, self._changes(observer)))
+        return ranker_updates.attack(model.module(arrays), updates, trained, judges)
 
     def _graph(self, observer: str, users: int) -> Graph | None:
         if "graph/neighbours/starts" not in self._model or not users:
@@ -129,9 +166,10 @@ class _AttackedRun:
         recording, model = self._recording, self._model
         if graph:
             yield "graph", pair_attacks.in_graph(graph, pairs)
-        if observer != HOLDER and recording.updates:
-            updates = recording.updates if observer == SERVER else recording.foreign_updates
-            yield "FedAvg updates", pair_attacks.likeness(updates, recording.trained_items, pairs)
+        trains_rows = bool(recording.rounds) and "embedding" in model and "items" in model
+        if observer != HOLDER and trains_rows:
+            updates = [change["embedding"] for change in self._changes(observer)]
+            yield "FedAvg updates", pair_attacks.likeness(updates, model["items"], pairs)
         if observer == SERVER:
             yield from self._differences(graph, pairs)
         if observer == MEMBER and graph and recording.sifting:
@@ -139,7 +177,7 @@ class _AttackedRun:
         if observer == HOLDER:
             if graph:
                 yield "basis", pair_attacks.likeness([model["graph/basis"]], graph.items, pairs)
-            if recording.updates and "embedding" in model:
+            if trains_rows:
                 yield "trained rows", pair_attacks.trained_rows(model, pairs)
             yield "a new user's lists", pair_attacks.lists(self._scorer, self._everyone, pairs)
 

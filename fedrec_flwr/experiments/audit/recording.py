@@ -74,8 +74,8 @@ class Recording(Listener):
     def __init__(self, data: PartitionedData) -> None:
         super().__init__()
         self.data = data
-        self.updates: list[np.ndarray] = []  # of the items' rows, summed over all clients
-        self.foreign_updates: list[np.ndarray] = []  # the same, less the member's part
+        self.rounds: list[tuple[Request, Arrays]] = []  # of FedAvg, each with its sum
+        self._clients: dict[int, ClientData] = {}
         self.sifting: tuple[bytes, np.ndarray] | None = None  # the pairs' group key and bitmap
 
     def _keep(self, request: Request, reply: Reply, context: Context) -> None:
@@ -87,41 +87,50 @@ class Recording(Listener):
                 store = open_node(request.setting, context.node_config).store(0)
                 key = release_key(request, store, release + request.question_digest)
                 self.sifting = key, step.arrays["0/pairs"]
-        elif request.task == Task.TRAIN and len(self.updates) < _ROUNDS:
-            total = form.unflatten(form.from_words(reply.uploads[0]))
-            if "update/embedding" in total and "fixed/items" in question.arrays:
-                self.trained_items = question.arrays["fixed/items"]
-                self.updates.append(total["update/embedding"])
-                self.foreign_updates.append(self._foreign_update(request))
+        elif request.task == Task.TRAIN and len(self.rounds) < _ROUNDS:
+            self.rounds.append((request, form.unflatten(form.from_words(reply.uploads[0]))))
+
+    @cached_property
+    def changes(self) -> list[Arrays]:
+        """Of the weights in each round, summed over all clients."""
+        return [unprefixed("update", total) for _, total in self.rounds]
+
+    @cached_property
+    def foreign_changes(self) -> list[Arrays]:
+        """The same, less the member's part."""
+        return [self._foreign_change(request) for request, _ in self.rounds]
 
     def by_period(self, table: str) -> np.ndarray:
         """Periods x items, of a table of counts."""
         items = self.data.rows.known.items
         return self.opened[table].spread(self.protocol(table).tables[table].keys // items, items)[0]
 
-    def _foreign_update(self, request: Request) -> np.ndarray:
+    def _foreign_change(self, request: Request) -> Arrays:
         """Training is repeatable, and the member's own four fifths would take longer."""
         question, config = request.question, request.setting.config
         model, params = build_model(config, self.data.dataset.public), question.params
         fixed, weights = (unprefixed(name, question.arrays) for name in ("fixed", "weights"))
-        total = np.zeros_like(weights["embedding"])
+        total = {name: np.zeros_like(array) for name, array in weights.items()}
         for client in set(request.clients) - set(range(MEMBER_CLIENTS)):
-            data = self._data_of(request, client)
+            data = self.data_of(request, client)
             turn = Round(
                 params["after-round"] + 1, fixed, weights, {}, data, params["instructions"]
             )
             update, _ = train_round(model, upload_policy(config), turn)
-            total += update.examples * update.change["embedding"]
+            total = {n: part + update.examples * update.change[n] for n, part in total.items()}
         return total
 
-    def _data_of(self, request: Request, client: int) -> ClientData:
-        setting = request.setting
-        return ClientData(self.data.rows_of(client).known, setting.config.seed, setting.validation)
+    def data_of(self, request: Request, client: int) -> ClientData:
+        """As the client has it for a request after the census."""
+        if client not in self._clients:
+            rows, setting = self.data.rows_of(client).known, request.setting
+            self._clients[client] = ClientData(rows, setting.config.seed, setting.validation)
+        return self._clients[client]
 
     def rows(self, clients: range) -> ClientData:
         """Of some clients, split as they were when the pairs were counted."""
         request = self.requests.get("pairs") or self.requests["counts"]
-        return ClientData.pooled([self._data_of(request, client) for client in clients])
+        return ClientData.pooled([self.data_of(request, client) for client in clients])
 
     @cached_property
     def member_entries(self) -> dict[str, Entries]:

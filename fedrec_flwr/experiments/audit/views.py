@@ -39,10 +39,10 @@ class SeriesListener(Listener):
             tasks = Tasks(request, open_node(request.setting, context.node_config), 0)
             self._foreign |= tasks.entries(request.clients[MEMBER_CLIENTS:])
         elif request.task == Task.TRAIN and self.update is None:
-            total = form.unflatten(form.from_words(reply.uploads[0]))["update/embedding"]
-            self.update = _spread(
-                sparse.csr_array(total.T), question.arrays["fixed/items"], self._items
-            )
+            total = form.unflatten(form.from_words(reply.uploads[0]))
+            if (rows := total.get("update/embedding")) is not None:  # the ranker has none
+                items = question.arrays["fixed/items"]
+                self.update = _spread(sparse.csr_array(rows.T), items, self._items)
 
     def batches(self) -> dict[int, Tables]:
         """What the server opened, and under `member` the large member's part of the pairs."""

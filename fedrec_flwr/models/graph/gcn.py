@@ -175,10 +175,8 @@ class Gcn(Model):
         choices = blend.choices(total)
         expects = {"ranking": validation_layout(len(choices))}
         totals = sums.ask(Question("choice", expects, fixed | {"choices": choices}, params))
-        return {
-            "blend": blend.chosen(choices, totals["ranking"]),
-            "examples": total["examples"].round(),
-        }
+        weights = blend.chosen(choices, totals["ranking"])
+        return {"blend": weights, "examples": total["examples"].round()}
 
     def carried(self, arrays: Arrays) -> Arrays:
         return carrying.with_names(arrays, self.public)
@@ -201,7 +199,8 @@ class Gcn(Model):
     def why_untrained(self) -> str:
         return f"Fewer than {self.fewest_examples} users have validation rows to learn from"
 
-    def _module(self, arrays: Arrays) -> nn.Module:
+    def module(self, arrays: Arrays) -> nn.Module:
+        """The ranker, with its initial weights."""
         from fedrec_flwr.models.graph.ranker_training import built
 
         inputs = Description.of(arrays).ranker
@@ -213,7 +212,7 @@ class Gcn(Model):
             return self.embedding.initial_weights(fixed)
         from fedrec_flwr.models.graph.ranker_training import initial_weights
 
-        return initial_weights(self._module(fixed))
+        return initial_weights(self.module(fixed))
 
     def choices(self, fixed: Arrays) -> list[Arrays]:
         return [{USES_RANKER: np.array([uses])} for uses in (0, 1)] if self.has_graph else [{}]
@@ -241,9 +240,8 @@ class Gcn(Model):
         fitting = shortlists.targets.any(axis=1)
         if self.learns_from_validation:
             fitting &= ~shortlists.judges
-        return blend.quadratic(shortlists, fitting) | {
-            "examples": np.array([fitting.sum() / share])
-        }
+        examples = np.array([fitting.sum() / share])
+        return blend.quadratic(shortlists, fitting) | {"examples": examples}
 
     def train(self, turn: Round) -> Trained:
         if not self.has_graph:
@@ -257,7 +255,7 @@ class Gcn(Model):
             return Trained(own, 0.0)
         most = share * min(self.options.epoch_examples, _EPOCH_EXAMPLES)
         turn, rate = replace(turn, weights=own), self.own_rate(turn)
-        return train_ranker(self.config, turn, self._module(arrays), examples, most, rate)
+        return train_ranker(self.config, turn, self.module(arrays), examples, most, rate)
 
     def _own_share(self, turn: Round) -> float:
         return min(len(turn.data.fit.liked.item) / float(turn.fixed["graph/counts"].sum()), 1.0)
@@ -279,4 +277,4 @@ class Gcn(Model):
             return None
         from fedrec_flwr.models.graph.ranker_training import TorchRanker
 
-        return TorchRanker(self._module(arrays), arrays)
+        return TorchRanker(self.module(arrays), arrays)

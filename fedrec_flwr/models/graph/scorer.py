@@ -45,8 +45,8 @@ class GcnScorer(Scorer):
         inputs = self.description.ranker
         self._builder = SubgraphBuilder(self.signals, inputs) if inputs else None
         self._ranks = bool(arrays.get(USES_RANKER, 0))
-        used = zip(self.description.signals, arrays["blend"].any(axis=0), strict=True)
-        self._wanted = {name for name, is_used in used if is_used}
+        columns = zip(self.description.signals, arrays["blend"].T, strict=True)
+        self._wanted = {name for name, column in columns if column.any()}
         self._wanted |= set(inputs.signals if inputs and self._ranks else ())
 
     def own_arrays(self, users: Histories) -> Arrays:
