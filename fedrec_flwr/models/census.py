@@ -145,7 +145,7 @@ class Counting:
         fit, whole = (self._items(number, windows) for number in (cut - 1, last))
         pace = trends.WEEK
         if fit.trend is not None:
-            pace = trends.best_pace(fit.trend, fit.counts, whole.counts - fit.counts)
+            pace = trends.best_pace(fit.trend, fit.counts, (whole.counts - fit.counts).clip(min=0))
         return Census(
             users,
             max(rows, 1),

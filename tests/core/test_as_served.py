@@ -109,10 +109,12 @@ def test_later_rows_do_not_reach_the_model_and_baselines_are_right(tested_model)
 
     known, test = frame[~late], frame[late & frame.user.isin(frame.user[~late])]
     age = (cut - known.timestamp) / DAY
-    week, month = (known[age <= days].item.value_counts() for days in (7, 30))
+    pace = folder.read_model()["graph/pace"].item() / DAY
+    windows = [days for days in (7, 30, 120) if days >= pace][:2]
+    rates = pd.concat([known[age <= days].item.value_counts() / days for days in windows], axis=1)
     orders = {
         "popularity": known.item.value_counts(),
-        "trending": month.add(week * 30 / 7, fill_value=0),
+        "trending": rates.sum(axis=1),
     }
     for name, counts in orders.items():
         order = counts.sort_values(ascending=False).index

@@ -78,7 +78,7 @@ def test_the_next_week_continues_tests_the_earlier_model_on_the_new_rows_and_tak
     assert {"popularity", "trending"} <= second.summary["baselines"].keys()
     third = train(ROWS, "3", rounds=1, min_item_users=5)
     assert best_seller(third) == "hit"
-    assert arrays("3")["embedding"] == arrays("2")["embedding"]
+    assert arrays("3")["ranker.hidden.weight"] == arrays("2")["ranker.hidden.weight"]
 
 
 @pytest.mark.parametrize("model", ["gcn", "dnn"])
@@ -176,7 +176,7 @@ def test_a_batch_fades_and_is_dropped_two_years_after_its_release(monkeypatch):
 
 @pytest.mark.parametrize("weekly", [False, True])
 def test_an_item_that_every_buyer_sends_back_later_leaves_the_lists(weekly):
-    bought = pd.DataFrame({"user": range(250), "item": "faulty", "timestamp": START + 150 * DAY})
+    bought = pd.DataFrame({"user": range(250), "item": "faulty", "timestamp": START + 165 * DAY})
     rows = pd.concat([until(170), bought]).assign(quantity=1)
     if weekly:
         assert best_seller(train(rows, "1")) == "faulty"
@@ -195,7 +195,7 @@ def test_a_title_that_few_users_have_stays_out_of_the_run():
 
 
 def test_a_catalogue_that_changes_keeps_each_trained_row_with_its_item():
-    settings = {"rounds": 1, "patience": 0, "min_item_users": 5}
+    settings = {"model": "dnn", "rounds": 1, "patience": 0, "min_item_users": 5}
     train(until(170), "1", **settings)
     early = pd.DataFrame({"user": range(9), "item": "00", "timestamp": START + 171 * DAY})
     train(

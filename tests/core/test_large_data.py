@@ -8,7 +8,7 @@ import fedrec_flwr
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.graph import gcn, terms
+from fedrec_flwr.models.graph import embedding, terms
 from fedrec_flwr.runs.ranker import Ranker
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import with_masks
@@ -35,9 +35,16 @@ def test_a_bounded_upload_is_kept_and_gives_one_model_with_and_without_masks():
 
 
 def test_an_epoch_draws_no_more_examples_than_its_limit(monkeypatch):
-    drawn, hide = [], gcn.hide
-    monkeypatch.setattr(gcn, "hide", lambda u, *rest: drawn.append(len(u)) or hide(u, *rest))
-    run("run", rounds=1, local_epochs=3, min_item_users=5, model_options={"epoch-examples": 100})
+    drawn, hide = [], embedding.hide
+    monkeypatch.setattr(embedding, "hide", lambda u, *rest: drawn.append(len(u)) or hide(u, *rest))
+    run(
+        "run",
+        model="dnn",
+        rounds=1,
+        local_epochs=3,
+        min_item_users=5,
+        model_options={"epoch-examples": 100},
+    )
     assert sum(drawn) == pytest.approx(300, rel=0.1)
 
 

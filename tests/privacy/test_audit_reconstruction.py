@@ -14,9 +14,15 @@ from fedrec_flwr.data.partitioned import read_data
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments.audit import factorisation
 from fedrec_flwr.experiments.audit.planting import random_histories, with_planted
-from fedrec_flwr.experiments.audit.reconstruction import HOLDER, MEMBER, SERVER, reconstruction
+from fedrec_flwr.experiments.audit.reconstruction import (
+    HOLDER,
+    MEMBER,
+    SERVER,
+    _AttackedRun,
+    reconstruction,
+)
 from fedrec_flwr.experiments.audit.scoring import Candidates, TrueHistories, item_sets
-from fedrec_flwr.models.graph import opening
+from fedrec_flwr.models.graph import gcn, opening, shortlists
 from fedrec_flwr.privacy.floor import masked
 from fedrec_flwr.progress import Progress
 
@@ -45,7 +51,7 @@ def sparse():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(masked, "_SMALL_TALLY", 0)  # hashed cells, as with a large catalogue
         patch.setattr(factorisation, "_OPERATIONS", 1e9)
-        return attacked(pd.concat([rows, longest]), users=users, rounds=1)
+        return attacked(pd.concat([rows, longest]), users=users, model="dnn", rounds=1)
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +106,20 @@ def test_the_floor_stops_the_server_and_the_holder(sparse, few):
     assert len(pairs) >= 6 and pairs.lift.max() < 2 and pairs.auc.max() < 0.55
 
 
+def test_the_rankers_updates_tell_a_next_row_only_where_few_users_train(monkeypatch):
+    def told():
+        found = attacked(generate(500, 300, 9000), [3], goal="leave-one-out", rounds=4, patience=0)
+        return found.loc[3, "next rows", SERVER, "ranker"]
+
+    monkeypatch.setattr(_AttackedRun, "_graph", lambda *_: None)  # for speed
+    among_all = told()
+    assert among_all.targets > 100 and among_all.auc < 0.6
+    monkeypatch.setattr(shortlists, "_JUDGES", 0.99)
+    monkeypatch.setattr(gcn, "FEWEST_EXAMPLES", 1)
+    among_few = told()
+    assert among_few.targets < 6 and among_few.auc > 0.7
+
+
 def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch):
     generator = np.random.default_rng(0)
     had = generator.random((80, 130)) < np.geomspace(0.04, 0.7, 80)[:, None]
@@ -129,7 +149,7 @@ def test_coarser_sums_keep_a_large_member_from_solving_for_few_others(monkeypatc
         return found.loc[3, "histories", MEMBER, "factorisation"]["share-on-opened"]
 
     assert rebuilt() < 0.1
-    monkeypatch.setattr(opening, "steps_for_pairs", lambda users: 8)
+    monkeypatch.setattr("fedrec_flwr.models.parts.sums.steps_for_pairs", lambda users: 8)
     assert rebuilt() > 0.3
 
 

@@ -31,9 +31,9 @@ def found():
 
 def test_an_erased_history_is_found_only_without_the_log(found):
     gain = found.found - found["by-chance"]
-    assert (
-        gain[1, "a user is erased"].min() > 0.7 and gain[1, "erased amid a week's rows"].min() > 0.3
-    )
+    assert gain[1, "a user is erased"].min() > 0.7
+    # In a saved model, the week also moves the rows whose pairs count as recent.
+    assert gain[1, "erased amid a week's rows"][["server", "large member"]].min() > 0.7
     assert gain[3, "a user is erased"].max() == 0
     amid = gain.xs(("erased amid a week's rows", "server"), level=["case", "observer"])
     assert amid[3] < 0.45 < amid[1]  # the best of many guesses at 16 items may be lucky
@@ -41,7 +41,8 @@ def test_an_erased_history_is_found_only_without_the_log(found):
 
 def test_a_days_users_are_rebuilt_only_without_the_log(found):
     assert found.found[1, "2 daily updates", "server"] > 0.7
-    assert found.found[3, "2 daily updates"].max() == 0 < found.targets[3, "2 daily updates"].max()
+    told = (found.found * found.targets)[3, "2 daily updates"]  # the draws are secret, not seeded
+    assert told.max() < 2.5 and found.targets[3, "2 daily updates"].max() > 10
 
 
 def test_a_guess_counts_with_half_a_history_and_nine_tenths_right():

@@ -71,10 +71,7 @@ def test_a_module_a_file_and_a_dropped_in_file_are_the_same_strategy(small_data,
         Path(path).write_text(blocks("python")[0])
     names = ("steps_module:ShortSteps", "random.py:ShortSteps", "short-steps")
     first, *others = (train(small_data, strategy=name, secure_sum=False) for name in names)
-    assert all(
-        np.array_equal(first["ranker.hidden.weight"], other["ranker.hidden.weight"])
-        for other in others
-    )
+    assert all(np.array_equal(first["embedding"], other["embedding"]) for other in others)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +130,7 @@ def test_a_subclass_that_forwards_its_arguments_gets_the_run_s_momentum(small_da
         "        super().__init__(min_available_nodes=2, **rest)\n"
     )
     own, theirs = (train(small_data, strategy=name) for name in ("mine.py:Own", "fedavgm"))
-    assert np.array_equal(own["ranker.hidden.weight"], theirs["ranker.hidden.weight"])
+    assert np.array_equal(own["embedding"], theirs["embedding"])
 
 
 class Delegating(flower.Strategy):
@@ -211,24 +208,20 @@ def test_a_secure_sum_is_flower_s_own_weighted_mean(small_data, fraction):
         train(small_data, secure_sum=secure, client_fraction=fraction, **settings)
         for secure in (True, False)
     )
-    np.testing.assert_allclose(
-        masked["ranker.hidden.weight"], plain["ranker.hidden.weight"], atol=1e-5
-    )
+    np.testing.assert_allclose(masked["embedding"], plain["embedding"], atol=1e-5)
 
 
 def test_fedprox_s_term_holds_the_clients_near_the_server_s_weights(small_data):
     class Watching(flower.FedProx):
         def configure_train(self, server_round, arrays, config, grid):
-            self.start = arrays["ranker.hidden.weight"].numpy()
+            self.start = arrays["embedding"].numpy()
             return super().configure_train(server_round, arrays, config, grid)
 
     def moved(mu):
         strategy = Watching(proximal_mu=mu)
         config = parse(SHORT, {"data": small_data, "rounds": 1, "local_epochs": 12})
         folder, _ = launch(config, strategy=strategy)
-        return np.linalg.norm(
-            read_arrays(folder.model_file)[0]["ranker.hidden.weight"] - strategy.start
-        )
+        return np.linalg.norm(read_arrays(folder.model_file)[0]["embedding"] - strategy.start)
 
     assert moved(10.0) < 0.5 * moved(0.01) < 0.5 * moved(1e-9)
 
@@ -237,9 +230,7 @@ def test_flower_s_wrappers_and_per_client_losses_work_unchanged(small_data):
     wrapped = flower.DifferentialPrivacyServerSideFixedClipping(flower.FedAvg(), 0.01, 5.0, 5)
     fair = {"strategy_options": "client_learning_rate=1.0"}
     for settings in ({"strategy": wrapped}, {"strategy": flower.QFedAvg, **fair}):
-        assert np.isfinite(
-            train(small_data, secure_sum=False, **settings)["ranker.hidden.weight"]
-        ).all()
+        assert np.isfinite(train(small_data, secure_sum=False, **settings)["embedding"]).all()
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ class Gcn(Model):
         if config.propagation_rounds == 0:
             return shared | {"rounds": 60, "learning_rate": 0.016, "patience": 8}
         shared["server_momentum"] = 0.0 if config.clients == 1 else 0.6
-        return shared | {"rounds": 20, "learning_rate": 0.012, "patience": 3}
+        return shared | {"rounds": 30, "learning_rate": 0.012, "patience": 4}
 
     @property
     def has_graph(self) -> bool:

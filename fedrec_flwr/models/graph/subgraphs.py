@@ -106,7 +106,7 @@ class SubgraphBuilder:
     def _of_users(self, users: Block) -> Arrays:
         known, liked = users.known, users.liked
         visits = np.ones(len(liked))
-        if liked.time is not None:
+        if liked.time is not None and "end" in self.signals.graph.arrays:
             new_day = np.diff(liked.time // DAY, prepend=-1) != 0
             visits = liked.per_user(new_day | (np.diff(liked.user, prepend=-1) != 0))
         return {

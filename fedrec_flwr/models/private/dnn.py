@@ -40,6 +40,7 @@ class PrivateDnnScorer(PrivateScorer):
 class PrivateDnn(PrivateGcn):
     """The MLP adds to the vector and starts at zero, so without rounds it changes nothing."""
 
+    reads = PrivateGcn.reads
     predicts_ratings = True
     reserved = 0.15
 

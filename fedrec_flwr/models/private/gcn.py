@@ -20,6 +20,7 @@ from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Sco
 from fedrec_flwr.models.baselines.popularity import ask_noisy_counts, bounded_counts
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.private import recent, sketch
+from fedrec_flwr.models.unused import MODEL_SETTINGS
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 
@@ -86,6 +87,7 @@ class PrivateGcn(Model):
     """Everything that it asks for is a sum of one vector of length at most 1 for each user."""
 
     Options = PrivateOptions
+    reads = MODEL_SETTINGS
     runs_without_budget = False
     bounds_users = True
     trains_with_torch = False
