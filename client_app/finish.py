@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from client_app.alone import measure_gain
+from client_app.duel import Duels
 from client_app.floored import release_key, shuffled
 from client_app.node import ClientRows, Node
 from fedrec_flwr.data.hashing import chance
@@ -35,6 +36,7 @@ class Finish:
         if question.name not in (ALONE, SERVE):
             lists, earlier = (unprefixed(name, question.arrays) for name in ("lists", "earlier"))
             self._test = FinalTest(model, self._weights, lists, earlier=earlier)
+            self._duels = Duels(node, self._test, question.params["final"])
         elif (
             question.name == ALONE
             and model.trains_with_torch
@@ -63,6 +65,7 @@ class Finish:
             node.store(client).keep_final(private | own_weights | {"owners": data.real.keys})
         totals = self._test.totals(HeldOut(data.real, test), private, data.generator())
         results = self._test.results(totals)
+        self._duels.hold(client, data, test, private, totals["metrics/by-user"])
         own = self._keep_tested(client, results["metrics"], totals["metrics/by-user"])
         if not node.simulated and question.params["final"]:
             self._keep_run(client, results | own | sample_entry(sample))

@@ -9,15 +9,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from client_app.export_check import ExportCheck
 from client_app.ledger import Ledger
 from client_app.node import ClientRows, Node, SiteCache
 from client_app.site_log import SiteLog
 from client_app.store import ClientStore
 from client_app.terms import NodeConfig, site_name
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.export import Export
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.sites import check_set_aside, read_site
+from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.log.batch import Standing
@@ -25,9 +30,11 @@ from fedrec_flwr.privacy.partners import Partners
 from fedrec_flwr.protocol import Request, Setting, Task, topics_of
 from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.reports.run import write_report
+from fedrec_flwr.runs.disclosures import disclosure_of
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
-from fedrec_flwr.storage import Arrays, read_object, write_json
+from fedrec_flwr.runs.gate import judge
+from fedrec_flwr.storage import Arrays, read_object, write_bytes, write_json
 
 _MOST_DECOYS = 3  # a faulty partner, whose masks spoil a tally, can cause one too
 _log = logging.getLogger("flwr.fedrec")
@@ -52,6 +59,14 @@ class Site(Node):
         self._site_log = SiteLog(setting, self._config, self.store(0))
 
     def admit(self, request: Request) -> None:
+        try:
+            self._admit(request)
+        except Refusal as refusal:
+            with disclosure_of(self._state, self.setting.run) as disclosure:
+                disclosure.refusal = str(refusal)
+            raise
+
+    def _admit(self, request: Request) -> None:
         config, store = self.setting.config, self.store(0)
         if store.opened_decoys >= _MOST_DECOYS:
             _log.error("Find out why, and then delete %s.", store.decoys_file)
@@ -59,6 +74,8 @@ class Site(Node):
         if request.task == Task.HELLO:
             self._cache.entries.clear()  # the data may have changed since the last run
             self._check_rows()
+            store.first("purpose", self._purpose)
+        self._check_export(request)
         self._config.check_model(build_model(config, self.public))
         masks = config.masked and request.task != Task.HELLO
         members = self._members(request) if masks else ""
@@ -71,6 +88,57 @@ class Site(Node):
             store.answers_among(topic, members)
             if topic == "sums":
                 self._check_members(members)
+
+    @property
+    def _purpose(self) -> str:
+        """Only a run's hello tells, since the server then turns `auto` into some split."""
+        return "serving" if is_for_serving(self.setting.config) else "research"
+
+    @property
+    def _export(self) -> Export:
+        dataset = self.dataset_of(0)
+        return self._cache.get("export", dataset, lambda: Export.of(dataset))
+
+    def _check_export(self, request: Request) -> None:
+        """At hello, and again with the rows from which the run's first answer comes."""
+        checked = self.store(0).run / "export-checked"
+        if request.task != Task.HELLO and checked.exists():
+            return
+        check = ExportCheck(self._state, self._export)
+        passes = check.passes(under_budget=self.setting.config.budget is not None)
+        if request.task != Task.HELLO:
+            if passes:
+                check.accept()
+            write_bytes(checked, b"", private=True)
+
+    def note_sent(self, request: Request, size: int) -> None:
+        question, config = request.question, self.setting.config
+        tables = dict.fromkeys(name.rpartition("/")[2] for name in question.tables)
+        known = self._partners.known if self._partners else {}
+        signers = (signed.partition(":")[0] for signed in request.roster.signatures)
+        with disclosure_of(self._state, self.setting.run) as disclosure:
+            disclosure.add_upload(question.name, list(tables), size)
+            disclosure.refusal = ""
+            if request.task == Task.HELLO:
+                return
+            names = {known[signer][0] for signer in signers if signer in known} - {"this site"}
+            disclosure.partners = sorted({*disclosure.partners, *names})
+            disclosure.others = max(disclosure.others, request.roster.size - 1)
+            dataset = self.dataset_of(0)
+            times = dataset.interactions.time if dataset.interactions.dated else None
+            disclosure.rows = {
+                "count": rows_set_aside(dataset)["rows"],
+                "users": len(dataset.user_ids),
+                "first": 0 if times is None else float(np.nanmin(times)),
+                "last": 0 if times is None else float(np.nanmax(times)),
+                "continued": self.setting.log.continued,
+            }
+            disclosure.settings = {
+                "masked": config.masked,
+                "noised": config.budget is not None,
+                "min-shared-users": config.min_shared_users,
+                "floor-gap": None if config.budget else build_model(config, self.public).floor_gap,
+            }
 
     def _check_members(self, members: str) -> None:
         """The same rows, summed among other partners in another run, would single those out."""
@@ -184,7 +252,9 @@ class Site(Node):
         keep_findings(folder.private, self.dataset_of(0))
         folder.write_model(arrays, self.setting.public)
         write_json(folder.history_file, summary.pop("history"))
-        folder.write_summary(summary | own | self._ledger.statement())
+        summary = summary | own | self._ledger.statement()
+        held_out = self.store(0).first("purpose", self._purpose) == "research"
+        folder.write_summary(summary | judge(folder, summary, {"": self._export}, held_out))
         write_report(folder)
 
     def amend_run(self, entries: dict[str, Any]) -> None:

@@ -79,10 +79,14 @@ class ClientStore:
 
     def pin(self, name: str, value: str, otherwise: str) -> None:
         """Refuse a value that is not the first of this run."""
+        if self.first(name, value) != value:
+            raise Refusal(otherwise)
+
+    def first(self, name: str, value: str) -> str:
+        """The value that was first given under this name in this run."""
         if not (path := self.run / f"pinned-{name}.json").exists():
             write_json(path, {"value": value}, private=True)
-        if read_object(path, "value")["value"] != value:
-            raise Refusal(otherwise)
+        return str(read_object(path, "value")["value"])
 
     @property
     def decoys_file(self) -> Path:

@@ -6,12 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.limits import limit_threads
 from fedrec_flwr.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from fedrec_flwr.api import load, train
     from fedrec_flwr.models.base import Model, Scorer
     from fedrec_flwr.runs.recommender import Recommender
+
+limit_threads()
 
 __all__ = ["FedrecError", "Model", "Recommender", "Scorer", "__version__", "load", "train"]
 # Imported on first use, so that `fedrec --help` and a node's process start quickly.

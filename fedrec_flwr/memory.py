@@ -5,9 +5,7 @@ The factors are measured; `benchmarks/scale.py` sets the estimate beside the pea
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,6 +16,7 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.sites import find_sites
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.ranking import block_size
+from fedrec_flwr.limits import memory_limit
 from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.parallel import cores
@@ -50,8 +49,8 @@ def check_memory(config: RunConfig, public: Public, partitioned: PartitionedData
     needed += size.rows * (_A_TIMED_ROW if timed else _A_ROW) + _at_work(config, public, size)
     if needed > _MARGIN * (available := _memory()):
         raise FedrecError(
-            f"This run needs about {needed / _GIB:.0f} GiB of memory, and the machine has "
-            f"{available / _GIB:.0f}. Lower dimensions or clients, or raise min-item-users."
+            f"This run needs about {needed / _GIB:.1f} GiB of memory, and the machine or container "
+            f"has {available / _GIB:.1f}. Lower dimensions or clients, or raise min-item-users."
         )
     return f"Estimated memory: {needed / _GIB:.1f} GiB"
 
@@ -91,7 +90,5 @@ def _at_work(config: RunConfig, public: Public, size: _Size) -> float:
 
 
 def _memory() -> float:
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError, ValueError):  # a container's limit, unless it says "max"
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return float(min(limits))
+    total = psutil.virtual_memory().total
+    return float(min(total, memory_limit() or total))

@@ -14,6 +14,8 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from fedrec_flwr.limits import cpu_limit, usable_cores
+
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 _worker = threading.local()
@@ -23,8 +25,8 @@ def cores() -> int:
     """The cores that this process may use. Ray states an actor's share in OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     if limit.isdigit() and int(limit):
-        return int(limit)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        return min(int(limit), cpu_limit() or int(limit))
+    return usable_cores()
 
 
 def in_parallel(

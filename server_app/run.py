@@ -13,6 +13,9 @@ from flwr.serverapp.strategy import Strategy
 from fedrec_flwr.budget import SLACK
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data import partitioned
+from fedrec_flwr.data.calendar import date_of
+from fedrec_flwr.data.export import Export
+from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Resumable
 from fedrec_flwr.memory import check_memory
 from fedrec_flwr.plugins import describe_failure
@@ -20,8 +23,12 @@ from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import first_client
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs import format_1, format_2
+from fedrec_flwr.runs.evidence import Evidence
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.gate import judge
+from fedrec_flwr.runs.logs import Logs
+from fedrec_flwr.runs.promotion import moment_after
 from fedrec_flwr.runs.text import how_to_resume
 from fedrec_flwr.runs.users import keep_copy
 from server_app.checkpoints import Checkpoints
@@ -64,6 +71,7 @@ class ServerRun:
                     keep_copy(folder, name, plan.partitioned)
                     keep_findings(folder.private, plan.partitioned.dataset)
                 results["private-state"] = folder.private.has_final_state
+                results |= self._judged(summary | results)
                 folder.write_summary(summary | results)
             except BaseException as error:
                 record_failure(folder, summary, error)
@@ -78,6 +86,18 @@ class ServerRun:
                 f"The run is complete but for its report; fedrec report writes it. {error}"
             )
         return summary | results
+
+    def _judged(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """The summary's entries on promotion. A deployment's sites each judge for themselves."""
+        plan, exports = self.plan, Evidence(self.folder).exports()
+        if plan.partitioned and plan.config.partition != "sites":
+            exports = {"": Export.of(plan.partitioned.dataset)}
+        held_out = not is_for_serving(plan.config) or summary["split"] == "test-file"
+        entries = judge(self.folder, summary, exports, held_out)
+        if log := Logs.beside(self.folder).named((summary["log"] or {}).get("name", "")):
+            end = max((log.batch(number).end or 0 for number in log.numbers), default=0)
+            entries |= {"data-until": date_of(end - 1)} if end else {}
+        return entries
 
     def stopped_by(self, error: BaseException) -> str:
         """Record a stop that `serve` did not see, as in Ray's start. Gives advice, or nothing."""
@@ -176,6 +196,7 @@ def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseExcept
     if isinstance(error, Exception):
         ending = {"status": "failed", "error": cause_of(error)}
     ending["resumable"] = not (_would_recur(error) or _budget_is_lost(folder))
+    ending["finished"] = moment_after([])
     with suppress(FedrecError, OSError):
         folder.release_space()
         folder.write_summary(summary | ending)

@@ -47,6 +47,9 @@ def prepare(
         str | None, typer.Option(help="The account that runs the services; by default yours.")
     ] = None,
     days: Annotated[int, typer.Option(min=1, max=3650, help="The certificate's life.")] = 730,
+    compose: Annotated[
+        bool, typer.Option("--compose", help="Write compose files in place of service files.")
+    ] = False,
     add: Annotated[
         list[str] | None, typer.Option(metavar="NAME=PATH", help="Add a site to OUT.")
     ] = None,
@@ -55,10 +58,10 @@ def prepare(
     ] = None,
     renew: Annotated[bool, typer.Option("--renew", help="Renew the server's certificate.")] = False,
 ) -> None:
-    """Write the certificates, keys, start scripts and service files of a federation."""
+    """Write the certificates, keys, start scripts, service files and timer of a federation."""
     from fedrec_flwr.deployment.paths import machine_path
     from fedrec_flwr.deployment.prepare import change_federation, next_steps, prepare_federation
-    from fedrec_flwr.deployment.topology import Topology, parse_sites
+    from fedrec_flwr.deployment.topology import Topology, parse_sites, public_beside
 
     out = Path(os.path.abspath(os.path.expanduser(out)))
 
@@ -73,7 +76,7 @@ def prepare(
         print(change_federation(out, add or [], remove or [], days if renew else None))
         return
     topology = Topology(
-        parse_sites(sites or [], node_port),
+        entries := parse_sites(sites or [], node_port),
         host,
         port,
         listen,
@@ -81,6 +84,8 @@ def prepare(
         machine_path(target or out, "--target"),
         machine_path(programs or sysconfig.get_path("scripts"), "--programs"),
         user or getpass.getuser(),
+        public_beside(entries),
+        compose,
     )
     prepare_federation(out, topology, days)
     print(next_steps(out, topology))
@@ -104,15 +109,29 @@ def node(
     raise typer.Exit(run_node(config, superlink, authority or config.with_name("ca.crt"), port))
 
 
-def status(server: ServerFolder = Path()) -> None:
-    """Show which sites are connected, and how the last runs ended."""
-    from fedrec_flwr.deployment.server import Server
+def status(
+    folder: Annotated[Path, typer.Argument(help="A server, a site or a folder of runs.")] = Path(),
+) -> None:
+    """Show the connected sites, the age of the model and its data, and how the last runs ended."""
+    from fedrec_flwr.deployment.status import describe_status
 
-    running = Server(server)
-    try:
-        print("Sites:", *running.describe_sites(), sep="\n  ")
-    finally:  # they are on disk, even if the SuperLink is down
-        print("Last runs:", *running.describe_runs() or ["none"], sep="\n  ")
+    for section in describe_status(folder):
+        print(section)
+
+
+def disclosures(
+    site: Annotated[Path, typer.Argument(help="Its prepared folder, its data or its state.")],
+) -> None:
+    """Show what has left a site in each run, in plain words."""
+    from fedrec_flwr.deployment.site_folder import state_at
+    from fedrec_flwr.reports.disclosures import describe_disclosures
+
+    if (state := state_at(site)) is None:
+        raise FedrecError(
+            f"{site} holds no node's state. Give the folder with a site's node.toml, or the data "
+            "of a site that has taken part in a deployed run."
+        )
+    print(describe_disclosures(state))
 
 
 def admit(
@@ -129,7 +148,16 @@ def submit(server: Path, arguments: list[str]) -> None:
     """What flwr.sh calls for flwr run --stream, to exit with 1 if the run fails."""
     from fedrec_flwr.deployment.server import Server
 
-    raise typer.Exit(Server(server).submit(arguments))
+    raise typer.Exit(int(Server(server).submit(arguments) != "completed"))
 
 
-COMMANDS = (prepare, node, status, admit)
+def weekly(server: Path, every_week: bool = False) -> None:
+    """What run-weekly.sh calls."""
+    from fedrec_flwr.deployment.weekly import run_every_week, run_weekly
+
+    if every_week:
+        run_every_week(server)
+    raise typer.Exit(run_weekly(server))
+
+
+COMMANDS = (prepare, node, status, admit, disclosures)

@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from fedrec_flwr.cli import audit, catalogue, data, deployment, experiments, runs, serving
+from fedrec_flwr.cli import (
+    audit,
+    catalogue,
+    data,
+    deployment,
+    experiments,
+    promotion,
+    runs,
+    serving,
+)
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.version import VERSION
 
@@ -51,6 +60,7 @@ for _command in (
     runs.predict,
     serving.serve,
     runs.report,
+    *promotion.COMMANDS,
     data.inspect,
     data.partition,
     catalogue.catalogue,
@@ -60,7 +70,8 @@ for _command in (
     stop_daemon,
 ):
     app.command()(_command)
-app.command(hidden=True)(deployment.submit)
+for _command in (deployment.submit, deployment.weekly):
+    app.command(hidden=True)(_command)
 
 
 def main() -> None:

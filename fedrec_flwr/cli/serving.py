@@ -12,7 +12,7 @@ from fedrec_flwr.cli.runs import Data, NewItems, Site
 
 
 def serve(
-    run: Annotated[Path, typer.Argument(help="A run folder, a link to one, or a folder of runs.")],
+    run: Annotated[Path, typer.Argument(help="A run, a link to one, a folder of runs, or a site.")],
     host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     token_file: Annotated[
@@ -32,11 +32,12 @@ def serve(
         bool, typer.Option("--access-log", help="Log each request, with its user's id.")
     ] = False,
 ) -> None:
-    """Serve lists over HTTP, from the newest completed run and the data as it changes."""
+    """Serve lists over HTTP, from the promoted run and the data as it changes."""
+    from fedrec_flwr.deployment.site_folder import runs_at
     from fedrec_flwr.serving import server
 
     server.serve(
-        run,
+        runs_at(run),
         host=host,
         port=port,
         token=token_file.read().strip() if token_file else os.environ.get("FEDREC_TOKEN") or None,

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import secrets
 from pathlib import PurePath
 from shlex import quote
 
 import tomli_w
 
+from fedrec_flwr.deployment.compose import TOKEN, server_compose, site_compose
 from fedrec_flwr.deployment.topology import SERVER, SiteEntry, Topology
 from fedrec_flwr.offline import SWITCHES
+from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 
 _FIRST_FREE_PORT = 1024  # Linux keeps the lower ones for root
 READY = "The SuperLink is ready for its nodes."
+WEEKLY_SETTINGS = "weekly.toml"
+WEEKLY_HOUR = 3  # on Mondays
 
 # No --database: under load, SQLite's locks have ended runs, and it would keep uploads on disk.
 # So the keys are registered at each start.
@@ -119,6 +124,35 @@ NoNewPrivileges=yes
 WantedBy=multi-user.target
 """
 
+_WEEKLY_NOTE = """\
+# The settings of the weekly run, as fedrec train takes them. They are read anew for each run.
+# data is the public folder, with items.csv and schema.toml; a relative path starts here.
+"""
+
+_WEEKLY_SERVICE = """\
+[Unit]
+Description=fedrec-weekly
+After=fedrec-link.service fedrec-proxy.service
+
+[Service]
+Type=oneshot
+User={user}
+ExecStart=/bin/sh "{script}"
+NoNewPrivileges=yes
+"""
+
+_TIMER = f"""\
+[Unit]
+Description=fedrec-weekly
+
+[Timer]
+OnCalendar=Mon {WEEKLY_HOUR:02}:00
+Persistent=true
+
+[Install]
+WantedBy=timers.target
+"""
+
 
 def server_files(topology: Topology) -> dict[str, str]:
     """All that the server needs besides keys and certificates."""
@@ -128,14 +162,30 @@ def server_files(topology: Topology) -> dict[str, str]:
         "root-certificates": str(folder / "ca.crt"),
     }
     link = _LINK.format(port=topology.link_port, ready=quote(READY))
-    return {
-        **_started(topology, folder, "link", "fedrec-link", link, topology.link_port),
-        **_started(topology, folder, "proxy", "fedrec-proxy", _PROXY, topology.port),
-        "nginx.conf": _NGINX.format(link_port=topology.link_port, listening=topology.listening),
+    # In a container, it is the published port that has the address.
+    listening = f"0.0.0.0:{topology.port}" if topology.compose else topology.listening
+    weekly: dict[str, object] = {"data": str(topology.public or "public"), "clients": "auto"}
+    if 1 < len(topology.sites) < FEWEST_CLIENTS:
+        weekly["secure-sum"] = False
+    files = {
+        "start-link.sh": _script(topology, folder, link),
+        "start-proxy.sh": _script(topology, folder, _PROXY),
+        "run-weekly.sh": _script(topology, folder, 'exec fedrec weekly . "$@"\n'),
+        WEEKLY_SETTINGS: _WEEKLY_NOTE + tomli_w.dumps(weekly),
+        "nginx.conf": _NGINX.format(link_port=topology.link_port, listening=listening),
         "flwr.sh": _preamble(topology, folder) + _FLWR.format(folder=quote(str(folder))),
         "flwr/config.toml": tomli_w.dumps(
             {"superlink": {"default": "federation", "federation": connection}}
         ),
+    }
+    if topology.compose:
+        return files | {"compose.yaml": server_compose(topology)}
+    script = _escaped(folder / "run-weekly.sh")
+    return files | {
+        **_service(topology, "fedrec-link", folder / "start-link.sh", topology.link_port),
+        **_service(topology, "fedrec-proxy", folder / "start-proxy.sh", topology.port),
+        "fedrec-weekly.service": _WEEKLY_SERVICE.format(user=topology.user, script=script),
+        "fedrec-weekly.timer": _TIMER,
     }
 
 
@@ -143,28 +193,34 @@ def site_files(topology: Topology, site: SiteEntry) -> dict[str, str]:
     """All that a node needs besides keys and the authority's certificate."""
     node = _NODE.format(address=quote(topology.address), port=site.port)
     folder = topology.target / site.name
-    return {
-        **_started(topology, folder, "node", f"fedrec-node-{site.name}", node, site.port),
-        "node.toml": tomli_w.dumps(
-            {"data": str(site.data), "name": site.name, "partners": "partners"}
-        )
-        + _NODE_TERMS,
+    settings = {"data": str(site.data), "name": site.name, "partners": "partners"}
+    files = {
+        "start-node.sh": _script(topology, folder, node),
+        "node.toml": tomli_w.dumps(settings) + _NODE_TERMS,
     }
+    if topology.compose:
+        return files | {"compose.yaml": site_compose(topology, site), TOKEN: secrets.token_hex(32)}
+    name = f"fedrec-node-{site.name}"
+    return files | _service(topology, name, folder / "start-node.sh", site.port)
 
 
-def _started(
-    topology: Topology, folder: PurePath, role: str, service: str, body: str, port: int
-) -> dict[str, str]:
-    script = f"start-{role}.sh"
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"})
+def _script(topology: Topology, folder: PurePath, body: str) -> str:
+    return f"{_preamble(topology, folder)}umask 077\ncd {quote(str(folder))}\n{body}"
+
+
+def _service(topology: Topology, name: str, script: PurePath, port: int) -> dict[str, str]:
     unit = _SERVICE.format(
-        description=service,
+        description=name,
         user=topology.user,
-        script=str(folder / script).translate(escapes),
+        script=_escaped(script),
         capability="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" * (port < _FIRST_FREE_PORT),
     )
-    start = f"umask 077\ncd {quote(str(folder))}\n"
-    return {script: _preamble(topology, folder) + start + body, f"{service}.service": unit}
+    return {f"{name}.service": unit}
+
+
+def _escaped(path: PurePath) -> str:
+    """For a unit file, between double quotes."""
+    return str(path).translate(str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"}))
 
 
 def _preamble(topology: Topology, folder: PurePath) -> str:

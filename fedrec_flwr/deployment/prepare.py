@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from shlex import quote
 
+from fedrec_flwr.deployment.compose import IMAGE, IMAGE_USER
 from fedrec_flwr.deployment.files import server_files, site_files
 from fedrec_flwr.deployment.keys import (
     new_authority,
@@ -142,25 +143,36 @@ def next_steps(out: Path, topology: Topology) -> str:
     def typed(machine: str, script: str) -> str:
         return f"  {quote(str(topology.target / machine / script))}"
 
-    settings = f"data='/path/to/public' clients={len(topology.sites)}"
-    settings += " secure-sum=false" if 1 < len(topology.sites) < FEWEST_CLIENTS else ""
-    return "\n".join(
-        [
-            f"Wrote a folder for each machine into {out}. Give each machine its own alone, "
-            f"inside {topology.target}, owned by {topology.user}.",
-            f"Keep {out / AUTHORITY} off all of them: its key vouches for the server.",
-            "To run them as services, install the .service files from here as root's, with",
+    owner, server = IMAGE_USER if topology.compose else topology.user, topology.target / SERVER
+    lines = [
+        f"Wrote a folder for each machine into {out}. Give each machine its own alone, "
+        f"inside {topology.target}, owned by {owner}.",
+        f"Keep {out / AUTHORITY} off all of them: its key vouches for the server.",
+    ]
+    if not topology.public:
+        lines.append(f"Put the public folder, with items.csv and schema.toml, at {server}/public.")
+    if topology.compose:
+        lines += [
+            f"Each site's data must be readable and its folder writable by {owner} too.",
+            f"On each machine, build the image in a checkout with: docker build -t {IMAGE} .",
+            f"Then in its folder, first on the server, which sites reach at {topology.address}:",
+            "  docker compose up -d",
+            "A run starts each Monday. For the first, on the server:",
+            f"  docker compose exec weekly sh {quote(str(server / 'run-weekly.sh'))}",
+        ]
+    else:
+        lines += [
+            "To run them as services, install the .service and .timer files from here as root's:",
             "  install -o root -g root -m 644 NAME.service /etc/systemd/system/",
             "On the server:",
             typed(SERVER, "start-link.sh"),
             typed(SERVER, "start-proxy.sh"),
             f"Once the SuperLink is ready, at each site, which must reach {topology.address}:",
             *(typed(site.name, "start-node.sh") for site in topology.sites),
-            "Then on the server, in a checkout of fedrec:",
-            f'{typed(SERVER, "flwr.sh")} run . --stream -c "{settings}"',
-            *[_TOO_FEW] * (len(topology.sites) < FEWEST_CLIENTS),
+            "Then on the server, the run that fedrec-weekly.timer starts each Monday:",
+            typed(SERVER, "run-weekly.sh"),
         ]
-    )
+    return "\n".join(lines + [_TOO_FEW] * (len(topology.sites) < FEWEST_CLIENTS))
 
 
 def _after_change(
@@ -177,7 +189,7 @@ def _after_change(
         lines += [
             f"Give the server this copy of {server / 'nodes'}, and between runs type there:",
             f"  fedrec admit {quote(str(topology.target / SERVER))}",
-            f"Runs now need clients={len(topology.sites)}.",
+            f"Runs that do not have clients=auto now need clients={len(topology.sites)}.",
         ]
     if renewed:
         lines.append(

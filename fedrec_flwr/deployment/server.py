@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 
 import httpx
@@ -19,8 +18,8 @@ from fedrec_flwr.deployment.flower_internals import SuperLink, key_bytes
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.partners import read_public_keys
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.promotion import RunState, state_of
 
-_RUNS_SHOWN = 5
 _LAST_WORDS_SECONDS = 30  # from the end of a run's log to its status
 
 
@@ -76,28 +75,18 @@ class Server:
         width = max(map(len, states), default=0)
         return [printable(f"{name:{width}}  {state}") for name, state in states.items()]
 
-    def describe_runs(self) -> list[str]:
+    def runs(self) -> list[RunState]:
         """The latest first. Those outside `runs/` are known while the SuperLink lasts."""
         paths = {path.parent for path in self._folder.glob("runs/*/summary.json")}
         with suppress(httpx.HTTPError):
             for run in self._link.runs().values():
                 named = (str(run.override_config.get(key, "")) for key in ("out", "resume"))
                 paths |= {self._folder / os.path.expanduser(path) for path in named if path}
-        folders = (RunFolder(path.resolve()) for path in paths)
-        ended = {f: f.summary_file.stat().st_mtime for f in folders if f.summary_file.is_file()}
-        lines = []
-        for folder in sorted(ended, key=ended.__getitem__, reverse=True)[:_RUNS_SHOWN]:
-            try:
-                summary = folder.read_summary()
-                state = ": ".join(summary[key] for key in ("status", "error") if key in summary)
-            except FedrecError as error:
-                state = str(error)
-            when = datetime.fromtimestamp(ended[folder])
-            lines.append(printable(f"{when:%Y-%m-%d %H:%M}  {folder.path.name}  {state}"))
-        return lines
+        states = filter(None, map(state_of, {RunFolder(path.resolve()) for path in paths}))
+        return sorted(states, key=lambda state: state.finish_order, reverse=True)
 
-    def submit(self, arguments: Sequence[str]) -> int:
-        """`flwr run --stream`, whose own exit code is 0 for a failed run too."""
+    def submit(self, arguments: Sequence[str]) -> str:
+        """`flwr run --stream`, which exits with 0 however it ends: completed, stopped or failed."""
         number, environment = None, os.environ | {"PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(
             ["flwr", *arguments], stdout=subprocess.PIPE, env=environment, encoding="utf-8"
@@ -107,11 +96,11 @@ class Server:
                 if started := re.search(r'(?:started run |"run-id": ")(\d+)', line):
                     number = number or int(started[1])
         if flwr.returncode or number is None:
-            return flwr.returncode
+            return "failed" if flwr.returncode else "completed"
         deadline = time.time() + _LAST_WORDS_SECONDS
         with self._calling():
             while (run := self._link.runs().get(number)) and run.status.status != "finished":
                 if time.time() > deadline:
                     raise FedrecError(f"The log broke off, and run {number} is still going.")
                 time.sleep(0.2)
-        return 0 if run and run.status.sub_status == "completed" else 1
+        return run.status.sub_status if run else "failed"

@@ -50,6 +50,8 @@ class Topology:
     target: PurePosixPath
     programs: PurePosixPath
     user: str
+    public: PurePosixPath | None = None  # the public folder, unless it is the server's `public`
+    compose: bool = False
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Topology:
@@ -57,7 +59,8 @@ class Topology:
         sites = tuple(
             SiteEntry(s["name"], PurePosixPath(s["data"]), s["port"]) for s in stored["sites"]
         )
-        paths = {key: PurePosixPath(stored[key]) for key in ("target", "programs")}
+        keys = ("target", "programs", "public")
+        paths = {key: PurePosixPath(stored[key]) for key in keys if stored.get(key)}
         fields: dict[str, Any] = {**stored, **paths, "sites": sites}
         return cls(**fields)
 
@@ -115,10 +118,19 @@ class Topology:
     @property
     def listening(self) -> str:
         """Where the proxy listens: by default on every interface, unless the host is loopback."""
-        host = ip_address("127.0.0.1") if self.host.lower() == "localhost" else _ip(self.host)
+        host = self._host_address
         anywhere = "::" if host and host.version == 6 else "0.0.0.0"
-        default = str(host) if host and host.is_loopback else anywhere
+        default = str(host) if self.on_loopback else anywhere
         return _with_port(self.listen or default, self.port)
+
+    @property
+    def on_loopback(self) -> bool:
+        """Whether all machines are one."""
+        return bool(self._host_address and self._host_address.is_loopback)
+
+    @property
+    def _host_address(self) -> IPv4Address | IPv6Address | None:
+        return ip_address("127.0.0.1") if self.host.lower() == "localhost" else _ip(self.host)
 
 
 def named_path(text: str) -> tuple[str, str]:
@@ -138,6 +150,13 @@ def named_path(text: str) -> tuple[str, str]:
 def parse_sites(texts: Sequence[str], first_port: int) -> tuple[SiteEntry, ...]:
     """Each on the next port."""
     return tuple(SiteEntry.parse(text, port) for port, text in enumerate(texts, first_port))
+
+
+def public_beside(sites: Sequence[SiteEntry]) -> PurePosixPath | None:
+    """Where `fedrec partition` and `fedrec catalogue` leave it, if it is on this machine."""
+    places = {site.data.parent / "public" for site in sites}
+    found = len(places) == 1 and os.path.isfile(min(places) / "schema.toml")
+    return min(places) if found else None
 
 
 def _ip(text: str) -> IPv4Address | IPv6Address | None:

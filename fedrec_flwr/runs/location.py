@@ -130,13 +130,3 @@ class Location:
 def simulates_sites(summary: dict[str, Any]) -> bool:
     """Whether the run's clients were the subfolders of its data."""
     return summary["held-by"] == "simulation" and summary["config"]["partition"] == "sites"
-
-
-def run_at(path: Path) -> RunFolder:
-    """The run there or, in a folder of runs, the newest that is complete."""
-    folder = RunFolder(path.expanduser().absolute())
-    inside = () if folder.summary_file.exists() else folder.path.glob("[!.]*/summary.json")
-    for file in sorted(inside, key=lambda file: file.stat().st_mtime_ns, reverse=True):
-        if (run := RunFolder(file.parent)).read_summary()["status"] == "completed":
-            return run
-    return folder

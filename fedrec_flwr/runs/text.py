@@ -91,6 +91,8 @@ def _describe_log(summary: dict[str, Any]) -> list[str]:
         )
     elif "all-rows" in summary and summary["metrics"].get("users"):
         lines.append("The test rows joined the model after the test.")
+    if hold := summary.get("held-back"):
+        lines.append(f"This run has not promoted itself in its folder of runs. {hold['reason']}")
     return lines
 
 

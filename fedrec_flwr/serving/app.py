@@ -89,6 +89,8 @@ def _add_state(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
             "sites": list(served.sites),
         }
         details |= {"users": served.users, "items": len(served.ids)}
+        if (held := follower.held_back) and held.hold:
+            details["held_back"] = f"{held.name}: {held.hold.reason}"
         return {"status": "stale" if cause else "ok"} | (details if request["trusted"] else {})
 
     @app.get("/metrics", response_class=fastapi.responses.PlainTextResponse)

@@ -8,6 +8,8 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from fedrec_flwr.runs.ages import age_of
+from fedrec_flwr.runs.promotion import Cause
 from fedrec_flwr.serving.following import Follower
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -47,6 +49,20 @@ class Metrics:
             "swaps": swaps,
             "stale": ("1 while a newer run or newer data is unusable.", bool(follower.problem)),
         }
+        moments = {
+            "model": ("Since the served run finished.", follower.finished),
+            "data": ("Since the newest row that it was trained on.", follower.data_end),
+            "rows": ("Since the newest row that is served.", follower.rows_end),
+        }
+        for name, (meaning, moment) in moments.items():
+            if moment:
+                yield GaugeMetricFamily(f"fedrec_{name}_age_seconds", meaning, age_of(moment))
+        meaning = "1 for the cause why the latest run is not promoted."
+        causes = GaugeMetricFamily("fedrec_held_back", meaning, labels=["cause"])
+        hold = follower.held_back and follower.held_back.hold
+        for cause in Cause:
+            causes.add_metric([cause], bool(hold and hold.cause == cause))
+        yield causes
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"fedrec_{name}", meaning, value)
         yield CounterMetricFamily("fedrec_swaps_total", *swaps)

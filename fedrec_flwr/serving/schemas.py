@@ -119,6 +119,7 @@ class Health(BaseModel):
     items: int | None = None
     sites: list[str] | None = None
     problem: str | None = None
+    held_back: str | None = None
 
 
 class Problem(BaseModel):

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.data.export import Export, Exports
 from fedrec_flwr.data.text import quoted
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.ranker import NEW_USER, Ranker
@@ -60,6 +61,13 @@ class Served:
         if site is not None and site not in self.sites:
             raise BadField("site", f"there is no site {quoted(site)} here.")
         return self if site is None else self.sites[site]
+
+    @cached_property
+    def exports(self) -> Exports:
+        """Of its rows, or of each site's."""
+        if self._known is None:
+            return {name: site.exports[""] for name, site in self.sites.items()}
+        return {"": Export.of_histories(self._known.rows, self.ranker.public.catalogue.ids)}
 
     @cached_property
     def search(self) -> Search:

@@ -1,3 +1,4 @@
+import json
 import shlex
 import shutil
 import stat
@@ -8,6 +9,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
+import yaml
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 from flwr.common.config import parse_config_args
@@ -88,11 +90,40 @@ def test_awkward_paths_stay_text(fedrec, tmp_path):
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_reads_the_service_files(fedrec):
     fedrec("prepare", "out", "a", "--host", "fed.example.org", "--target", f"/opt/{AWKWARD}")
-    units = [path.absolute() for path in Path("out").rglob("*.service")]
+    units = [path.absolute() for path in Path("out").rglob("fedrec-*.*")]
     checked = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert len(units) == 3 and "fedrec-" not in checked.stderr
+    assert len(units) == 5 and "fedrec-" not in checked.stderr
     line = r'''ExecStart=/bin/sh "/opt/a b'c\"d$$(touch x)%%h;`e`\\é/a/start-node.sh"'''
     assert line in Path("out/a/fedrec-node-a.service").read_text()
+
+
+def compose_of(folder):
+    """As Compose reads it, where that is installed."""
+    if not shutil.which("docker-compose"):
+        return yaml.safe_load(Path(folder, "compose.yaml").read_text())["services"]
+    command = ["docker-compose", "config", "--format", "json"]
+    return json.loads(subprocess.check_output(command, cwd=folder))["services"]
+
+
+def test_compose_files_open_one_port_each_and_keep_awkward_paths_as_text(fedrec):
+    sites = f"a=/srv/{AWKWARD}/orders.csv", "b.c=/srv/loans"
+    fedrec("prepare", "out", *sites, "--host", "fed.example.org", "--target", "/opt", "--compose")
+    fedrec("prepare", "out", "--add", "d=/srv/d")
+    server, site = compose_of("out/server"), compose_of("out/a")
+    assert [name for name, service in (server | site).items() if "ports" in service] == [
+        "link",
+        "serve",
+    ]
+    assert "8000" not in str(server["link"]["ports"]) and "127.0.0.1" in str(site["serve"]["ports"])
+    for service in (server | site).values():
+        if service["command"][0] == "sh":
+            assert Path(service["command"][1].replace("/opt", "out")).is_file()
+    mounts = {mount["target"]: mount["read_only"] for mount in site["serve"]["volumes"]}
+    data = f"/srv/{AWKWARD}".replace("$", "$$")
+    assert mounts == {"/opt/a/node.toml": True, "/opt/a/token": True, data: True}
+    assert compose_of("out/b.c")["node"]["volumes"][1]["source"] == "/srv/loans"
+    assert Path("out/a/token").read_text() != Path("out/d/token").read_text()
+    assert not list(Path("out").rglob("*.service"))
 
 
 @pytest.mark.parametrize(

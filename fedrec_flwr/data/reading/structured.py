@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import math
 import warnings
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS, find_start
@@ -55,9 +57,20 @@ def _column_text(series: pd.Series) -> pa.ChunkedArray:
         if ((present % 1 == 0) & (present.abs() < _EXACT_FLOATS)).all():
             series = series.astype("Int64")  # ids turn into floats where some are missing
     if series.dtype.kind in "iufM" or isinstance(series.dtype, pd.StringDtype):
-        cells = pa.array(series, from_pandas=True).cast(pa.large_string())
+        cells = _without_zone(pa.array(series, from_pandas=True)).cast(pa.large_string())
         return trimmed(pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells]))
     return trimmed(text_column([_cell_text(value) for value in series.tolist()]))
+
+
+def _without_zone(cells: Any) -> Any:
+    """Moments that have a zone become text in UTC, as they are stored.
+
+    To give the local time, Arrow and pandas would need a zone database, which slim systems lack.
+    """
+    if not (pa.types.is_timestamp(cells.type) and cells.type.tz):
+        return cells
+    text = cells.cast(pa.timestamp(cells.type.unit)).cast(pa.string())
+    return pc.binary_join_element_wise(text, "Z", "")
 
 
 def _why_not_ids(series: pd.Series, exact_below: float) -> str | None:
@@ -108,10 +121,20 @@ def read_parquet(name: str, data: bytes) -> Table:
     try:
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         check_limit("rows", file.metadata.num_rows, name)
-        frame = file.read().to_pandas(integer_object_nulls=True)
+        frame = _with_zones_as_text(file.read()).to_pandas(integer_object_nulls=True)
     except (pa.ArrowException, OSError) as error:
         raise FedrecError(f"{printable(name)}: damaged or cut-off Parquet ({error}).") from error
     return read_frame(name, frame, "Parquet")
+
+
+def _with_zones_as_text(table: pa.Table) -> pa.Table:
+    """pandas' own notes in the file would put the zones back."""
+    if notes := table.schema.pandas_metadata:
+        for column in notes["columns"]:
+            if column.get("pandas_type") == "datetimetz":
+                column |= {"pandas_type": "unicode", "numpy_type": "object", "metadata": None}
+    metadata = {"pandas": json.dumps(notes)} if notes else None
+    return pa.table(list(map(_without_zone, table.columns)), table.column_names, metadata=metadata)
 
 
 def read_workbook(
