@@ -1,4 +1,4 @@
-# One image for a server, a node and a service: docs/deployment.md#containers.
+# One image for a server, a node and a service: see docs/containers.md.
 ARG BASE=docker.io/library/debian:bookworm-slim
 FROM ${BASE}
 

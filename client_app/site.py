@@ -119,7 +119,7 @@ class Site(Node):
         with disclosure_of(self._state, self.setting.run) as disclosure:
             disclosure.add_upload(question.name, list(tables), size)
             disclosure.refusal = ""
-            if request.task == Task.HELLO:
+            if not (question.expects or question.tables):
                 return
             names = {known[signer][0] for signer in signers if signer in known} - {"this site"}
             disclosure.partners = sorted({*disclosure.partners, *names})
@@ -254,6 +254,7 @@ class Site(Node):
         write_json(folder.history_file, summary.pop("history"))
         summary = summary | own | self._ledger.statement()
         held_out = self.store(0).first("purpose", self._purpose) == "research"
+        held_out &= not summary["all-rows"]  # a site that came late has missed the first hello
         folder.write_summary(summary | judge(folder, summary, {"": self._export}, held_out))
         write_report(folder)
 

@@ -70,8 +70,8 @@ for _command in (
     stop_daemon,
 ):
     app.command()(_command)
-for _command in (deployment.submit, deployment.weekly):
-    app.command(hidden=True)(_command)
+app.command(hidden=True)(deployment.submit)
+app.command(hidden=True)(deployment.weekly)
 
 
 def main() -> None:

@@ -47,6 +47,8 @@ def describe_state(run: RunState) -> str:
     state = ": ".join(run.summary[key] for key in ("status", "error") if key in run.summary)
     if run.status == "completed":
         state += f", not promoted: {run.hold.reason}" if run.hold else ", promoted"
+    if left_out := run.summary.get("left-out"):
+        state = f"{state.removesuffix('.')}. Left out: {' '.join(left_out)}"
     return f"{local_time(run.finished)}  {run.name}  {state}"
 
 

@@ -223,7 +223,7 @@ class Follower:
             exports = read_exports(loaded.stored.folder, loaded.stored.summary["run"])
         except FedrecError:  # the lists do not need it
             return {}
-        return {"": exports[self._site]} if self._site in exports else exports
+        return {"": exports[self._site]} if self._site and self._site in exports else exports
 
     def _report(self, problem: str | None) -> None:
         if problem and problem != self.problem:

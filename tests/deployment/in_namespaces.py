@@ -1,7 +1,7 @@
 """Run a federation with each machine in a network namespace of its own. Linux, as root.
 
-    python tests/deployment/in_namespaces.py quality|speed|weeks NEW_FOLDER [DATA]
-    python tests/deployment/in_namespaces.py guards|faults|listeners|ray NEW_FOLDER
+    python tests/deployment/in_namespaces.py quality|speed|weeks|unattended NEW_FOLDER [DATA]
+    python tests/deployment/in_namespaces.py guards|faults|listeners|ray|containers NEW_FOLDER
 
 These take minutes each, so pytest does not run them. The namespaces reach only each other.
 """
@@ -18,14 +18,15 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from machines import ROOT, Machines, marking_app
+from containers import containers
+from machines import ROOT, SERVER, Machines, call, marking_app, network
 from sites import draw_as_a_simulation
+from six_weeks import unattended
 
 from fedrec_flwr.data.sources.movielens import cache_folder
 from fedrec_flwr.offline import SWITCHES
 from fedrec_flwr.storage import read_arrays, read_json
 
-SERVER = "10.77.0.1"
 # In a copy of the app: a server that puts a key of its own in the place of the last site's.
 SWAP_KEY = """
 from fedrec_flwr.privacy.masks import new_private_key, public_key
@@ -41,31 +42,6 @@ if "dashboard" in " ".join(sys.orig_argv):
     open(f"{folder}/mocked", "w").close()
     usage_lib.get_cloud_from_metadata_requests = lambda: open(f"{folder}/probed", "w").name
 """
-
-
-def call(*command, check=True):
-    return subprocess.run(list(map(str, command)), check=check, capture_output=True, text=True)
-
-
-@contextlib.contextmanager
-def network(machines):
-    """One bridge, in the first machine's namespace. Yields the prefix of a machine's commands."""
-    spaces = {machine: f"fedrec-{os.getpid()}-{machine}" for machine in machines}
-    hub = spaces[machines[0]]
-    with contextlib.ExitStack() as stack:
-        for number, space in enumerate(spaces.values(), 1):
-            call("ip", "netns", "add", space)
-            stack.callback(call, "ip", "netns", "delete", space)
-            steps = [(space, "link add eth0 type bridge")]
-            if space != hub:
-                steps = [
-                    (hub, f"link add to{number} type veth peer name eth0 netns {space}"),
-                    (hub, f"link set to{number} master eth0 up"),
-                ]
-            own = ("link set lo up", f"addr add 10.77.0.{number}/24 dev eth0", "link set eth0 up")
-            for where, step in [*steps, *((space, step) for step in own)]:
-                call("ip", "-n", where, *step.split())
-        yield lambda machine: ["ip", "netns", "exec", spaces[machine]]
 
 
 @contextlib.contextmanager
@@ -282,5 +258,5 @@ if __name__ == "__main__":
     Path("ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("FEDREC_DATA_DIR", str(cache_folder()))
     os.environ.update(SWITCHES, HOME=os.getcwd())
-    scenarios = quality, speed, weeks, guards, faults, listeners, ray
+    scenarios = quality, speed, weeks, unattended, containers, guards, faults, listeners, ray
     {one.__name__: one for one in scenarios}[scenario](*rest)

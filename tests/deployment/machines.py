@@ -13,7 +13,33 @@ from pathlib import Path
 from fedrec_flwr.deployment.files import READY
 
 ROOT = Path(__file__).parents[2]
+SERVER = "10.77.0.1"  # in a `network`
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+
+
+def call(*command, check=True):
+    return subprocess.run(list(map(str, command)), check=check, capture_output=True, text=True)
+
+
+@contextlib.contextmanager
+def network(machines):
+    """One bridge, in the first machine's namespace. Yields the prefix of a machine's commands."""
+    spaces = {machine: f"fedrec-{os.getpid()}-{machine}" for machine in machines}
+    hub = spaces[machines[0]]
+    with contextlib.ExitStack() as stack:
+        for number, space in enumerate(spaces.values(), 1):
+            call("ip", "netns", "add", space)
+            stack.callback(call, "ip", "netns", "delete", space)
+            steps = [(space, "link add eth0 type bridge")]
+            if space != hub:
+                steps = [
+                    (hub, f"link add to{number} type veth peer name eth0 netns {space}"),
+                    (hub, f"link set to{number} master eth0 up"),
+                ]
+            own = ("link set lo up", f"addr add 10.77.0.{number}/24 dev eth0", "link set eth0 up")
+            for where, step in [*steps, *((space, step) for step in own)]:
+                call("ip", "-n", where, *step.split())
+        yield lambda machine: ["ip", "netns", "exec", spaces[machine]]
 
 
 def free_ports(count):

@@ -1,7 +1,6 @@
 """The guide's commands as printed, from five raw exports to each site's lists, with real nodes."""
 
 import os
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -39,8 +38,10 @@ def test_the_guide_goes_from_raw_exports_to_each_sites_gain_and_lists(block, tmp
         for line in step("start-node.sh").splitlines()[2:]:
             _, site, script = line.removesuffix(" &").split("/")
             machines.start(site, site, script)
-        settings = shlex.split(step("flwr.sh").replace("$PWD", str(tmp_path)))[-1]
-        assert machines.submit(f"{settings} rounds=1").wait(600) == 0, machines.log("run")
+        with open("federation/server/weekly.toml", "a") as settings:
+            settings.write("rounds = 1\n")
+        _, server, script = step("run-weekly.sh").split("/")
+        assert machines.start("run", server, script).wait(600) == 0, machines.log("run")
     assert "rows are used" in machines.log("west")
     assert "alone" in shell(step("west.csv"))
 

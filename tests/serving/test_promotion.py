@@ -51,6 +51,14 @@ def export(write_store):
 
 
 @pytest.fixture
+def duels(monkeypatch):
+    """Each comparison with a predecessor, as the gate gets it."""
+    seen, worse_than = [], gate._worse_than
+    monkeypatch.setattr(gate, "_worse_than", lambda *a: seen.append(a[2]) or worse_than(*a))
+    return seen
+
+
+@pytest.fixture
 def three(store):
     """Three promoted runs, whose files' times say the opposite of their finishes."""
     for number, name in enumerate("abc"):
@@ -116,9 +124,7 @@ def test_a_research_split_is_not_served_until_someone_says_so(export, train, fed
     assert served() == "study"
 
 
-def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, monkeypatch):
-    duels, worse_than = [], gate._worse_than
-    monkeypatch.setattr(gate, "_worse_than", lambda *a: duels.append(a[2]) or worse_than(*a))
+def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, duels):
     export("2024-05-01")
     train("data", out="models/1")
     before = export("2024-06-01")
@@ -149,6 +155,22 @@ def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, monk
     assert ages[0] < 3600 and ages[1] - ages[2] == pytest.approx(gap.total_seconds(), abs=60)
     again = train("data", out="models/again", model="popularity")  # which has no new rows
     assert "gcn has led popularity" in again.summary["held-back"]["reason"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"epsilon": 50}, pytest.param({"model": "bpr", "rounds": 2}, marks=pytest.mark.slow)],
+)
+def test_without_a_log_only_rows_after_the_predecessor_s_count(export, train, duels, settings):
+    Path("data/schema.toml").write_text("")
+    before = export("2024-06-15")
+    train("data", out="models/1", **settings)
+    later = export().drop(before.index)
+    items = pd.read_csv("data/items.csv")  # the next catalogue numbers its items differently
+    pd.concat([items, items[:1].assign(item="a")]).to_csv("data/items.csv", index=False)
+    second = train("data", out="models/2", split="auto", **settings)
+    assert 30 < duels[0].users <= later["user"].nunique() < second.metrics["users"]
+    assert duels[0].theirs > 0.5 * duels[0].ours > 0
 
 
 def test_a_trial_on_unchanged_rows_is_set_beside_the_earlier_test(export, train):
