@@ -11,7 +11,7 @@ from client_app.record import Record
 from client_app.store import ClientStore
 from client_app.terms import NodeConfig
 from fedrec_flwr.errors import Damaged, Refusal
-from fedrec_flwr.privacy.log.batch import FIT_BATCH, is_logged
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, LogSetting, is_logged
 from fedrec_flwr.protocol import Request, Setting, Task, digest_of, lasting_settings
 from fedrec_flwr.runs.ledger_file import read_ledger
 from fedrec_flwr.storage import read_object, write_json
@@ -102,10 +102,11 @@ class SiteLog:
         config, log = self.setting.config, self.setting.log
         if config.budget:
             return
-        ignores = not is_logged(config) or self._starts_anew
-        if request.task != Task.HELLO:
+        if request.task == Task.HELLO:  # the server has yet to choose a log
+            ignores = self.name != self.setting.run and (not is_logged(config) or self._starts_anew)
+        else:
             ignores = log.name != self.name
-        if ignores and self.name not in ("", self.setting.run) and not self._consents:
+        if ignores and self.name and not self._consents:
             raise Refusal(
                 f"the run ignores this site's log {self.name}, and would release its rows again. "
                 f"To do so all the same, {self._how_to_rebuild}"
@@ -115,19 +116,23 @@ class SiteLog:
             self._pin(request)
 
     def _check_place(self, request: Request) -> None:
+        """Every request that names a log is held to it, whatever it asks."""
         setting, log, record = self.setting, self.setting.log, self._found[1]
-        if log.continued and self.name:
-            record = record or self.verified()
-            assert record is not None
-            own = record.head.last_run == setting.run
-            if log.new_batch < record.head.last + (not own):
-                raise Refusal("the run's batch is one that this site has released already")
-        elif request.question.batches and is_logged(setting.config):
-            if not log.name or (not log.continued and log.name != setting.run):
+        if not is_logged(setting.config):
+            if log != LogSetting():
+                raise Refusal("the run names a log, but its settings keep none")
+        elif log.name and log.continued:
+            if self.name:
+                record = record or self.verified()
+                assert record is not None
+                if log.new_batch < record.head.last + (record.head.last_run != setting.run):
+                    raise Refusal("the run's batch is one that this site has released already")
+        elif log != LogSetting() or request.question.batches:
+            if log.name != setting.run:
                 raise Refusal("the run neither begins a log nor continues one")
             if record and record.head.log == log.name and record.head.last_run != setting.run:
                 raise Refusal("later runs have continued the log that this run began")
-            if not (log.continued or log.rebuild) and self.released_before():
+            if not log.rebuild and self.released_before():
                 raise Refusal("this site's rows were released before, so a new log needs noise")
 
     def _pin(self, request: Request) -> None:

@@ -1,6 +1,7 @@
 """Strict sites, and a server that changes its requests: each way is refused, or yields noise."""
 
 import secrets
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import Context, Message, RecordDict
-from sites import Killed, in_round
+from sites import Killed, SiteGrid, in_round
 
 from client_app.app import app
 from fedrec_flwr import FedrecError
@@ -145,6 +146,26 @@ def test_a_new_run_name_gets_no_first_batch_and_no_old_one(grid):
         assert cause in sent(grid, 0, anew(tally, log=other)).error.reason
     twice = replace(tally.question, batches=[batch, Batch(1, 0)])
     assert "overlap" in sent(grid, 0, anew(replace(tally, question=twice))).error.reason
+
+
+def test_naming_a_sites_log_lets_no_run_past_it(grid):
+    grid.configs = [{"data": config["data"]} for config in grid.configs]
+    first = grid.train("first", model="popularity", **QUICK)["run"]
+    census = stopped_at(grid, "census", out="second")
+    # The log has no pairs yet, so nothing but the checks of a first run keeps these from opening.
+    elsewhere = SiteGrid(shutil.copytree(grid.folder, "twins", ignore=lambda *_: ["fedrec"]))
+    pairs = stopped_at(elsewhere, "pairs", "tally", "of-twins")
+    logged, second = pairs.setting.config, census.setting.run
+    disguised, floorless = logged.changed(pseudo_ratio=0.01), logged.changed(min_shared_users=1)
+    for run, config, log, cause in [
+        (second, disguised, LogSetting(first), "settings keep none"),
+        (second, floorless, census.setting.log, "settings keep none"),
+        (second, logged, LogSetting(first), "neither begins a log nor continues one"),
+        (first, floorless, LogSetting(new_batch=9), "ignores this site's log"),
+    ]:
+        for request in (replace(pairs, roster=census.roster), census):
+            request = anew(request, run=run, config=config, log=log)
+            assert cause in sent(grid, 0, request).error.reason
 
 
 def test_a_resumed_run_on_changed_rows_is_refused(grid):
