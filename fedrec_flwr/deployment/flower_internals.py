@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
-from flwr.app import Message
-from flwr.common.constant import SubStatus
+from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode, SubStatus
 from flwr.common.serde import run_from_proto
 from flwr.proto import control_pb2, runtime_pb2
 from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+from flwr.supercore.object_store import ObjectStore
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.run import Run
 from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supernode.nodestate import NodeState
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+supernode = importlib.import_module("flwr.supernode.start_client_internal")
+_take_message = supernode._pull_and_store_message
 
 
 def without_web_proxy() -> None:
@@ -50,11 +56,62 @@ class _Pace:
         return getattr(time, name)
 
 
+class _Arrival:
+    """Stands in for the SuperNode's state while one message arrives.
+
+    Flower offers a task before its message is downloaded. Whoever takes it then waits for parts
+    that may never come, for 83 minutes. Here the task is only noted.
+    """
+
+    def __init__(self, state: NodeState, receive: Callable[[], Any]) -> None:
+        self._state, self._receive = state, receive
+        self.message: Message | None = None
+        self.task: dict[str, Any] = {}
+
+    def receive(self) -> Any:
+        if received := self._receive():
+            self.message = received[0]
+        return received
+
+    def create_task(self, **task: Any) -> int:
+        self.task = task
+        return 0
+
+    def finish_task(self, *_: Any, **__: Any) -> None:
+        """Flower's way to take back the task."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._state, name)
+
+
+def take_message(
+    *, state: NodeState, object_store: ObjectStore, receive: Callable[[], Any], **link: Any
+) -> int | None:
+    """Flower's step, but a download that fails leaves nothing, and gets an error for its reply."""
+    arrival, run_id = _Arrival(state, receive), None
+    try:
+        run_id = _take_message(
+            cast(NodeState, arrival), object_store, receive=arrival.receive, **link
+        )
+    except Exception as error:
+        if arrival.message is None:  # the SuperLink does not know this node, which must start anew
+            raise
+        logging.getLogger("flwr.fedrec").error("A download failed: %s", error)
+    if (message := arrival.message) is None:
+        return None
+    if run_id is None or not state.create_task(**arrival.task):
+        state.delete_messages(message_ids=[message.metadata.message_id])
+        object_store.delete(message.metadata.message_id)
+        failure = Error(ErrorCode.UNKNOWN, "its download of the request failed")
+        supernode._insert_message(Message(failure, reply_to=message), state, object_store)
+    return message.metadata.run_id
+
+
 def run_supernode() -> None:
-    """`flower-supernode`, but quicker to look for the next message while a run is going."""
+    """`flower-supernode` with `take_message`, and quicker while a run is going."""
     from flwr.supernode.cli import flower_supernode
 
-    vars(importlib.import_module("flwr.supernode.start_client_internal"))["time"] = _Pace()
+    vars(supernode).update(time=_Pace(), _pull_and_store_message=take_message)
     flower_supernode()
 
 
