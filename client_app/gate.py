@@ -43,7 +43,7 @@ class Gate:
         sent = policy.encode(vector, form)
         if node.in_process:  # there, masks would protect nothing and cancel exactly
             return sent, extras
-        if policy.masked:
+        if policy.masked and form.size:
             self._mask(client, sent)
         # The server may have gone on without this client; both sums would then single it out.
         if time.time() > request.roster.deadline:

@@ -81,7 +81,14 @@ class RunConfig(ReadOptions):
     strategy: str = _setting(
         "weighted-fedavg", "A short name, a file's name in strategies/, or module:Class."
     )
-    clients: int = _setting(10, "Number of clients; 1 is centralised.", ge=1, le=MOST_CLIENTS)
+    clients: int = _setting(
+        10,
+        "Number of clients; 1 is centralised, and auto takes the sites that are online.",
+        ge=1,
+        le=MOST_CLIENTS,
+    )
+    # What `clients=auto` sets. Until the sites are counted, `clients` has its default.
+    whoever_is_online: bool = Field(default=False, exclude=True)
     partition: str = _setting("random", f"{_PARTITIONS}.")
     rounds: int | None = _setting(
         None, "Most FedAvg rounds; 0 keeps the propagation alone.", ge=0, le=100_000
@@ -156,7 +163,7 @@ class RunConfig(ReadOptions):
         0.0, "The chance that a simulated client fails in a round.", ge=0, lt=1
     )
     min_clients: int | None = _setting(
-        None, "Stop when fewer clients are left; by default a majority.", ge=1
+        None, "The fewest clients to begin and to go on with; by default a majority.", ge=1
     )
     timeout: float | None = _setting(
         None, "Seconds to wait for clients; by default 600 in a deployment.", gt=0, le=1e7
@@ -196,6 +203,13 @@ class RunConfig(ReadOptions):
                 "model-options"
             )
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_auto_clients(cls, values: Any) -> Any:
+        if values.get("clients") != "auto":
+            return values
+        return values | {"clients": cls.model_fields["clients"].default, "whoever-is-online": True}
 
     @field_validator("data")
     @classmethod
@@ -270,7 +284,8 @@ class RunConfig(ReadOptions):
 
     def settings(self) -> dict[str, Any]:
         """Dashed keys and plain values, as `parse` takes them."""
-        return self.model_dump(by_alias=True)
+        auto = {"clients": "auto"} if self.whoever_is_online else {}
+        return self.model_dump(by_alias=True) | auto
 
     def changed(self, **changes: Any) -> RunConfig:
         """A checked copy with other values."""
@@ -281,7 +296,8 @@ class RunConfig(ReadOptions):
         return self.changed(**{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
 
-KEYS = tuple(name.replace("_", "-") for name in RunConfig.model_fields if name != "read_as")
+_INTERNAL = ("read_as", "whoever_is_online")
+KEYS = tuple(name.replace("_", "-") for name in RunConfig.model_fields if name not in _INTERNAL)
 
 
 def parse(*layers: Mapping[str, Any]) -> RunConfig:

@@ -21,15 +21,16 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.splits import Validation
-from fedrec_flwr.errors import Refusal
+from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat
 from fedrec_flwr.privacy.floor.entries import Entries, Table
 from fedrec_flwr.privacy.floor.masked import Step
 from fedrec_flwr.privacy.group_key import Envelopes
-from fedrec_flwr.privacy.log.batch import Batch, LogSetting
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, LogSetting
 from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.version import VERSION as RELEASE
 
 VERSION = 3
 FIRST_NODE_ID = 2  # of client 0, as strategies and mods see it; Flower's server is 1
@@ -46,6 +47,7 @@ OPEN_ON_RESUMING = {
 SERVE = "serve"  # the last question, where the model gains rows after its test
 HELD_BACK = "the upload holds NaN or a value past its bound, and was held back"
 UNEVEN_EXTRAS = "under secure sum, mods must add the same arrays and metrics on every client"
+_SAME_RELEASE = "install the same release everywhere"
 Shapes = dict[str, list[int]]
 
 
@@ -138,6 +140,7 @@ class Request:
         }
         return {
             "version": VERSION,
+            "release": RELEASE,
             "task": self.task,
             "setting": [setting.run, setting.config.settings(), setting.folder],
             "validation": vars(setting.validation),
@@ -155,18 +158,30 @@ class Request:
         if (record := content.config_records.get("request")) is None:
             raise Refusal("this node takes part in fedrec's runs only")
         head, public = json.loads(str(record["head"])), record["public"]
-        if head["version"] != VERSION or not isinstance(public, bytes):
+        if (head["version"], release := head.get("release")) != (VERSION, RELEASE):
+            theirs = f"fedrec {str(release)[:20]}" if release else "an earlier release of fedrec"
             raise Refusal(
-                f"the server speaks version {head['version']} of fedrec's protocol, and this node "
-                f"version {VERSION}; install the same release everywhere"
+                f"release mismatch: the server runs {theirs} (protocol {head['version']}), and "
+                f"this node {RELEASE} (protocol {VERSION}); {_SAME_RELEASE}"
             )
+        try:
+            assert isinstance(public, bytes)
+            return cls._of(head, public, from_record(content.array_records["arrays"]))
+        except (FedrecError, KeyError, TypeError, ValueError) as error:
+            # Nothing of the site's is read yet, so the text holds only the server's own words.
+            raise Refusal(
+                f"release mismatch: this node's fedrec cannot read the request ({error}), as if "
+                f"the server ran other code; {_SAME_RELEASE}"
+            ) from None
+
+    @classmethod
+    def _of(cls, head: dict[str, Any], public: bytes, arrays: Arrays) -> Request:
         run, settings, folder = head["setting"]
         name, expects, params, share = head["question"]
         expects = {key: Expected(tuple(shape), *rest) for key, (shape, *rest) in expects.items()}
         tables = {name: Table(keys, tuple(b), n) for name, (keys, b, n) in head["tables"].items()}
         envelopes = head["roster"]["envelopes"]
         validation, log = Validation(**head["validation"]), LogSetting(**head["log"])
-        arrays = from_record(content.array_records["arrays"])
         batches = [Batch(**batch) for batch in head["batches"]]
         return cls(
             Task(head["task"]),
@@ -267,10 +282,15 @@ def topics_of(task: Task, question: Question, config: RunConfig) -> list[str]:
 
     Unmasked, the server sees those anyway. Under a budget, each answer is noised and paid for.
     """
-    if not config.masked or config.budget or not question.expects.keys() - {"envelopes"}:
+    asks = question.tables or question.expects.keys() - {"envelopes"}
+    if not config.masked or config.budget or not asks:
         return []
+    if task in (Task.CENSUS, Task.FINISH):
+        return ["census" if task == Task.CENSUS else "test"]
     if task not in (Task.TRAIN, Task.VALIDATE):
-        return ["test" if task == Task.FINISH else "sums"]
+        # A later batch has entries of its own, so it may lack a site that earlier sums had.
+        numbers = [batch.number for batch in question.batches] or [FIT_BATCH]
+        return sorted({f"batch{n}" if n >= TEST_BATCH else "sums" for n in numbers})
     topics = [f"round-{int(question.params['after-round'])}"] if task == Task.TRAIN else []
     if "ranking" in question.expects:
         topics.append(validation_topic(unprefixed("weights", question.arrays)))

@@ -84,9 +84,10 @@ def main(grid: Grid, context: Context) -> None:
 def given_settings(grid: Grid, context: Context) -> RunConfig:
     """Flower passes every key. Only those that were overridden, or edited, count as given."""
     ours = {key: value for key, value in context.run_config.items() if key not in TUTORIAL_KEYS}
-    edited = parse(ours).model_dump(by_alias=True, exclude_defaults=True)
+    usual = RunConfig().settings()
+    edited = {key for key, value in parse(ours).settings().items() if value != usual[key]}
     overridden = overridden_keys(grid)
-    given = {key: value for key, value in ours.items() if key in overridden | edited.keys()}
+    given = {key: value for key, value in ours.items() if key in overridden | edited}
     for theirs, key in TUTORIAL_KEYS.items():
         value = context.run_config.get(theirs, "")
         if value == "" or (key in overridden and theirs not in overridden):

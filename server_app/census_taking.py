@@ -49,7 +49,11 @@ class CensusTaking:
 
     @property
     def _times(self) -> Times:
-        return "dates" if self.met["dated"] else "order" if self.met["timed"] else "none"
+        """A log keeps its times in a week in which the sites that have them are away."""
+        notes = self.run_log.log.notes
+        if self.met["dated"] or "dates" in notes.get("pinned", {}):
+            return "dates"
+        return "order" if self.met["timed"] or notes.get("settings", {}).get("use-time") else "none"
 
     def decide(self, days: Days | None = None) -> None:
         """The split, in the federation's setting."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.data.text import listed
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Overlap, Standing
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, Overlap, Standing
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.logs import Logs
@@ -182,6 +182,15 @@ def members_of(log: Log) -> dict[str, dict[str, int]]:
         if last >= members[name]["from"]:
             members[name]["last"] = last
     return dict(members)
+
+
+def leave_out(log: Log, names: Iterable[str], batches: Sequence[Batch]) -> None:
+    """Note that members of the run had no part in these batches, so their records lack them."""
+    members, numbers = log.notes.get("members", {}), [batch.number for batch in batches]
+    for member in (members[name] for name in names if numbers and name in members):
+        if member["from"] < min(numbers):
+            member["last"] = min(numbers) - 1
+        member["from"] = max(member["from"], max(numbers) + 1)
 
 
 def _has_new_rows(log: Log, members: Iterable[Standing]) -> bool:

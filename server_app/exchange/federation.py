@@ -9,7 +9,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ from fedrec_flwr.protocol import (
     split_site,
 )
 from server_app.checkpoints import Checkpoints
+from server_app.exchange.lobby import Lobby
 from server_app.exchange.transport import deliver, shortened
 
 Call = tuple[Question, list[int]]  # what is asked, and of which clients
@@ -53,15 +54,6 @@ class Traffic:
     bytes_up: int = 0
     bytes_down: int = 0
     seconds: dict[str, float] = field(default_factory=dict)  # by what was asked
-
-
-@dataclass
-class _Rest:
-    """A node that is online but no use. Each hello to it holds up the run, so they thin out."""
-
-    cause: str
-    hellos: int
-    until: float
 
 
 class Federation:
@@ -85,12 +77,11 @@ class Federation:
         self.envelopes: Envelopes | None = None
         self._greetings: dict[int, Greeting] = {}  # of those who are present
         self._node_of: dict[int, int] = {}
-        self._node_names: dict[int, str] = {}
         self._failures: Counter[int] = Counter()
         self._causes: dict[int, str] = {}
-        self._rests: dict[int, _Rest] = {}  # by node
         self._timeout = setting.config.timeout or (86_400 if self.simulated else 600)
         self._poll = 0.005 if self.simulated else 0.25
+        self._lobby = Lobby(grid, self._say_hello, progress, self._timeout, self._poll)
 
     def change(self, **changes: Any) -> None:
         """The setting that later requests carry."""
@@ -117,71 +108,59 @@ class Federation:
         wanted = config.min_clients or config.clients // 2 + 1
         return max(wanted, self.policy.fewest_clients)
 
+    @property
+    def left_out(self) -> list[str]:
+        """The sites that were online at the start and take no part, each with its reason."""
+        return sorted(self._lobby.left_out.values())
+
     def convene(self) -> list[Greeting]:
-        """Meet all clients; when resuming, those of `identities` who come in time."""
+        """Meet the clients; when resuming, those of `identities` who come in time."""
         if self.simulated:
             self.identities = [str(client) for client in self.everyone]
             self.names = self.names or [f"client {client}" for client in self.everyone]
-            self._wait_for_nodes(1)
+            self._wait_for_a_node()
             self.gather(len(self.everyone))
         elif self.identities:
+            self._settle_count()
             self._wait_for_clients(len(self.everyone))
         else:
             self._found()
         return [self._greetings[client] for client in self.present]
 
     def _found(self) -> None:
-        nodes = self._wait_for_nodes(wanted := len(self.everyone))
-        if len(nodes) > wanted:
-            raise Resumable(f"{len(nodes)} nodes are online, but clients={wanted}. Match them.")
-        greetings = self._greet_nodes(nodes)
-        if refused := {self._about(n, g) for n, g in greetings.items() if isinstance(g, str)}:
-            raise Resumable(f"Not every node can take part. {' '.join(sorted(refused))}")
-        met = [greeting for greeting in greetings.values() if isinstance(greeting, Greeting)]
+        greetings = self._lobby.roll_call(self.setting.config)
         # Shorter names first, so that site-10 follows site-9 as client 10 follows client 9.
-        met.sort(key=lambda greeting: (len(greeting.name), greeting.name, greeting.identity))
+        met = sorted(greetings.values(), key=lambda one: (len(one.name), one.name, one.identity))
         self.identities = [greeting.identity for greeting in met]
         names = [printable(greeting.name[:60]) for greeting in met]
         self.names = [f"{n} ({c})" if names.count(n) > 1 else n for c, n in enumerate(names)]
-        if len(set(self.identities)) < wanted:
+        if len(set(self.identities)) < len(met):
             raise Resumable(
                 "Two nodes share one state folder, or a copy of it. Each needs its own."
             )
+        self._settle_count()
         for node, greeting in greetings.items():
             self._seat(node, greeting)
+        self._progress.say(f"{len(met)} sites take part: {listed(self.names, 20)}.")
 
-    def _wait_for_nodes(self, count: int) -> list[int]:
-        deadline = time.time() + min(self._timeout, 600 if self.simulated else math.inf)
-        told = None
-        while len(nodes := sorted(self.grid.get_node_ids())) < count:
-            if told != len(nodes) and not self.simulated:
-                self._progress.say(f"Waiting: {(told := len(nodes))} of {count} nodes are online.")
+    def _settle_count(self) -> None:
+        self.change(config=self.setting.config.changed(clients=len(self.identities)))
+        self.policy = replace(self.policy, clients=len(self.identities))
+
+    def _wait_for_a_node(self) -> None:
+        deadline = time.time() + min(self._timeout, 600)
+        while not list(self.grid.get_node_ids()):
             if time.time() > deadline:
-                raise Resumable(f"Only {len(nodes)} of {count} nodes came online in time.")
+                raise Resumable("No simulated node came online in time.")
             time.sleep(self._poll)
-        return nodes
 
-    def _greet_nodes(self, nodes: Sequence[int]) -> dict[int, Greeting | str]:
-        roster = self._roster([])
-        requests = [(n, Request(Task.HELLO, self.setting, roster, _HELLO, [0])) for n in nodes]
-        greetings: dict[int, Greeting | str] = {}
-        for node, (_, reply) in zip(nodes, list(self._deliver(requests)), strict=True):
-            if isinstance(reply, str):
-                name, greetings[node] = split_site(reply)
-            else:
-                name, greetings[node] = reply.greetings[0].name, reply.greetings[0]
-            if name:
-                self._node_names[node] = printable(name[:60])
-        return greetings
+    def _say_hello(self, nodes: Sequence[int], clients: int) -> list[Reply | str]:
+        setting = replace(self.setting, config=self.setting.config.changed(clients=clients))
+        hello = Request(Task.HELLO, setting, self._roster({}), _HELLO, [0])
+        return [reply for _, reply in self._deliver([(node, hello) for node in nodes])]
 
-    def _about(self, node: int, cause: str) -> str:
-        """Only a node that has never said a word goes by its number."""
-        return f"{self._node_names.get(node, f'Node {node}')}: {cause}."
-
-    def _seat(self, node: int, greeting: Greeting | str) -> str | None:
+    def _seat(self, node: int, greeting: Greeting) -> str | None:
         """Why the node cannot serve an absent client; `None` if it now does."""
-        if isinstance(greeting, str):
-            return greeting
         if greeting.identity not in self.identities:
             return "it is not one of this run's sites, or has lost its state folder"
         client = self.identities.index(greeting.identity)
@@ -189,6 +168,10 @@ class Federation:
             return f"{self.names[client]} is present already, or has failed too often"
         self._greetings[client], self._node_of[client] = greeting, node
         return None
+
+    @property
+    def _busy_nodes(self) -> list[int]:
+        return [self._node_of[client] for client in self._greetings]
 
     def _awaited(self) -> list[int]:
         absent = (client for client in self.everyone if client not in self._greetings)
@@ -202,25 +185,11 @@ class Federation:
             for clients, reply in self.exchange(Task.HELLO, [(_HELLO, awaited)]):
                 self._greetings |= zip(clients, reply.greetings, strict=True)
         else:
-            self._greet_free_nodes()
+            self._lobby.admit(self._busy_nodes, len(self.everyone), self._seat)
         for client in awaited:
             if client in self._greetings and client in self._causes:
                 del self._causes[client]
                 self._progress.say(f"{self.names[client]} has rejoined.")
-
-    def _greet_free_nodes(self) -> None:
-        free = set(self.grid.get_node_ids()) - {self._node_of[c] for c in self._greetings}
-        rests = self._rests = {node: rest for node, rest in self._rests.items() if node in free}
-        started = time.time()
-        if not (due := sorted(n for n in free if n not in rests or rests[n].until <= started)):
-            return
-        for node, greeting in self._greet_nodes(due).items():
-            earlier = rests.pop(node, None)
-            if cause := self._seat(node, greeting):
-                hellos, now = earlier.hellos + 1 if earlier else 1, time.time()
-                rests[node] = _Rest(cause, hellos, now + (now - started + self._poll) * 2**hellos)
-                if hellos == 1:
-                    self._progress.say(f"A node cannot join. {self._about(node, cause)}")
 
     def _wait_for_clients(self, count: int, among: Sequence[int] | None = None) -> None:
         """Until so many are present, too few can come back, or the timeout."""
@@ -243,9 +212,10 @@ class Federation:
         self._wait_for_clients(count if wait else 0)
         self.require(count)
 
-    def wait_for(self, clients: Sequence[int]) -> None:
+    def wait_for(self, clients: Sequence[int], wait: bool = True) -> None:
         """Until these very clients are present. Fails if they do not come in time."""
-        self._wait_for_clients(len(clients), clients)
+        self._wait_for_clients(len(clients) if wait else 0, clients)
+        self.require(len(clients))
         self.require_all(clients)
 
     def require(self, count: int) -> None:
@@ -257,10 +227,9 @@ class Federation:
                     "or, under epsilon, server-step."
                 )
             absent = [client for client in self.everyone if client not in self._greetings]
-            nodes = "".join(f" {self._about(n, rest.cause)}" for n, rest in self._rests.items())
             raise ClientsLost(
                 f"{len(self._greetings)} of {len(self.everyone)} clients are left, and {count} are "
-                f"needed. {self.explain(absent)}{nodes}"
+                f"needed. {self.explain(absent)} {self._lobby.explain()}".rstrip()
             )
 
     def require_all(self, called: Sequence[int]) -> None:
@@ -295,7 +264,8 @@ class Federation:
 
         The `dropped` ones of a simulation are on the roster, but their message never arrives.
         """
-        roster = self._roster([] if task == Task.HELLO else [c for _, of in calls for c in of])
+        called = [] if task == Task.HELLO else [client for _, of in calls for client in of]
+        roster = self._roster({client: self._greetings[client] for client in sorted(called)})
         requests = [
             (node, Request(task, self.setting, roster, question, part))
             for question, clients in calls
@@ -310,15 +280,39 @@ class Federation:
             if answered := [client for client in request.clients if client not in reply.failures]:
                 yield answered, reply
 
-    def _roster(self, clients: list[int]) -> Roster:
-        members = [] if self.simulated else clients
+    def catch_up(self, question: Question, served: Sequence[int] = ()) -> None:
+        """Send the final model to each site that is online and was not `served`.
+
+        That includes those that the run began without, or has given up.
+        """
+        if self.simulated:
+            return
+        self.readmit()
+        late = self._lobby.latecomers(self._busy_nodes, len(self.everyone))
+        # A site takes a model only among its partners, so the roster names all who are there.
+        guests = dict(enumerate(late.values(), len(self.everyone)))
+        question, own = replace(question, expects={}), self._roster(self._greetings)
+        routes = [(self._node_of[c], c, own) for c in self.present if c not in served]
+        for node, (number, guest) in zip(late, guests.items(), strict=True):
+            routes.append((node, number, self._roster(self._greetings | {number: guest})))
+        requests = [(n, Request(Task.FINISH, self.setting, r, question, [c])) for n, c, r in routes]
+        for request, reply in self._deliver(requests) if requests else ():
+            (client,) = request.clients
+            name = printable(guests[client].name[:60]) if client in guests else self.names[client]
+            if isinstance(reply, str):
+                self._progress.say(f"{name} lacks the model: {split_site(reply)[1]}.")
+            elif client in guests:
+                self._progress.say(f"{name} came too late for the run, and has got its model.")
+
+    def _roster(self, greetings: Mapping[int, Greeting]) -> Roster:
+        members = [] if self.simulated else list(greetings)
         return Roster(
-            len(clients),
-            self.keys(clients),
+            len(greetings),
+            [greeting.key for greeting in greetings.values() if greeting.key],
             secrets.token_hex(16),
             time.time() + self._timeout,
             self.envelopes,
-            [self._greetings[client].signature for client in members],
+            [greetings[client].signature for client in members],
             members,
         )
 

@@ -42,14 +42,15 @@ class FlooredSums:
         federation.envelopes = group_key.Envelopes.of(total.pop("envelopes"), keys, nonce)
         return total
 
-    def open(self, task: Task, question: Question, typical: bool) -> dict[str, Opened]:
-        """Over the present clients. With `typical`, as if each had the median client's entries."""
+    def open(
+        self, task: Task, question: Question, called: list[int], typical: bool
+    ) -> dict[str, Opened]:
+        """With `typical`, as if each client had the median client's entries."""
         federation, floor = self.federation, self.federation.setting.config.min_shared_users
-        called = federation.present
         protocol = MaskedFloor(question.tables, floor, len(called))
         if self.keyed:
-            return self._masked(task, question, protocol)
-        parts = list(self._handed_over(task, question))
+            return self._masked(task, question, called, protocol)
+        parts = list(self._handed_over(task, (question, called)))
         if typical:
             federation.require(federation.quorum)
         else:
@@ -66,8 +67,10 @@ class FlooredSums:
             federation.traffic.bytes_up += size * len(called)
         return opened
 
-    def _masked(self, task: Task, question: Question, protocol: MaskedFloor) -> dict[str, Opened]:
-        release, called = secrets.token_hex(16), self.federation.present
+    def _masked(
+        self, task: Task, question: Question, called: list[int], protocol: MaskedFloor
+    ) -> dict[str, Opened]:
+        release = secrets.token_hex(16)
         self.agree_key(called, {})
 
         def ask(step: Step) -> Arrays:
@@ -81,9 +84,9 @@ class FlooredSums:
         except UnsoundSum as error:
             raise ClientsLost(str(error)) from error
 
-    def _handed_over(self, task: Task, question: Question) -> Iterator[dict[str, Entries]]:
-        federation, tables = self.federation, question.tables
-        for clients, reply in federation.exchange(task, [(question, federation.present)]):
+    def _handed_over(self, task: Task, call: Call) -> Iterator[dict[str, Entries]]:
+        federation, tables = self.federation, call[0].tables
+        for clients, reply in federation.exchange(task, [call]):
             if federation.policy.masked:  # a node has pooled its clients
                 owners = [clients]
             else:

@@ -22,12 +22,6 @@ class Retries:
         self._needed, self._wait = needed, wait
         self.failures: list[str] = []  # in a row; whoever goes on after a success clears them
 
-    def until_done(self, what: str, step: Callable[[], Result]) -> Result:
-        """The result of the first attempt that goes through."""
-        while (result := self.attempt(what, step)) is None:
-            pass
-        return result
-
     def attempt(self, what: str, step: Callable[[], Result]) -> Result | None:
         """The step's result, or `None` if it is discarded."""
         self._federation.gather(self._needed, self._wait)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedrec_flwr.budget import SLACK
+from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
@@ -16,6 +17,7 @@ from fedrec_flwr.models.batches import LoggedSums
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.store import Log
+from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import UNEVEN_EXTRAS, Shapes, Task, topics_of
 from fedrec_flwr.storage import Arrays
@@ -26,6 +28,7 @@ from server_app.exchange.floored import FlooredSums
 from server_app.exchange.retries import Result, Retries
 from server_app.exchange.robust import plausible, typical_sum
 from server_app.exchange.rosters import Rosters
+from server_app.log_choice import leave_out
 
 
 class FederatedSums:
@@ -35,7 +38,6 @@ class FederatedSums:
         self, federation: Federation, checkpoints: Checkpoints, progress: Progress, robust: bool
     ) -> None:
         self._federation, self._checkpoints, self._progress = federation, checkpoints, progress
-        self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
         self._floored = FlooredSums(federation, self.total)
         self.logged = LoggedSums(Log(), self.open)  # until the run has chosen its log
@@ -44,6 +46,14 @@ class FederatedSums:
         self._asked = 0
         self._waits = True
         self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
+
+    @property
+    def _config(self) -> RunConfig:
+        return self._federation.setting.config
+
+    @property
+    def _policy(self) -> UploadPolicy:
+        return self._federation.policy
 
     @property
     def left(self) -> float:
@@ -77,10 +87,15 @@ class FederatedSums:
                 f"model={self._config.model!r} asks for a floored sum ({question.name}), which is "
                 "exact, and which epsilon forbids."
             )
-        typical = self._typical(task, question)
-        return self._of_everyone(
-            task, question, lambda: self._floored.open(task, question, typical)
-        )
+        typical, names = self._typical(task, question), self._federation.names
+
+        def open_among(called: list[int]) -> dict[str, Opened]:
+            opened = self._floored.open(task, question, called, typical)
+            absent = [name for client, name in enumerate(names) if client not in called]
+            leave_out(self.logged.log, absent, question.batches)
+            return opened
+
+        return self._of_everyone(task, question, open_among)
 
     def count_users(self) -> tuple[int, int]:
         """All users and all rows. Clients who mask agree their group key in the same exchange."""
@@ -88,9 +103,7 @@ class FederatedSums:
         if self._floored.keyed:
             along = {"totals": Expected((2,), dtype=np.uint64)}
             total = self._of_everyone(
-                Task.CENSUS,
-                question,
-                lambda: self._floored.agree_key(self._federation.present, along),
+                Task.CENSUS, question, lambda called: self._floored.agree_key(called, along)
             )
         elif self._policy.budget or self._robust:
             total = self.ask_everyone(Task.CENSUS, question)
@@ -111,18 +124,32 @@ class FederatedSums:
 
     def ask_everyone(self, task: Task, question: Question) -> Arrays:
         """A dense sum."""
-        federation = self._federation
-        return self._of_everyone(
-            task, question, lambda: self.total(task, [(question, federation.present)])
-        )
+        return self._of_everyone(task, question, lambda of: self.total(task, [(question, of)]))
 
-    def _of_everyone(self, task: Task, question: Question, ask: Callable[[], Result]) -> Result:
-        """Sums of one question over two rosters would reveal the difference, so all must answer."""
-        federation = self._federation
+    def _of_everyone(
+        self, task: Task, question: Question, ask: Callable[[list[int]], Result]
+    ) -> Result:
+        """Sums of one topic over two rosters would reveal the difference, so its first is awaited.
+
+        A new topic is put to the sites that are left. Simulated clients must all answer.
+        """
+        federation, topics = self._federation, topics_of(task, question, self._config)
         self._progress.step(question.name)
-        needed = federation.quorum if self._typical(task, question) else self._config.clients
-        retries = Retries(federation, self._progress, needed, self._waits)
-        return retries.until_done(f"The sum for {question.name}", ask)
+        at_sites = self._policy.masked and not federation.simulated
+        any_will_do = at_sites or self._typical(task, question)
+        needed = federation.quorum if any_will_do else self._config.clients
+        retries, result = Retries(federation, self._progress, needed, self._waits), None
+
+        def first_roster() -> list[int] | None:
+            return next(filter(None, map(self.rosters.of, topics)), None)
+
+        while result is None:
+            if first := first_roster():
+                federation.wait_for(first, self._waits)
+            result = retries.attempt(
+                f"The sum for {question.name}", lambda: ask(first_roster() or federation.present)
+            )
+        return result
 
     def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
@@ -163,8 +190,9 @@ class FederatedSums:
             if not self.rosters.of("test"):  # otherwise they have the model already
                 calls = [(replace(question, expects={}), federation.present)]
                 list(federation.exchange(Task.FINISH, calls))
-            return None, 0
-        return totals
+        if question.params["final"]:
+            federation.catch_up(question, served=federation.present)
+        return totals or (None, 0)
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
         federation = self._federation

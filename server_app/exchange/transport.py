@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.protocol import Greeting, Reply, Request, Task, to_record
 
+NO_REPLY = "no reply before the timeout"
 _UNREADABLE = (KeyError, TypeError, ValueError, EOFError, AttributeError, MemoryError)
 _EXPIRED, _NODE_OFFLINE = 3, 5  # Flower's error codes
 
@@ -49,13 +50,13 @@ def deliver(
 
 def _opened(request: Request, message: Message | None) -> Reply | str:
     if message is None:
-        return "no reply before the timeout"
+        return NO_REPLY
     if message.has_error():
         error = message.error
         if error.code == _NODE_OFFLINE:
             return "its node went offline"
         if error.code == _EXPIRED:
-            return "no reply before the timeout"
+            return NO_REPLY
         return shortened(error.reason or f"error {error.code}")
     try:
         reply = Reply.unpack(message.content)
@@ -77,6 +78,5 @@ def shortened(reason: str) -> str:
 def _well_formed(greeting: Greeting) -> bool:
     """A malformed key would make every other client fail."""
     texts = greeting.identity, greeting.name, greeting.key, greeting.signature
-    return all(isinstance(text, str) for text in texts) and bool(
-        re.fullmatch(r"([0-9a-f]{64})?", greeting.key)
-    )
+    typed = all(isinstance(text, str) for text in texts) and isinstance(greeting.standing, dict)
+    return typed and bool(re.fullmatch(r"([0-9a-f]{64})?", greeting.key))

@@ -35,7 +35,7 @@ def _partitioned(small_data, tmp_path_factory):
 def sites(_partitioned, tmp_path, monkeypatch):
     """`public` and four sites that have not taken part in any run."""
     clock = SkippingClock()
-    for module in ("federation", "transport"):
+    for module in ("federation", "lobby", "transport"):
         monkeypatch.setattr(f"server_app.exchange.{module}.time", clock)
     return shutil.copytree(_partitioned, tmp_path / "sites")
 

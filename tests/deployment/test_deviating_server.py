@@ -186,14 +186,15 @@ def test_a_resumed_run_on_changed_rows_is_refused(grid):
 
 def test_a_second_roster_under_a_new_run_name_is_refused_until_the_partner_is_removed(grid):
     grid.train("first", **QUICK)
+    refit = QUICK | {"seed": 1}  # which fits the blend again; a log's batch may lack a site
     grid.kill(3), grid.configs.pop()
     for config in grid.configs:
         config["min-partners"] = 2
     with pytest.raises(FedrecError, match="on these rows among other sites"):
-        grid.train("second", **QUICK)
+        grid.train("second", **refit)
     for path in list(Path("keys").glob("*/partners/site-3*")):
         path.unlink()
-    assert grid.train("third", **QUICK)["log"]["continues"] == "first"
+    assert grid.train("third", **refit)["log"]["continues"] == "first"
 
 
 @pytest.mark.parametrize(
