@@ -59,6 +59,7 @@ class Site(Node):
         self._site_log = SiteLog(setting, self._config, self.store(0))
 
     def admit(self, request: Request) -> None:
+        self._state.mkdir(0o700, parents=True, exist_ok=True)
         try:
             self._admit(request)
         except Refusal as refusal:

@@ -33,9 +33,10 @@ def serve(
     ] = False,
 ) -> None:
     """Serve lists over HTTP, from the promoted run and the data as it changes."""
-    from fedrec_flwr.deployment.site_folder import runs_at
+    from fedrec_flwr.deployment.site_folder import runs_at, wait_for_first_run
     from fedrec_flwr.serving import server
 
+    wait_for_first_run(run, poll)
     server.serve(
         runs_at(run),
         host=host,

@@ -25,18 +25,13 @@ class _Interpolated(str):
 
 
 def server_compose(topology: Topology) -> str:
-    """The three share one network, so the Control API stays on their loopback."""
+    """One container, so that the Control API stays on a loopback that no restart takes away."""
     folder = topology.target / SERVER
-    mounts = [_mount(".", folder)]
+    server = _service(["bash", folder / "start-all.sh"])
     public = [_mount(topology.public, topology.public, read_only=True)] if topology.public else []
-    beside_link = {"network_mode": "service:link", "depends_on": ["link"], "volumes": mounts}
-    services = {
-        "link": _service(["sh", folder / "start-link.sh"])
-        | {"volumes": mounts + public, "ports": [f"{topology.listening}:{topology.port}"]},
-        "proxy": _service(["sh", folder / "start-proxy.sh"]) | beside_link,
-        "weekly": _service(["sh", folder / "run-weekly.sh", "--every-week"]) | beside_link,
-    }
-    return _file(SERVER, services, "FEDREC_IMAGE and FEDREC_USER")
+    server["volumes"] = [_mount(".", folder), *public]
+    server["ports"] = [f"{topology.listening}:{topology.port}"]
+    return _file(SERVER, {SERVER: server}, "FEDREC_IMAGE and FEDREC_USER")
 
 
 def site_compose(topology: Topology, site: SiteEntry) -> str:

@@ -40,6 +40,18 @@ PATH="$PATH:/usr/sbin:/usr/local/sbin"
 exec nginx -p ./ -c nginx.conf -e stderr
 """
 
+_ALL = """\
+#!/bin/bash
+# For a container. If one of the three ends, so does it, and its restart brings all back.
+cd "$(dirname "$0")" || exit
+trap 'kill $(jobs -p); wait' EXIT
+sh start-link.sh &
+sh start-proxy.sh &
+sh run-weekly.sh --every-week &
+wait -n
+exit 1
+"""
+
 _NGINX = """\
 # Flower's Control API shares the nodes' port and takes code from anyone who reaches it.
 # So the SuperLink listens on loopback, and only the nodes' routes pass through here.
@@ -179,7 +191,7 @@ def server_files(topology: Topology) -> dict[str, str]:
         ),
     }
     if topology.compose:
-        return files | {"compose.yaml": server_compose(topology)}
+        return files | {"compose.yaml": server_compose(topology), "start-all.sh": _ALL}
     script = _escaped(folder / "run-weekly.sh")
     return files | {
         **_service(topology, "fedrec-link", folder / "start-link.sh", topology.link_port),

@@ -158,7 +158,7 @@ def next_steps(out: Path, topology: Topology) -> str:
             f"Then in its folder, first on the server, which sites reach at {topology.address}:",
             "  docker compose up -d",
             "A run starts each Monday. For the first, on the server:",
-            f"  docker compose exec weekly sh {quote(str(server / 'run-weekly.sh'))}",
+            f"  docker compose exec server sh {quote(str(server / 'run-weekly.sh'))}",
         ]
     else:
         lines += [

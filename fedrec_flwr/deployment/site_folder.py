@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+import time
 from pathlib import Path
 
 from fedrec_flwr.config import read_toml
 from fedrec_flwr.data.reading.folders import located
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.runs.promotion import promoted_among, runs_in
 
 _OF_A_NODE = ("identity.json", "identity", "disclosures")
 
@@ -25,6 +28,14 @@ def runs_at(path: Path) -> Path:
     if state := state_at(path):
         return state / "runs"
     return path / "runs" if is_server(path) else path
+
+
+def wait_for_first_run(path: Path, seconds: float) -> None:
+    """A prepared site's service starts with its node, maybe a week before there is a run."""
+    if (path / "node.toml").is_file() and not promoted_among(runs_in(runs := runs_at(path))):
+        print(f"Waiting for a promoted run in {runs}.", file=sys.stderr, flush=True)
+        while not promoted_among(runs_in(runs)):
+            time.sleep(seconds)
 
 
 def is_server(path: Path) -> bool:

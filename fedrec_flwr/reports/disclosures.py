@@ -120,7 +120,7 @@ def _protection(settings: dict[str, Any]) -> str:
         sentences = ["Masked: the server could read only the total over all sites."]
     if settings["noised"]:
         sentences.append("Noise was added that limits what can be learned about any one user.")
-    elif (floor := settings["min-shared-users"]) > 1:
+    elif settings["masked"] and (floor := settings["min-shared-users"]) > 1:
         sentences.append(
             f"A count by item, pair, day or attribute was revealed only if {floor} users or more "
             "were in it."

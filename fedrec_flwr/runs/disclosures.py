@@ -43,8 +43,7 @@ class Disclosure:
 @contextmanager
 def disclosure_of(state: Path, run: str) -> Iterator[Disclosure]:
     """To add to. The run's name must be a plain word."""
-    for folder in (state, state / _FOLDER):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    (folder := state / _FOLDER).mkdir(0o700, exist_ok=True)
     with FileLock(folder / "lock"):
         path, now = folder / f"{run}.json", time.time()
         disclosure = _read(path) if path.exists() else Disclosure(run, now, now)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from fedrec_flwr.errors import FedrecError
+from fedrec_flwr.runs.private import PrivateFolder
 from fedrec_flwr.runs.promotion import RunState, promoted_among, runs_of_folder
 from fedrec_flwr.storage import read_json, write_json
 
@@ -36,6 +37,9 @@ def prune(path: Path, keep: int) -> Iterator[str]:
         if run not in completed[:keep]:
             why = _why_it_stays(run, runs, path) or _delete(run)
             yield f"Kept {run.name}: {why}." if why else f"Deleted {run.name}."
+    for private in map(PrivateFolder, sorted(path.glob("[!.]*.private"))):
+        if _is_abandoned(private, oldest_kept.finished) and _delete_all_but_records(private.path):
+            yield f"Deleted what the unfinished run {private.path.stem} left."
 
 
 def pruned_runs(path: Path) -> list[dict[str, Any]]:
@@ -56,6 +60,13 @@ def _why_it_stays(run: RunState, runs: list[RunState], path: Path) -> str | None
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
+def _is_abandoned(private: PrivateFolder, before: float) -> bool:
+    """At a site, a run that never finished has only this folder."""
+    if private.source_file.exists() or private.path.with_suffix("").exists():
+        return False
+    return all(file.stat().st_mtime < before for file in private.path.rglob("*"))
+
+
 def _delete(run: RunState) -> str | None:
     """Why it could not be, if so. The summary goes first, so that nobody opens half a run."""
     folder = run.folder
@@ -73,13 +84,15 @@ def _delete(run: RunState) -> str | None:
     return None
 
 
-def _delete_all_but_records(folder: Path) -> None:
+def _delete_all_but_records(folder: Path) -> bool:
+    """Whether there was a file to delete."""
     records = {file for pattern in _RECORDS for file in folder.glob(pattern)}
-    if not records and folder.is_dir() and not folder.is_symlink():
-        return shutil.rmtree(folder)
-    for path in sorted(set(folder.rglob("*")) - records, reverse=True):
+    deleted = False
+    for path in sorted({*folder.rglob("*"), folder} - records, reverse=True):
         if path.is_dir() and not path.is_symlink():
             with suppress(OSError):  # it holds a record
                 path.rmdir()
-        else:
+        elif os.path.lexists(path):
             path.unlink()
+            deleted = True
+    return deleted

@@ -1,11 +1,10 @@
 """The scenario `containers` of in_namespaces.py: a federation from its compose files.
 
-It needs `docker-compose`, and podman with the image. Podman's own "host" is a namespace, so its
-bridges and published ports touch no other network.
+It needs `docker-compose`, and podman with the image. Each machine has a podman service in its own
+namespace, so bridges and published ports touch no other network.
 """
 
 import json
-import os
 import subprocess
 import time
 from contextlib import ExitStack
@@ -40,35 +39,40 @@ def containers():
     call("fedrec", "partition", "demo", "data", "--clients", len(SITES))
     call("fedrec", "prepare", "keys", *(f"data/{s}" for s in SITES), "--host", SERVER, "--compose")
     call("chown", "-R", IMAGE_USER, "keys", "data")
-    with network(["host"]) as inside, ExitStack() as stack:
-        # `ip netns exec` would hide the control groups.
-        on_host, socket = ["nsenter", f"--net=/run/netns/{inside('host')[-1]}"], "podman.sock"
-        os.environ["DOCKER_HOST"] = address = f"unix://{Path(socket).absolute()}"
-        service = [*on_host, "podman", "system", "service", "--time", "0", address]
-        stack.callback(stack.enter_context(subprocess.Popen(service)).terminate)
-        until(Path(socket).exists)
+    with network(machines := ["server", *SITES]) as inside, ExitStack() as stack:
+
+        def on(machine):  # `ip netns exec` would hide the control groups
+            return "nsenter", f"--net=/run/netns/{inside(machine)[-1]}"
+
+        def engine(machine):
+            return f"unix://{Path(machine).absolute()}.sock"
 
         def compose(machine, *words, check=True):
-            done = call("docker-compose", "-f", f"keys/{machine}/compose.yaml", *words, check=False)
+            command = "env", f"DOCKER_HOST={engine(machine)}", "docker-compose"
+            done = call(*command, "-f", f"keys/{machine}/compose.yaml", *words, check=False)
             assert not (check and done.returncode), done.stdout + done.stderr
             return done.stdout
 
-        for number, machine in enumerate(["server", *SITES]):
-            Path("keys", machine, ".env").write_text(f"FEDREC_LISTEN=127.0.0.1:{8080 + number}\n")
+        for machine in machines:
+            service = [*on(machine), "podman", "system", "service", "--time", "0", engine(machine)]
+            stack.callback(stack.enter_context(subprocess.Popen(service)).terminate)
+            until(Path(f"{machine}.sock").exists)
             compose(machine, "config")
             stack.callback(compose, machine, "down", check=False)
             stack.callback(lambda m=machine: Path(f"{m}.log").write_text(compose(m, "logs")))
             compose(machine, "up", "-d")
-        folder, in_weekly = Path("keys/server").absolute(), ("server", "exec", "-T", "weekly")
-        status = *in_weekly, "fedrec", "status", folder
+        folder, in_server = Path("keys/server").absolute(), ("server", "exec", "-T", "server")
+        status = *in_server, "fedrec", "status", folder
         until(lambda: compose(*status, check=False).count("  connected") == len(SITES))
-        print(compose(*in_weekly, "id"), compose("server", "logs", "weekly"), sep="")
-        print(compose(*in_weekly, "sh", folder / "run-weekly.sh")[-1500:], compose(*status))
-        for number, site in enumerate(SITES, 1):
-            token, url = Path("keys", site, "token").read_text(), f"127.0.0.1:{8080 + number}"
-            curl = *on_host, "curl", "-fs", "--noproxy", "*", "-H", f"Authorization: Bearer {token}"
+        assert compose(*in_server, "id", "-u").strip() == IMAGE_USER.partition(":")[0]
+        compose("server", "restart")  # the nodes must find their way back
+        until(lambda: compose(*status, check=False).count("  connected") == len(SITES))
+        print(compose(*in_server, "sh", folder / "run-weekly.sh")[-1500:], compose(*status))
+        for site in SITES:
+            header = f"Authorization: Bearer {Path('keys', site, 'token').read_text()}"
+            curl = *on(site), "curl", "-fs", "--noproxy", "*", "-H", header
             user = Path("data", site, "interactions.csv").read_text().split()[1].split(",")[0]
-            asked = *curl, f"{url}/recommend?k=3&user={user}"
+            asked = *curl, f"127.0.0.1:8080/recommend?k=3&user={user}"
             reply = json.loads(until(lambda asked=asked: call(*asked, check=False).stdout))
             assert len(reply["items"]) == 3 and not reply["new_user"]
             print(site, "serves", reply["run"])

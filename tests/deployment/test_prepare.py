@@ -111,12 +111,14 @@ def test_compose_files_open_one_port_each_and_keep_awkward_paths_as_text(fedrec)
     fedrec("prepare", "out", "--add", "d=/srv/d")
     server, site = compose_of("out/server"), compose_of("out/a")
     assert [name for name, service in (server | site).items() if "ports" in service] == [
-        "link",
+        "server",
         "serve",
     ]
-    assert "8000" not in str(server["link"]["ports"]) and "127.0.0.1" in str(site["serve"]["ports"])
+    assert "8000" not in str(server["server"]["ports"]) and "127.0.0.1" in str(
+        site["serve"]["ports"]
+    )
     for service in (server | site).values():
-        if service["command"][0] == "sh":
+        if service["command"][0].endswith("sh"):
             assert Path(service["command"][1].replace("/opt", "out")).is_file()
     mounts = {mount["target"]: mount["read_only"] for mount in site["serve"]["volumes"]}
     data = f"/srv/{AWKWARD}".replace("$", "$$")

@@ -1,5 +1,6 @@
 """Sites that nobody watches: their export check, their gate, and their record of disclosures."""
 
+import os
 import shutil
 from collections import Counter
 from datetime import datetime, timedelta
@@ -57,7 +58,13 @@ def test_a_site_checks_its_export_judges_each_run_and_records_what_it_sent(grid,
         assert 0 <= size - sent[one.run, "bytes"] <= 1000 * sent[one.run, "messages"]
     fedrec("promote", state / "runs" / third)
     told = fedrec("disclosures", "keys/site-0").stdout
+    (left := state / "runs/stopped.private/clients/0").mkdir(parents=True)
+    for name in ("round-1.safetensors", "asked-sums.json"):
+        (left / name).touch()
+    for path in (state / "runs/stopped.private").rglob("*"):
+        os.utime(path, (1e9, 1e9))
     assert f"Deleted {first}" in fedrec("prune", "keys/site-0", "--keep", 1).stdout
+    assert os.listdir(left) == ["asked-sums.json"]
     assert told == fedrec("disclosures", sites / "site-0").stdout
     days = pd.to_datetime(rows["timestamp"], unit="s").dt.date
     for text in (
