@@ -7,16 +7,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from client_app.gate import Gate
+from client_app.gate import Gate, Released
+from client_app.masking import give_out_shares
 from client_app.node import Node, SiteCache
 from client_app.site import Site
 from client_app.stand_in import simulated_node
 from client_app.tasks import Tasks
-from client_app.terms import site_name
+from client_app.terms import NodeConfig, site_name
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.offline import keep_flwr_run_private
 from fedrec_flwr.parallel import in_parallel
@@ -29,7 +29,6 @@ from fedrec_flwr.protocol import (
     Reply,
     Request,
     Setting,
-    Shapes,
     Task,
     from_site,
 )
@@ -45,7 +44,7 @@ def handle(message: Message, context: Context, cache: SiteCache | None = None) -
         request = Request.unpack(message.content)
         reply = _answer(request, context, cache)
         reasons = set(reply.failures.values())
-        if reply.uploads or reply.entries or len(reasons) != 1:
+        if reply.uploads or reply.entries or reply.shares or len(reasons) != 1:
             return Message(reply.pack(), reply_to=message)
         reason = reasons.pop()  # of all its clients
     except Exception as error:
@@ -77,11 +76,14 @@ def open_node(
 
 def _answer(request: Request, context: Context, cache: SiteCache | None) -> Reply:
     node = open_node(request.setting, context.node_config, cache)
+    if request.task == Task.UNMASK:  # it concerns no rows, and only a sum that was admitted
+        return _shares(request, node, context)
     node.admit(request)
     tasks = Tasks(request, node, context.run_id)
     if request.task == Task.HELLO:
         return Reply(greetings=[tasks.greet(client) for client in request.clients])
-    gate, reply = Gate(request, node, tasks.policy), Reply()
+    min_partners = 0 if node.simulated else NodeConfig.of(context.node_config).min_partners
+    gate, reply = Gate(request, node, tasks.policy, min_partners), Reply()
 
     def hand_over(clients: list[int]) -> dict[str, Entries]:
         entries = gate.hand_over(tasks.entries(clients), len(clients))
@@ -94,7 +96,7 @@ def _answer(request: Request, context: Context, cache: SiteCache | None) -> Repl
 
     reasons: dict[str, str] = {}  # a failure that all clients share is logged once
 
-    def upload(client: int) -> tuple[np.ndarray, Shapes] | dict[str, Entries] | str:
+    def upload(client: int) -> Released | dict[str, Entries] | str:
         try:
             if hands_over:
                 return hand_over([client])
@@ -111,14 +113,31 @@ def _answer(request: Request, context: Context, cache: SiteCache | None) -> Repl
             reply.failures[client] = result
         elif isinstance(result, dict):
             reply.entries.append(result)
-        elif not (tasks.policy.masked and reply.uploads):
-            reply.uploads.append(result[0])
-            reply.extras.append(result[1])
-        elif result[1] == reply.extras[0]:
-            reply.uploads[0] += result[0]
-        else:
+        elif tasks.policy.masked and reply.uploads and result.extras != reply.extras[0]:
             reply.failures[client] = UNEVEN_EXTRAS
+        else:
+            _add(reply, result, tasks.policy.masked)
     tasks.states.save()
+    return reply
+
+
+def _add(reply: Reply, released: Released, masked: bool) -> None:
+    if masked and reply.uploads:
+        reply.uploads[0] += released.vector
+    else:
+        reply.uploads.append(released.vector)
+        reply.extras.append(released.extras)
+    if released.shares:
+        reply.shares.append(released.shares)
+
+
+def _shares(request: Request, node: Node, context: Context) -> Reply:
+    reply = Reply()
+    for client in request.clients:
+        try:
+            reply.shares.append(give_out_shares(request, node.store(client), client))
+        except FedrecError as error:
+            reply.failures[client] = _safe_reason(error, context)
     return reply
 
 

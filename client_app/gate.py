@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from client_app.ledger import Ledger
+from client_app.masking import mask
 from client_app.node import Node
 from fedrec_flwr.budget import Budget
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy.floor.entries import Entries
-from fedrec_flwr.privacy.masks import add_masks
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.protocol import HELD_BACK, Request, Shapes, Task
 from fedrec_flwr.storage import Arrays, unprefixed
@@ -20,16 +21,27 @@ from fedrec_flwr.storage import Arrays, unprefixed
 _FOR_THE_REPORT = (Task.CENSUS, Task.COUNTS, Task.FINISH)
 
 
+class Released(NamedTuple):
+    """What leaves one client."""
+
+    vector: np.ndarray
+    extras: Shapes  # of what mods have added to it
+    shares: bytes = b""  # sealed, of its masks' seeds
+
+
 class Gate:
     """For one request on one node. Under a budget, what comes in has sensitivity 1."""
 
-    def __init__(self, request: Request, node: Node, policy: UploadPolicy) -> None:
+    def __init__(
+        self, request: Request, node: Node, policy: UploadPolicy, min_partners: int = 0
+    ) -> None:
         self._request, self._node, self._policy = request, node, policy
+        self._min_partners = min_partners
         question = request.question
         self._format = policy.format(question.expects, question.share, request.roster.size)
 
-    def release(self, client: int, upload: Arrays) -> tuple[np.ndarray, Shapes]:
-        """The vector that leaves this client, and the shapes of what mods have added to it."""
+    def release(self, client: int, upload: Arrays) -> Released:
+        """One client's upload, made ready to leave."""
         request, node, policy = self._request, self._node, self._policy
         added = unprefixed("extra", upload) if request.task == Task.TRAIN else {}
         extras = {name: list(np.shape(array)) for name, array in added.items()}
@@ -42,13 +54,13 @@ class Gate:
             vector = policy.noised(vector, request.question.share, self._summed_with())
         sent = policy.encode(vector, form)
         if node.in_process:  # there, masks would protect nothing and cancel exactly
-            return sent, extras
-        if policy.masked and form.size:
-            self._mask(client, sent)
+            return Released(sent, extras)
+        masks = policy.masked and form.size
+        shares = mask(sent, request, node.store(client), self._min_partners) if masks else b""
         # The server may have gone on without this client; both sums would then single it out.
         if time.time() > request.roster.deadline:
             raise Refusal("the deadline has passed; raise timeout, or check the clocks")
-        return sent, extras
+        return Released(sent, extras, shares)
 
     def hand_over(self, entries: dict[str, Entries], clients: int) -> dict[str, Entries]:
         """The entries of so many clients as they are, where no mask would hide them anyway."""
@@ -77,11 +89,3 @@ class Gate:
         """How many clients' noise masks make the server take along with this one's."""
         roster = self._request.roster
         return roster.size if self._node.in_process else max(len(set(roster.keys)), 1)
-
-    def _mask(self, client: int, words: np.ndarray) -> None:
-        roster = self._request.roster
-        own_key = self._node.store(client).key_for(roster.nonce)
-        keys = [bytes.fromhex(key) for key in roster.keys]
-        # A server that asks the others something else, to empty their part, gets only noise.
-        nonce = roster.nonce if self._node.simulated else self._request.digest
-        add_masks(words, own_key, keys, bytes.fromhex(nonce))

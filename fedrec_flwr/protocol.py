@@ -28,7 +28,9 @@ from fedrec_flwr.privacy.floor.entries import Entries, Table
 from fedrec_flwr.privacy.floor.masked import Step
 from fedrec_flwr.privacy.group_key import Envelopes
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, LogSetting
+from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import upload_policy
+from fedrec_flwr.privacy.recovery import Circle
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 from fedrec_flwr.version import VERSION as RELEASE
 
@@ -61,6 +63,7 @@ class Task(StrEnum):
     TRAIN = "train"
     VALIDATE = "validate"
     FINISH = "finish"
+    UNMASK = "unmask"  # the second exchange of a sum that survives dropouts
 
     @property
     def message_type(self) -> str:
@@ -216,6 +219,7 @@ class Reply:
     failures: dict[int, str] = field(default_factory=dict)  # why a client has no upload
     entries: list[dict[str, Entries]] = field(default_factory=list)  # in place of uploads
     extras: list[Shapes] = field(default_factory=list)  # of what mods added to each upload
+    shares: list[bytes] = field(default_factory=list)  # each client's: sealed, or given out
 
     def pack(self) -> RecordDict:
         """The content of a message."""
@@ -227,6 +231,8 @@ class Reply:
         )
         if any(self.extras):
             record["extras"] = json.dumps(self.extras)
+        if self.shares:
+            record["shares"] = self.shares
         arrays = (array for part in self.entries for entries in part.values() for array in entries)
         entries = to_record({str(place): array for place, array in enumerate(arrays)})
         return RecordDict({"reply": record, "uploads": uploads, "entries": entries})
@@ -249,6 +255,7 @@ class Reply:
                 for part in tables
             ],
             [_checked_shapes(shapes) for shapes in json.loads(str(record.get("extras", "[]")))],
+            [memoryview(one).tobytes() for one in record.get("shares", [])],  # type: ignore[arg-type,union-attr]
         )
 
     def extras_of(self, place: int) -> Shapes:
@@ -295,6 +302,17 @@ def topics_of(task: Task, question: Question, config: RunConfig) -> list[str]:
     if "ranking" in question.expects:
         topics.append(validation_topic(unprefixed("weights", question.arrays)))
     return topics
+
+
+def circle_of(task: Task, question: Question, setting: Setting, clients: int) -> Circle | None:
+    """Of a sum that survives dropouts. The others are opened over their whole roster, or never."""
+    config, circle = setting.config, Circle(clients, ring=setting.folder is not None)
+    if not (config.masked and question.expects) or clients <= FEWEST_CLIENTS:
+        return None
+    if config.budget:  # under shared trust, a dropout would take its part of the noise along
+        return circle if config.trust == "local" and question.share else None
+    # The counts and pairs of one batch must be over the same sites, and so must validations.
+    return circle if task in (Task.TRAIN, Task.FINISH) else None
 
 
 def validation_topic(weights: Arrays) -> str:

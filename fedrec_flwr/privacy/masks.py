@@ -53,12 +53,22 @@ def add_masks(words: np.ndarray, private_key: bytes, roster: Sequence[bytes], no
         raise Refusal(f"a secure sum needs at least {FEWEST_CLIENTS} clients")
     position = ring.index(own)
     purpose = b"fedrec mask" + hashlib.sha256(b"".join(ring)).digest()
-    streams = []
-    for partner in partners(position, len(ring)):
-        key = shared_key(private_key, ring[partner], nonce, purpose)
-        stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-        streams.append((stream, np.add if position < partner else np.subtract))
-    zeros, buffer = memoryview(bytes(_BLOCK_BYTES)), bytearray(_BLOCK_BYTES + 16)
+    others = partners(position, len(ring))
+    keys = [(shared_key(private_key, ring[p], nonce, purpose), position < p) for p in others]
+    add_streams(words, keys)
+
+
+def add_streams(words: np.ndarray, keys: Sequence[tuple[bytes, bool]]) -> None:
+    """Add each key's stream of words in place or, where its flag is false, subtract it."""
+    streams = [
+        (
+            Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor(),
+            np.add if up else np.subtract,
+        )
+        for key, up in keys
+    ]
+    most = min(_BLOCK_BYTES, words.nbytes)
+    zeros, buffer = memoryview(bytes(most)), bytearray(most + 16)
     step = _BLOCK_BYTES // words.itemsize
     for start in range(0, len(words), step):
         block = words[start : start + step]

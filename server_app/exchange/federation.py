@@ -9,8 +9,8 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from fedrec_flwr.protocol import (
 )
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.lobby import Lobby
-from server_app.exchange.transport import deliver, shortened
+from server_app.exchange.transport import Traffic, deliver, shortened
 
 Call = tuple[Question, list[int]]  # what is asked, and of which clients
 _HELLO = Question("hello", {})
@@ -44,16 +44,6 @@ _UNSUMMED_CLIENTS = 64  # in one message, where each client's upload comes back 
 
 class ClientsLost(Resumable):
     """An exchange cannot be completed without these clients."""
-
-
-@dataclass
-class Traffic:
-    """Totals over the run and all clients; bytes are those of arrays and the catalogue."""
-
-    exchanges: int = 0
-    bytes_up: int = 0
-    bytes_down: int = 0
-    seconds: dict[str, float] = field(default_factory=dict)  # by what was asked
 
 
 class Federation:
@@ -79,6 +69,7 @@ class Federation:
         self._node_of: dict[int, int] = {}
         self._failures: Counter[int] = Counter()
         self._causes: dict[int, str] = {}
+        self._closing: list[tuple[Question, set[str]]] = []  # each with the identities that had it
         self._timeout = setting.config.timeout or (86_400 if self.simulated else 600)
         self._poll = 0.005 if self.simulated else 0.25
         self._lobby = Lobby(grid, self._say_hello, progress, self._timeout, self._poll)
@@ -258,19 +249,27 @@ class Federation:
         return " ".join(f"{listed(names, 4)}: {cause}." for cause, names in by_cause.items())
 
     def exchange(
-        self, task: Task, calls: Sequence[Call], dropped: Set[int] = frozenset()
+        self,
+        task: Task,
+        calls: Sequence[Call],
+        dropped: Set[int] = frozenset(),
+        param_of: Callable[[int], str] | None = None,
     ) -> Iterator[tuple[list[int], Reply]]:
         """Replies in the order of the calls. Clients that give none are lost.
 
         The `dropped` ones of a simulation are on the roster, but their message never arrives.
+        With `param_of`, a question's parameters are what it gives for each client, by number.
         """
         called = [] if task == Task.HELLO else [client for _, of in calls for client in of]
         roster = self._roster({client: self._greetings[client] for client in sorted(called)})
-        requests = [
-            (node, Request(task, self.setting, roster, question, part))
-            for question, clients in calls
-            for node, part in self._routes([client for client in clients if client not in dropped])
-        ]
+        setting, requests = self.setting, []
+        if task == Task.UNMASK and not self.simulated:  # a site needs no catalogue for it
+            setting = replace(setting, public=b"")
+        for question, clients in calls:
+            for node, part in self._routes([c for c in clients if c not in dropped]):
+                params = {str(c): param_of(c) for c in part} if param_of else question.params
+                asked = replace(question, params=params)
+                requests.append((node, Request(task, setting, roster, asked, part)))
         for request, reply in self._deliver(requests):
             if isinstance(reply, str):
                 self.lose(request.clients, split_site(reply)[1])
@@ -280,29 +279,31 @@ class Federation:
             if answered := [client for client in request.clients if client not in reply.failures]:
                 yield answered, reply
 
-    def catch_up(self, question: Question, served: Sequence[int] = ()) -> None:
-        """Send the final model to each site that is online and was not `served`.
+    def catch_up(self, question: Question, served: Sequence[int] = (), last: bool = True) -> None:
+        """With the `last` of a run's closing questions, each site that is online gets all of them.
 
-        That includes those that the run began without, or has given up.
+        That includes the sites that the run began without. They test the model, and send no sum.
         """
-        if self.simulated:
+        self._closing.append((replace(question, expects={}), {self.identities[c] for c in served}))
+        if self.simulated or not last:
             return
         self.readmit()
-        late = self._lobby.latecomers(self._busy_nodes, len(self.everyone))
-        # A site takes a model only among its partners, so the roster names all who are there.
-        guests = dict(enumerate(late.values(), len(self.everyone)))
-        question, own = replace(question, expects={}), self._roster(self._greetings)
-        routes = [(self._node_of[c], c, own) for c in self.present if c not in served]
-        for node, (number, guest) in zip(late, guests.items(), strict=True):
-            routes.append((node, number, self._roster(self._greetings | {number: guest})))
-        requests = [(n, Request(Task.FINISH, self.setting, r, question, [c])) for n, c, r in routes]
-        for request, reply in self._deliver(requests) if requests else ():
-            (client,) = request.clients
-            name = printable(guests[client].name[:60]) if client in guests else self.names[client]
-            if isinstance(reply, str):
-                self._progress.say(f"{name} lacks the model: {split_site(reply)[1]}.")
-            elif client in guests:
-                self._progress.say(f"{name} came too late for the run, and has got its model.")
+        sites = {self._node_of[c]: (c, greeting) for c, greeting in self._greetings.items()}
+        for node, greeting in self._lobby.latecomers(list(sites), len(self.everyone)).items():
+            self._progress.say(f"{printable(greeting.name[:60])} came too late for the run.")
+            sites[node] = len(self.everyone), greeting
+        for asked, had in self._closing:
+            requests = []
+            for node, (client, greeting) in sites.items():
+                if greeting.identity not in had:  # a site answers only among its partners
+                    roster = self._roster(self._greetings | {client: greeting})
+                    request = Request(Task.FINISH, self.setting, roster, asked, [client])
+                    requests.append((node, request))
+            replies = [reply for _, reply in self._deliver(requests)] if requests else []
+            for (node, _), reply in zip(requests, replies, strict=True):
+                if isinstance(reply, str):
+                    name = printable(sites.pop(node)[1].name[:60])
+                    self._progress.say(f"{name} lacks the model: {split_site(reply)[1]}.")
 
     def _roster(self, greetings: Mapping[int, Greeting]) -> Roster:
         members = [] if self.simulated else list(greetings)
@@ -331,10 +332,7 @@ class Federation:
         traffic, started = self.traffic, time.perf_counter()
         traffic.exchanges += 1
         for request, reply in deliver(self.grid, requests, self._poll):
-            sent = sum(array.nbytes for array in request.question.arrays.values())
-            traffic.bytes_down += (sent + len(self.setting.public)) * len(request.clients)
-            if isinstance(reply, Reply) and reply.uploads:
-                traffic.bytes_up += reply.uploads[0].nbytes * len(request.clients)
+            traffic.count(request, reply)
             yield request, reply
         name = requests[0][1].question.name
         traffic.seconds[name] = traffic.seconds.get(name, 0.0) + time.perf_counter() - started

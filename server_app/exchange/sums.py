@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import UNEVEN_EXTRAS, Shapes, Task, topics_of
+from fedrec_flwr.protocol import Shapes, Task, topics_of
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange import client_models
@@ -28,6 +29,7 @@ from server_app.exchange.floored import FlooredSums
 from server_app.exchange.retries import Result, Retries
 from server_app.exchange.robust import plausible, typical_sum
 from server_app.exchange.rosters import Rosters
+from server_app.exchange.secure import SecureSum
 from server_app.log_choice import leave_out
 
 
@@ -115,7 +117,7 @@ class FederatedSums:
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """In here, a question fails at once if a client's node is not online."""
+        """In here, a question fails at once if it needs a client that was lost before it."""
         self._waits = False
         try:
             yield
@@ -145,7 +147,7 @@ class FederatedSums:
 
         while result is None:
             if first := first_roster():
-                federation.wait_for(first, self._waits)
+                federation.wait_for(first, self._waits or bool(retries.failures))
             result = retries.attempt(
                 f"The sum for {question.name}", lambda: ask(first_roster() or federation.present)
             )
@@ -158,9 +160,12 @@ class FederatedSums:
         return self._robust and not self._policy.masked and not exact
 
     def total(self, task: Task, calls: Sequence[Call]) -> Arrays:
-        """The sum over the called clients. Raises `ClientsLost` unless all of them answer."""
+        """The sum over the called clients. Raises `ClientsLost` unless all of them answer.
+
+        A secure sum that is paid for is rather opened over those who do.
+        """
         if self._policy.masked:
-            return self._secure_sum(task, *self._paid(calls))
+            return self.secure_sum(task, calls, needs_all=not calls[0][0].share)[0]
         uploads = (upload for _, upload in self.each(task, calls))
         if self._typical(task, calls[0][0]):
             # A few bad clients cannot move a median, and one that is caught need not answer.
@@ -171,16 +176,30 @@ class FederatedSums:
         self._federation.require_all([client for _, clients in calls for client in clients])
         return total
 
+    def secure_sum(
+        self,
+        task: Task,
+        calls: Sequence[Call],
+        dropped: Set[int] = frozenset(),
+        needs_all: bool = False,
+    ) -> tuple[Arrays, list[int]]:
+        """The sum over the survivors, and who they are. Raises `ClientsLost` if too few are."""
+        calls, form = self._paid(calls)
+        secure = SecureSum(self._federation, self.rosters, task, calls, dropped)
+        return secure.open(partial(self._with_extras, task, form), needs_all)
+
     def test(self, question: Question) -> tuple[Arrays | None, int]:
         """The totals of the final test, and over how many clients. Any quorum will do.
 
-        Under masks it is asked of one roster only. If that stays incomplete, there are no totals.
+        Under masks it is asked of one roster only. If too few of it are left, there are no totals.
         """
         federation, totals = self._federation, None
         retries = Retries(federation, self._progress, federation.quorum)
         try:
             while totals is None:
-                if first := self.rosters.of("test"):
+                if (first := self.rosters.of("test")) == []:
+                    raise ClientsLost("They were summed once without a site, and cannot be again.")
+                if first:
                     federation.wait_for(first)
                 totals = retries.attempt("The test", lambda: self._test_once(question))
         except ClientsLost as error:
@@ -190,8 +209,7 @@ class FederatedSums:
             if not self.rosters.of("test"):  # otherwise they have the model already
                 calls = [(replace(question, expects={}), federation.present)]
                 list(federation.exchange(Task.FINISH, calls))
-        if question.params["final"]:
-            federation.catch_up(question, served=federation.present)
+        federation.catch_up(question, served=federation.present, last=question.params["final"])
         return totals or (None, 0)
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
@@ -202,7 +220,10 @@ class FederatedSums:
         models = self._checkpoints.load(client_models.CHECKPOINT) or []
         calls = client_models.calls_by_model(question, called, models)
         if self._policy.masked:
-            return self.total(Task.FINISH, calls), len(called)
+            total, survivors = self.secure_sum(Task.FINISH, calls)
+            if lost := sorted(set(called) - set(survivors)):
+                self._progress.say(f"The test leaves out {federation.explain(lost)}")
+            return total, len(survivors)
         self.tested_apart = dict(self.each(Task.FINISH, calls))
         uploads = list(self.tested_apart.values())
         federation.require(federation.quorum)
@@ -228,7 +249,7 @@ class FederatedSums:
                     yield client, upload
 
     def in_vain(self, task: Task, calls: Sequence[Call], dropped: Set[int]) -> None:
-        """A secure sum that cannot be opened, as simulated clients drop out. It is paid for."""
+        """A secure sum of which too many simulated clients drop out. It is paid for."""
         for _ in self._federation.exchange(task, self._paid(calls)[0], dropped):
             pass
 
@@ -236,27 +257,6 @@ class FederatedSums:
         """Where a run takes no extras, an upload that has some is of the wrong shape."""
         takes = task == Task.TRAIN and self._config.mods and not self._policy.noises
         return self._policy.with_extras(form, shapes) if takes else form
-
-    def _secure_sum(self, task: Task, calls: Sequence[Call], form: UploadFormat) -> Arrays:
-        called = [client for _, clients in calls for client in clients]
-        for topic in topics_of(task, calls[0][0], self._config):
-            self.rosters.record(topic, called)
-        total, summed_form = None, form
-        for clients, reply in self._federation.exchange(task, calls):
-            own = self._with_extras(task, form, reply.extras_of(0))
-            if [(w.shape, w.dtype) for w in reply.uploads] != [((own.word_count,), own.word)]:
-                self._federation.lose(clients, "it sent a wrong shape")
-            elif total is None:
-                total, summed_form = reply.uploads[0].copy(), own
-            elif own == summed_form:
-                total += reply.uploads[0]
-            else:
-                self._federation.lose(clients, UNEVEN_EXTRAS)
-        self._federation.require_all(called)
-        assert total is not None
-        if (arrays := self._policy.decode(total, summed_form, len(called))) is None:
-            raise ClientsLost("The sum is unsound: some client's upload or mask was wrong.")
-        return arrays
 
     def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], UploadFormat]:
         """A release counts once it is asked for, whether or not its sum arrives."""

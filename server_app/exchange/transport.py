@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
@@ -15,6 +16,24 @@ from fedrec_flwr.protocol import Greeting, Reply, Request, Task, to_record
 NO_REPLY = "no reply before the timeout"
 _UNREADABLE = (KeyError, TypeError, ValueError, EOFError, AttributeError, MemoryError)
 _EXPIRED, _NODE_OFFLINE = 3, 5  # Flower's error codes
+
+
+@dataclass
+class Traffic:
+    """Totals over the run and all clients; bytes are those of arrays, shares and the catalogue."""
+
+    exchanges: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)  # by what was asked
+
+    def count(self, request: Request, reply: Reply | str) -> None:
+        """The bytes of one message and its reply."""
+        sent = sum(array.nbytes for array in request.question.arrays.values())
+        self.bytes_down += (sent + len(request.setting.public)) * len(request.clients)
+        if isinstance(reply, Reply):
+            each = reply.uploads[0].nbytes if reply.uploads else 0
+            self.bytes_up += each * len(request.clients) + sum(map(len, reply.shares))
 
 
 def deliver(

@@ -36,7 +36,8 @@ def changing(victims, when, change):
     def fault(site, request, answer):
         reply = answer()
         if site in victims and when(request):
-            reply.content = Reply([change(Reply.unpack(reply.content).uploads[0])]).pack()
+            sent = Reply.unpack(reply.content)
+            reply.content = replace(sent, uploads=[change(sent.uploads[0])]).pack()
         return reply
 
     return fault
@@ -50,8 +51,8 @@ def test_node_ids_and_the_order_of_replies_do_not_change_the_model(sites, unbrok
 def test_the_run_goes_on_without_a_killed_node_which_then_rejoins(sites):
     grid = dying(SiteGrid(sites), 3, lambda r: in_round(r, 2), lambda r: in_round(r, 3))
     assert grid.train(rounds=4)["tested-clients"] == 4
-    assert [entry.get("clients") for entry in history_of()] == [4, None, 3, 4]
-    assert "Round 2 is discarded. Lost site-3: its node went offline." in grid.log
+    assert [entry.get("clients") for entry in history_of()] == [4, 3, 3, 4]
+    assert "Going on without site-3: its node went offline." in grid.log
     assert "site-3 has rejoined." in grid.log
 
 
@@ -76,7 +77,12 @@ def test_a_rejoined_node_has_its_ledger(sites):
 
 def test_a_run_completes_with_a_node_gone_for_good_even_if_its_only_round_is_lost(sites):
     grid = dying(SiteGrid(sites), 0, lambda request: in_round(request, 1))
-    summary = grid.train(rounds=1)
+    grid.configs[1]["min-partners"] = 3
+    with pytest.raises(FedrecError, match="min-partners is 3"):
+        grid.train(rounds=1)
+    assert "Round 1 is discarded. Lost site-0" in grid.log
+    del grid.configs[1]["min-partners"]
+    summary = grid.resume()
     assert (summary["status"], summary["tested-clients"]) == ("completed", 3)
     assert [entry.get("clients") for entry in history_of()] == [None, 3]
     assert "lacked clients" in summary["floor"]["gap"]
@@ -90,7 +96,7 @@ def test_without_secure_sum_the_round_itself_goes_on(sites):
 
 
 @pytest.mark.parametrize(
-    "name", ["census", "days", "counts", "pairs", "blend", "training", "validation", "test"]
+    "name", ["census", "days", "counts", "pairs", "blend", "unmasking", "validation"]
 )
 def test_a_node_that_is_back_at_once_leaves_the_model_as_it_would_be(sites, unbroken, name):
     grid, done = SiteGrid(sites), []

@@ -66,8 +66,8 @@ def test_a_site_lost_in_the_test_leaves_a_finished_run_and_each_site_its_metrics
     paths = sorted(sites.glob("site-*"))[:count]
     grid = Watched(sites, lambda request: request.task == "finish", paths)
     summary = grid.train(model="popularity", rounds=0)
-    assert (summary["status"], summary["metrics"]) == ("completed", {})
-    assert "a client was lost in the test" in describe_test(summary)
+    assert (summary["status"], bool(summary["metrics"])) == ("completed", count == 4)
+    assert ("of 3 clients" if count == 4 else "a client was lost") in describe_test(summary)
     assert read_json(paths[1] / "fedrec/runs" / summary["run"] / "summary.json")["metrics"]["users"]
 
 

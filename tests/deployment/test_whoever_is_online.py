@@ -74,7 +74,8 @@ def test_a_site_that_comes_during_the_run_gets_its_model(grid, sites, split):
     summary = grid.train(**AUTO, split=split)
     assert summary["clients"] == 3 and "site-3 came too late" in grid.log
     assert model_of(at_site(sites, 3, summary)) == model_of()
-    assert len(fedrec_flwr.load(at_site(sites, 3, summary)).recommend(k=2))
+    own = fedrec_flwr.load(at_site(sites, 3, summary))
+    assert len(own.recommend(k=2)) and bool(own.metrics) == (split == "auto")
     assert grid.train("next", **AUTO)["clients"] == 4
 
 
@@ -87,6 +88,23 @@ def test_a_site_lost_in_a_round_does_not_keep_the_newest_rows_out(sites):
     grid.fault = None
     grid.start(3)
     assert grid.train("2", clients="auto", rounds=1)["log"]["new-rows"]
+
+
+def test_the_last_batch_waits_for_a_site_that_it_has_lost(sites):
+    grid, hellos = SiteGrid(sites), iter(range(4))
+
+    def fault(site, request, answer):
+        if site == 2 and "2/counts" in request.question.tables and "discarded" not in grid.log:
+            return grid.kill(2)
+        return answer()
+
+    def back_soon():
+        if 2 not in grid.nodes.values() and next(hellos) == 3:
+            grid.start(2)
+        return list(grid.nodes)
+
+    grid.fault, grid.get_node_ids = fault, back_soon
+    assert grid.train(**AUTO)["all-rows"] and "Waiting up to 90 s for site-2" in grid.log
 
 
 def test_min_clients_counts_from_the_start(sites):

@@ -21,7 +21,8 @@ from fedrec_flwr.privacy.floor.masked import MaskedFloor
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, Batch
 from fedrec_flwr.privacy.log.offer import Moves, Offer
 from fedrec_flwr.privacy.policy import upload_policy
-from fedrec_flwr.protocol import Reply, Request, Task, step_of
+from fedrec_flwr.privacy.recovery import unmask
+from fedrec_flwr.protocol import Reply, Request, Task, circle_of, step_of
 from fedrec_flwr.simulation.local import with_masks
 from fedrec_flwr.storage import Arrays, unprefixed
 
@@ -36,11 +37,19 @@ class Listener:
         self.requests: dict[str, Request] = {}  # the last of each name
         self.request_of: dict[str, Request] = {}  # by table
         self._sums: dict[tuple[str, ...], list[Arrays]] = defaultdict(list)  # by their tables
+        self._masked: tuple[Request, Reply]  # a sum that waits for its second exchange
 
     def __call__(self, message: Message, context: Context) -> Message:
         reply = with_masks(message, context)
-        if not reply.has_error():
-            self._keep(Request.unpack(message.content), Reply.unpack(reply.content), context)
+        if reply.has_error():
+            return reply
+        request, sent = Request.unpack(message.content), Reply.unpack(reply.content)
+        if request.task == Task.UNMASK:
+            self._keep(*_unmasked(*self._masked, sent), context)
+        elif sent.shares:
+            self._masked = request, sent
+        else:
+            self._keep(request, sent, context)
         return reply
 
     def _keep(self, request: Request, reply: Reply, context: Context) -> None:
@@ -66,6 +75,15 @@ class Listener:
             replies = iter(sums)
             tables |= self.protocol(names[0]).open(lambda _, replies=replies: next(replies))  # type: ignore[misc]
         return tables
+
+
+def _unmasked(request: Request, summed: Reply, shares: Reply) -> tuple[Request, Reply]:
+    """One node answers for all clients here, and none drops out."""
+    clients, words = request.roster.size, summed.uploads[0].copy()
+    circle = circle_of(request.task, request.question, request.setting, clients)
+    assert circle is not None
+    unmask(words, circle, set(range(clients)), dict(enumerate(shares.shares)))
+    return request, Reply([words])
 
 
 class Recording(Listener):
