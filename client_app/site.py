@@ -115,12 +115,13 @@ class Site(Node):
     def note_sent(self, request: Request, size: int) -> None:
         question, config = request.question, self.setting.config
         tables = dict.fromkeys(name.rpartition("/")[2] for name in question.tables)
+        is_receipt = request.task == Task.FINISH and not question.expects
         known = self._partners.known if self._partners else {}
         signers = (signed.partition(":")[0] for signed in request.roster.signatures)
         with disclosure_of(self._state, self.setting.run) as disclosure:
-            disclosure.add_upload(question.name, list(tables), size)
+            disclosure.add_upload("receipt" if is_receipt else question.name, list(tables), size)
             disclosure.refusal = ""
-            if not (question.expects or question.tables):
+            if request.task == Task.UNMASK or not (question.expects or question.tables):
                 return
             names = {known[signer][0] for signer in signers if signer in known} - {"this site"}
             disclosure.partners = sorted({*disclosure.partners, *names})

@@ -17,7 +17,6 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.promotion import RunState, runs_in
 from fedrec_flwr.version import VERSION
 
-_RESUMPTIONS = 2
 _PAUSE_SECONDS = 120  # Flower takes a minute to let a killed node in again
 # Flower takes only an app with a module of its own. This one names the installed code.
 _MODULE = """\
@@ -29,24 +28,24 @@ __all__ = ["client", "server"]
 
 
 def run_weekly(folder: Path) -> int:
-    """This week's run, resumed if it fails in a way that may pass. Gives an exit code."""
+    """This week's run, tried twice more if it fails in a way that may pass."""
     server, settings = Server(folder), _settings(folder)
     for change in server.admit(wait=_PAUSE_SECONDS):  # after a boot, the SuperLink is starting too
         print(change)
     runs = runs_in(folder / "runs")
     # Sites refuse a new run until the one that began their log is complete.
-    first = None if any(run.status == "completed" for run in runs) else _resumable(runs)
-    if first and _submit(server, {"resume": str(first.folder.path)}) == "completed":
+    is_first = not any(run.status == "completed" for run in runs)
+    if is_first and (run := _resumable(runs)) and _resume(server, run) == "completed":
         return 0
-    earlier = {run.folder for run in runs}
-    outcome = _submit(server, settings)
-    for _ in range(_RESUMPTIONS):
+    earlier, outcome = {run.folder for run in runs}, _submit(server, settings)
+    # A resumed run waits for the same sites. A new one begins with those that are still there.
+    for resumes in (True, is_first):
         new = [run for run in runs_in(folder / "runs") if run.folder not in earlier]
         if outcome != "failed" or not (run := _resumable(new)):  # a stop is somebody's wish
             break
-        print(f"{run.name} will be resumed in {_PAUSE_SECONDS} s.", flush=True)
+        print(f"{run.name} has failed. Trying again in {_PAUSE_SECONDS} s.", flush=True)
         time.sleep(_PAUSE_SECONDS)
-        outcome = _submit(server, {"resume": str(run.folder.path)})
+        outcome = _resume(server, run) if resumes else _submit(server, settings)
     return int(outcome != "completed")
 
 
@@ -89,6 +88,10 @@ def _resumable(runs: list[RunState]) -> RunState | None:
     last = runs[0].summary if runs else {}
     unfinished = "run" in last and last["status"] != "completed"
     return runs[0] if unfinished and last.get("resumable", True) else None
+
+
+def _resume(server: Server, run: RunState) -> str:
+    return _submit(server, {"resume": str(run.folder.path)})
 
 
 def _submit(server: Server, settings: dict[str, Any]) -> str:

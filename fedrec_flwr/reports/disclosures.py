@@ -44,8 +44,8 @@ _QUESTIONS = {
         "sums over users of how well the model and the simple lists predict their newest rows, and "
         "which items were listed for anyone"
     ),
-    "serve": "a receipt for the final model, which holds no data",
-    "alone": "a receipt for the request to train alone, which holds no data",
+    "unmasking": "parts of random keys, with which the server takes the masks off a total; no data",
+    "receipt": "a receipt for the model, or for the request to train alone; no data",
 }
 _INTRODUCTION = (
     "A row is one user's purchase, rating or other contact with one item. No row and no user's id "

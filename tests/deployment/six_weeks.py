@@ -22,6 +22,8 @@ import pandas as pd
 from machines import SERVER, Machines, call, network
 from scipy import stats
 
+from fedrec_flwr.runs.promotion import run_at
+
 SITES, WEEK, LATER_WEEKS = [f"site-{number}" for number in range(4)], 7 * 86_400, 2
 GAINS = 1 / np.log2(np.arange(2, 22))
 RESTART_SECONDS = 10  # as in the service files
@@ -40,7 +42,9 @@ class Shop:
     def export(self, end, share=1.0):
         self.known = self.rows[self.rows.timestamp <= end]
         self.later = self.rows[self.rows.timestamp.between(end + 1, end + LATER_WEEKS * WEEK)]
-        self.known[: int(share * len(self.known))].to_csv("next.csv", index=False)
+        self.known.sort_values("timestamp")[: int(share * len(self.known))].to_csv(
+            "next.csv", index=False
+        )
         Path("next.csv").replace(self.file)
 
     def get(self, route, **query):
@@ -50,9 +54,17 @@ class Shop:
     def health(self):
         return self.get("/health").json()
 
+    def has_read_its_export(self):
+        metrics = self.get("/metrics").text
+        age = float(re.search(r"(?m)^fedrec_rows_age_seconds (.*)", metrics)[1])
+        return "fedrec_stale 1" in metrics or time.time() - age > self.known.timestamp.max() - 60
+
+    def serves_its_promoted_run(self):
+        return self.health["run"] == run_at(self.file.parent / "fedrec/runs").path.name
+
     def keep_asking(self):
         def ask(users=self.known.user.unique()):  # noqa: B008
-            while not self._stop.wait(0.2):
+            while not self._stop.wait(0.5):
                 user = users[self.replies.total() % len(users)]
                 try:
                     reply = self._http.get("/recommend", params={"user": user}).json()
@@ -98,12 +110,12 @@ class Services(Machines):
                 del ended[site]
                 self.start_unit(site, site, f"fedrec-node-{site}.service")
 
-    def wait(self, condition, seconds=1800):
+    def wait(self, condition, seconds=1800, pause=0.1):
         deadline, ended = time.time() + seconds, {}
         while not condition():
             assert time.time() < deadline, self.log("run")
             self.restart_ended_nodes(ended)
-            time.sleep(0.1)
+            time.sleep(pause)
 
     def fire_timer(self):
         self.start_unit("run", "server", "fedrec-weekly.service")
@@ -143,8 +155,8 @@ def one_week(machines, shops, end, mishap):
         shop.export(end, 0.5 if (mishap, shop.name) == ("truncated", "site-3") else 1)
     if mishap == "away":
         machines.wire("site-1", "ip", "link", "set", "{}", "down")
-        machines.wait(lambda: "site-1  not connected" in machines.status("server"))
-    time.sleep(15)  # for the services to read their rows
+        machines.wait(lambda: "site-1  not connected" in machines.status("server"), pause=15)
+    machines.wait(lambda: all(shop.has_read_its_export() for shop in shops), pause=1)
     before = [(shop.health["run"], shop.ndcg_by_user()) for shop in shops]
     started = time.time()
     machines.fire_timer()
@@ -162,8 +174,8 @@ def one_week(machines, shops, end, mishap):
     assert code == (mishap == "stopped"), machines.log("run")
     if mishap == "away":
         machines.wire("site-1", "ip", "link", "set", "{}", "up")
-    machines.wait(lambda: machines.status("server").count("  connected") == len(SITES))
-    time.sleep(15)  # for the services to take up the run
+    machines.wait(lambda: machines.status("server").count("  connected") == len(SITES), pause=10)
+    machines.wait(lambda: all(shop.serves_its_promoted_run() for shop in shops), pause=1)
     left_out = {"away": ["site-1"], "truncated": ["site-3"], "stopped": SITES}.get(mishap, [])
     for shop, (run, theirs) in zip(shops, before, strict=True):
         health, ours = shop.health, shop.ndcg_by_user()
@@ -183,6 +195,8 @@ def one_week(machines, shops, end, mishap):
 def unattended(data="ml-100k"):
     call("fedrec", "partition", data, "data", "--clients", len(SITES))
     call("fedrec", "prepare", "keys", *(f"data/{site}" for site in SITES), "--host", SERVER)
+    with open("keys/server/weekly.toml", "a") as settings:
+        settings.write("rounds = 3\ntrain-alone = false\n")  # to save time
     with contextlib.ExitStack() as stack:
         inside = stack.enter_context(network(["server", *SITES]))
         machines = stack.enter_context(Services(Path("keys").absolute(), ".", inside))
@@ -216,7 +230,7 @@ def unattended(data="ml-100k"):
             f"data='{Path('data/public').absolute()}' clients='auto' model='popularity'"
         )
         assert machines.processes["run"].wait() == 0, machines.log("run")
-        time.sleep(15)
+        machines.wait(lambda: all("held_back" in shop.health for shop in shops), 60, pause=1)
         print(*(machines.status(machine) for machine in ("server", "site-3")), sep="")
         assert [shop.health["run"] for shop in shops] == runs, "The trial is being served."
         print("replies:", *(dict(shop.replies) for shop in shops))

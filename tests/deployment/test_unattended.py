@@ -115,6 +115,8 @@ def test_a_container_starts_the_run_when_the_timer_would(now):
         ("completed", "data", 0),
         ("failed completed", "data resume", 0),
         ("failed failed failed", "data resume resume", 1),
+        ("completed | failed failed completed", "data data resume data", 0),
+        ("completed | stopped | completed", "data data data", 0),
         ("stopped", "data", 1),
         ("hopeless", "data", 1),
         ("stopped | completed", "data resume", 0),  # the first run began the sites' log
@@ -127,8 +129,10 @@ def test_the_weekly_run_resumes_what_may_pass(fedrec, monkeypatch, outcomes, sub
 
     def submit(server, settings):
         seen.append(next(iter(settings)))
-        if (outcome := left.pop(0)) != "completed":
-            folder = RunFolder(Path(settings.get("resume", f"out/server/runs/{len(seen)}")))
+        folder = RunFolder(Path(settings.get("resume", f"out/server/runs/{len(seen)}")))
+        if (outcome := left.pop(0)) == "completed":
+            folder.write_summary({"run": "r", "config": {}, "status": outcome})
+        else:
             error = FedrecError("no") if outcome == "hopeless" else OSError()
             record_failure(folder, {"run": "r", "config": {}}, error)
         return outcome.replace("hopeless", "failed")
