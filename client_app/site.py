@@ -139,8 +139,10 @@ class Site(Node):
                 "masked": config.masked,
                 "noised": config.budget is not None,
                 "min-shared-users": config.min_shared_users,
-                "floor-gap": None if config.budget else build_model(config, self.public).floor_gap,
             }
+            if not config.budget:
+                gap = build_model(config, self.public).floor_gap
+                disclosure.floor_gap = disclosure.floor_gap or gap or ""
 
     def _check_members(self, members: str) -> None:
         """The same rows, summed among other partners in another run, would single those out."""
@@ -259,6 +261,9 @@ class Site(Node):
         held_out &= not summary["all-rows"]  # a site that came late has missed the first hello
         folder.write_summary(summary | judge(folder, summary, {"": self._export}, held_out))
         write_report(folder)
+        if not config.budget and (gap := summary["floor"]["gap"]):
+            with disclosure_of(self._state, self.setting.run) as disclosure:
+                disclosure.floor_gap = gap
 
     def amend_run(self, entries: dict[str, Any]) -> None:
         self._folder.write_summary(self._folder.read_summary() | entries)

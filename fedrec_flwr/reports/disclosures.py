@@ -74,7 +74,7 @@ def _of_run(one: Disclosure, charged: dict[str, Any] | None) -> list[str]:
     if one.rows:
         lines += _entry("Partners", _partners(one))
         lines += _entry("Rows", _rows(one.rows))
-        lines += _entry("Protection", _protection(one.settings))
+        lines += _entry("Protection", _protection(one.settings, one.floor_gap))
         lines += _entry("Budget", _spent(charged))
     else:
         lines += _entry("Rows", "No sum over its rows was sent.")
@@ -114,7 +114,7 @@ def _rows(rows: dict[str, Any]) -> str:
     return text
 
 
-def _protection(settings: dict[str, Any]) -> str:
+def _protection(settings: dict[str, Any], floor_gap: str) -> str:
     sentences = ["Not masked: the server saw this site's own sums."]
     if settings["masked"]:
         sentences = ["Masked: the server could read only the total over all sites."]
@@ -125,8 +125,8 @@ def _protection(settings: dict[str, Any]) -> str:
             f"A count by item, pair, day or attribute was revealed only if {floor} users or more "
             "were in it."
         )
-    if settings["floor-gap"]:
-        sentences.append(f"A user's history may be exposed, as {settings['floor-gap']}.")
+    if floor_gap:
+        sentences.append(f"A user's history may be exposed, as {floor_gap}.")
     return " ".join(sentences)
 
 
@@ -143,7 +143,7 @@ def _spent(charged: dict[str, Any] | None) -> str:
 
 def _total(recorded: list[Disclosure], ledger: dict[str, Any]) -> str:
     size = sum(upload["bytes"] for one in recorded for upload in one.uploads)
-    text = f"In all, {_size(size)} was sent in {len(recorded):,} recorded runs."
+    text = f"In all recorded runs, {_size(size)} was sent."
     if ledger:
         epsilon, delta = (
             sum(e["budget"][key] for e in ledger.values()) for key in ("epsilon", "delta")

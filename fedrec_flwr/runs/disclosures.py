@@ -28,6 +28,7 @@ class Disclosure:
     others: int = 0  # the most other sites that were in one sum with it, named or not
     rows: dict[str, Any] = field(default_factory=dict)  # `count`, `users`, `first` and `last`
     uploads: list[dict[str, Any]] = field(default_factory=list)
+    floor_gap: str = ""  # why the run opened something below the floor, if it did
     refusal: str = ""  # the latest, unless it has answered since
 
     def add_upload(self, question: str, tables: Sequence[str], size: int) -> None:

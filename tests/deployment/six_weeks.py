@@ -40,6 +40,7 @@ class Shop:
         self._http = httpx.Client(base_url="http://127.0.0.1:8080", trust_env=False, timeout=30)
 
     def export(self, end, share=1.0):
+        self.truncated = share < 1
         self.known = self.rows[self.rows.timestamp <= end]
         self.later = self.rows[self.rows.timestamp.between(end + 1, end + LATER_WEEKS * WEEK)]
         self.known.sort_values("timestamp")[: int(share * len(self.known))].to_csv(
@@ -55,9 +56,11 @@ class Shop:
         return self.get("/health").json()
 
     def has_read_its_export(self):
+        if self.truncated:
+            return self.health["status"] == "stale"
         metrics = self.get("/metrics").text
         age = float(re.search(r"(?m)^fedrec_rows_age_seconds (.*)", metrics)[1])
-        return "fedrec_stale 1" in metrics or time.time() - age > self.known.timestamp.max() - 60
+        return time.time() - age > self.known.timestamp.max() - 60
 
     def serves_its_promoted_run(self):
         return self.health["run"] == run_at(self.file.parent / "fedrec/runs").path.name
@@ -147,6 +150,7 @@ def stop_during_a_download(machines, site):
     call(*machines.inside("server"), machines.folder / "server/flwr.sh", "stop", number)
     machines.wait(machines.has_ended)
     machines.wire(site, "tc", "qdisc", "del", "dev", "{}", "root")
+    machines.wait_for(site, "Ignoring message")  # Flower's words for a download that was cut off
 
 
 def one_week(machines, shops, end, mishap):
@@ -188,7 +192,7 @@ def one_week(machines, shops, end, mishap):
         )
         assert not worse or worse.pvalue > 0.01
         assert (health["run"] == run) == (shop.name in left_out or "held_back" in health)
-        assert (health["status"] == "stale") == (mishap == "truncated" and shop.name in left_out)
+        assert (health["status"] == "stale") == shop.truncated
     return mishap
 
 
