@@ -1,4 +1,4 @@
-"""NDCG@20 when each client fails a fifth of its rounds, and how many rounds are lost.
+"""NDCG@20 when each client fails a fifth of its rounds, and the rounds lost over all seeds.
 
 python benchmarks/dropouts.py [--data ml-100k] [--seeds 3]
 """
@@ -12,14 +12,10 @@ from typing import Any
 
 import fedrec_flwr
 
-LAYERS, BUDGET = {"propagation_rounds": 0}, {"epsilon": 8, "rounds": 20}
 CASES: dict[str, dict[str, Any]] = {
-    "default, `secure-sum=false`": {"secure_sum": False},
     "default": {},
-    "`propagation-rounds=0`, `secure-sum=false`": LAYERS | {"secure_sum": False},
-    "`propagation-rounds=0`": LAYERS,
-    "`epsilon=8`, `rounds=20`, `secure-sum=false`": BUDGET | {"secure_sum": False},
-    "`epsilon=8`, `rounds=20`": BUDGET,
+    "`propagation-rounds=0`": {"propagation_rounds": 0},
+    "`epsilon=8`, `rounds=20`": {"epsilon": 8, "rounds": 20},
 }
 
 
@@ -44,8 +40,8 @@ def main() -> None:
             for rate in (0.0, 0.2)
         )
         before, after = (mean(s["metrics"]["ndcg@20"] for s in runs) for runs in (whole, broken))
-        lost, rounds = (mean(s[key] for s in broken) for key in ("lost-rounds", "rounds"))
-        cells = f"{before:.3f} | {after:.3f} ({after / before:.0%}) | {lost:.0f} of {rounds:.0f}"
+        lost, rounds = (sum(s[key] for s in broken) for key in ("lost-rounds", "rounds"))
+        cells = f"{before:.3f} | {after:.3f} ({after / before:.1%}) | {lost} of {rounds}"
         print(f"| {case} | {cells} |", flush=True)
 
 

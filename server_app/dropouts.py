@@ -45,7 +45,7 @@ def forecast(config: RunConfig) -> str | None:
         return None
     from scipy.special import bdtr  # slow to import
 
-    chosen = max(round(config.clients * config.client_fraction), FEWEST_CLIENTS)
+    chosen = max(int(config.clients * config.client_fraction), FEWEST_CLIENTS)
     circle = _circle(config, chosen)
     count, needed = (circle.size, circle.threshold()) if circle else (chosen, chosen)
     if (lost := bdtr(needed - 1, count, 1 - config.dropout_rate)) < 0.01:

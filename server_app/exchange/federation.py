@@ -305,6 +305,13 @@ class Federation:
                     name = printable(sites.pop(node)[1].name[:60])
                     self._progress.say(f"{name} lacks the model: {split_site(reply)[1]}.")
 
+    def count_skipped(self, exchanges: int, bytes_up: int, bytes_down: int = 0) -> None:
+        """Add what the masks would take that one process skips."""
+        self.traffic.exchanges += exchanges
+        self.traffic.bytes_up += bytes_up
+        self.traffic.bytes_down += bytes_down
+        self._checkpoints.save("traffic", vars(self.traffic))
+
     def _roster(self, greetings: Mapping[int, Greeting]) -> Roster:
         members = [] if self.simulated else list(greetings)
         return Roster(

@@ -61,10 +61,9 @@ class FlooredSums:
             clients = len(federation.everyone)
             total = _typical(of_table, table, clients) if typical else added(of_table)
             opened[name] = floored(total, floor)
-        if federation.policy.masked:  # count what the masks that one process skips would take
+        if federation.policy.masked:
             exchanges, size = protocol.cost(opened)
-            federation.traffic.exchanges += exchanges - 1
-            federation.traffic.bytes_up += size * len(called)
+            federation.count_skipped(exchanges - 1, size * len(called))
         return opened
 
     def _masked(

@@ -60,7 +60,7 @@ class SecureSum:
     ) -> tuple[np.ndarray | None, UploadFormat, dict[int, bytes]]:
         """The sum of the sound uploads, its format, and their clients with their sealed shares."""
         federation, circle = self.federation, self._circle
-        total, form, sealed = None, form_with({}), {}
+        total, form, sealed = None, form_with({}), dict[int, bytes]()
         lengths = [circle.size * circle.parcel_bytes] if circle and self._has_masks else []
         for clients, reply in federation.exchange(self.task, self.calls, self.dropped):
             own = form_with(reply.extras_of(0))
@@ -90,11 +90,9 @@ class SecureSum:
         if survivors != self._called:
             federation.require(federation.quorum)  # or the run would stop, and ask this again
         self._settle(survivors)
-        if not self._has_masks:  # count what they would take
-            federation.traffic.exchanges += 1
-            federation.traffic.bytes_up += len(survivors) * circle.size * circle.parcel_bytes
-            federation.traffic.bytes_down += len(survivors) * circle.size * circle.parcel_bytes
-            return
+        if not self._has_masks:
+            size = len(survivors) * circle.size * circle.parcel_bytes
+            return federation.count_skipped(1, size, size)
         answers = self._ask_holders(circle, parcels)
         if not circle.suffices(thresholds, answers.keys()):
             raise self._lost([self._called[position] for position in answers])
@@ -102,7 +100,7 @@ class SecureSum:
 
     def _ask_holders(self, circle: Circle, sealed: Mapping[int, bytes]) -> dict[int, bytes]:
         """Both go by position. A client that is lost now stays in the sum."""
-        federation, survivors, answers = self.federation, sealed.keys(), {}
+        federation, survivors, answers = self.federation, sealed.keys(), dict[int, bytes]()
 
         def parcels_for(client: int) -> str:
             holder = self._position[client]

@@ -91,7 +91,7 @@ def test_sites_that_were_never_in_one_file(tmp_path):
         frame.iloc[:, : 4 - site].to_csv(name, sep=separator, index=False)
         paths.append(tmp_path / name)
     summary = SiteGrid(tmp_path, paths).train(rounds=1)
-    assert summary["split"] == "random" and summary["metrics"]["users"] == 60
+    assert summary["split"] == "temporal" and summary["metrics"]["users"] == 60
     for site, path in enumerate(paths):
         run = fedrec_flwr.load(f"{path}.fedrec/runs/{summary['run']}")
         assert {int(item[1:]) // 10 for item in run.recommend(k=2)["item"]} == {site}

@@ -83,10 +83,11 @@ def refusals(grid, change):
     reasons = set()
 
     def fault(site, request, answer):
+        reply = answer()
         if site == 0 and request.task == "counts":
             fresh = replace(request, roster=replace(request.roster, nonce=secrets.token_hex(16)))
             reasons.add(answer_to(grid, 0, change(fresh)).error.reason)
-        return answer()
+        return reply
 
     grid.fault = fault
     grid.train(**QUICK)
@@ -153,7 +154,7 @@ def test_another_version_of_the_protocol_is_refused(grid, monkeypatch):
             return answer()
 
     grid.fault = fault
-    with pytest.raises(FedrecError, match="site-2: the server speaks version"):
+    with pytest.raises(FedrecError, match="site-2: release mismatch"):
         grid.train(**QUICK)
 
 
