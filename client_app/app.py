@@ -42,10 +42,13 @@ def handle(message: Message, context: Context, cache: SiteCache | None = None) -
     """Flower would send an exception's text to the server, and it may quote users' rows."""
     try:
         request = Request.unpack(message.content)
-        reply = _answer(request, context, cache)
+        node = open_node(request.setting, context.node_config, cache)
+        reply = _answer(request, node, context)
         reasons = set(reply.failures.values())
         if reply.uploads or reply.entries or reply.shares or len(reasons) != 1:
-            return Message(reply.pack(), reply_to=message)
+            content = reply.pack()
+            node.note_sent(request, sum(record.count_bytes() for record in content.values()))
+            return Message(content, reply_to=message)
         reason = reasons.pop()  # of all its clients
     except Exception as error:
         reason = _safe_reason(error, context)
@@ -74,8 +77,7 @@ def open_node(
     return Site(setting, node_config, cache or SiteCache())
 
 
-def _answer(request: Request, context: Context, cache: SiteCache | None) -> Reply:
-    node = open_node(request.setting, context.node_config, cache)
+def _answer(request: Request, node: Node, context: Context) -> Reply:
     if request.task == Task.UNMASK:  # it concerns no rows, and only a sum that was admitted
         return _shares(request, node, context)
     node.admit(request)

@@ -138,6 +138,9 @@ class Node(ABC):
     def admit(self, request: Request) -> None:  # noqa: B027
         """Refuse a request that this node's terms forbid."""
 
+    def note_sent(self, request: Request, size: int) -> None:  # noqa: B027
+        """Record a reply of so many bytes, before it leaves."""
+
     def sign(self, mask_key: str) -> str:
         """What shows partners that a key is this node's."""
         return ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,14 @@ class Plan:
         if self.partitioned and self.config.partition != "sites":
             return self.partitioned.dataset.fingerprint
         return hashlib.sha256(self.public.content() + os.fsencode("/".join(self.names))).hexdigest()
+
+    def among(self, clients: int) -> Plan:
+        """For the number of sites with which the run has begun."""
+        if (config := self.config.changed(clients=clients)) == self.config:
+            return self
+        strategy = build_strategy(type(self.strategy), config)
+        policy = replace(self.policy, clients=clients)
+        return replace(self, config=config, policy=policy, strategy=strategy)
 
     def has_data(self, fingerprint: str) -> bool:
         """Whether the data is what a run recorded."""
@@ -245,7 +253,7 @@ def _check_clients(config: RunConfig, kind: type[Strategy]) -> None:
             f"strategy={config.strategy!r} needs each client's own update, which secure sum hides. "
             "Set secure-sum=false or, if their mean is all it uses, give it sums_only = True."
         )
-    if config.min_clients and config.min_clients > config.clients:
+    if (config.min_clients or 0) > config.clients and not config.whoever_is_online:
         raise FedrecError(
             f"min-clients={config.min_clients} is more than clients={config.clients}."
         )

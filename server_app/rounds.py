@@ -214,12 +214,11 @@ class Rounds:
         question = self._train_question(along)
         dropped = dropouts.dropped(self.model.config, at.number, turn.clients)
         counted = {"dropouts": len(dropped)} if dropped else {}
-        if dropped and (federation.policy.masked or len(dropped) == len(turn.clients)):
+        if dropped and dropouts.lose_round(self.model.config, turn.clients, dropped):
             turn.run_in_vain(self.sums, question, self.fixed, dropped)
             cause = f"{len(dropped)} of {len(turn.clients)} clients dropped out."
             return self._discard(cause, **counted, seconds=_since(started))
-        turn.clients = [client for client in turn.clients if client not in dropped]
-        result = turn.run(self.sums, question, self.fixed, self.robust)
+        result = turn.run(self.sums, question, self.fixed, self.robust, dropped)
         federation.require(federation.quorum)
         federation.forgive(result.clients)
         if along:

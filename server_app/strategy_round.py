@@ -124,17 +124,23 @@ class StrategyRound:
             )
 
     def run(
-        self, sums: FederatedSums, question: Question, fixed: Arrays, robust: bool
+        self,
+        sums: FederatedSums,
+        question: Question,
+        fixed: Arrays,
+        robust: bool,
+        dropped: Set[int],
     ) -> RoundResult:
-        """Train. Under secure sum the strategy gets one reply, which stands for all clients."""
+        """Train. Under secure sum the strategy gets one reply, which stands for all survivors."""
         if not self.clients:
             raise ClientsLost("Every client that the strategy chose is lost.")
-        calls, result = self._calls(question, fixed), RoundResult()
-        masked = self._policy.masked
+        result, masked = RoundResult(), self._policy.masked
         if masked:
-            uploads = iter([(self.clients[0], sums.total(Task.TRAIN, calls))])
+            total, self.clients = sums.secure_sum(Task.TRAIN, self._calls(question, fixed), dropped)
+            uploads = iter([(self.clients[0], total)])
         else:
-            uploads = sums.each(Task.TRAIN, calls)
+            self.clients = [client for client in self.clients if client not in dropped]
+            uploads = sums.each(Task.TRAIN, self._calls(question, fixed))
         reported: list[MetricRecord] = []
         for client, upload in uploads:
             result.uploads.append({k: v for k, v in upload.items() if "/" not in k})

@@ -59,10 +59,8 @@ class Testing:
 
     def hand_over(self, arrays: Arrays, summary: dict[str, Any]) -> None:
         """After a test that was not final. Simulated clients are served from the server's run."""
-        if not self.federation.simulated:
-            self.federation.readmit()
-            params = {"after-round": 0, "summary": self.for_sites(summary)}
-            self._tell(Question(SERVE, {}, prefixed("weights", arrays), params))
+        params = {"after-round": 0, "summary": self.for_sites(summary)}
+        self.federation.catch_up(Question(SERVE, {}, prefixed("weights", arrays), params))
 
     def _tell(self, question: Question) -> None:
         if present := self.federation.present:

@@ -65,8 +65,8 @@ class Training:
     def _run(self) -> dict[str, Any]:
         # A resumed run counts the exchanges before the break.
         started = time.perf_counter() - sum(self.federation.traffic.seconds.values())
-        plan, federation = self._plan, self.federation
         met, choice = self._convene()
+        plan, federation = self._plan, self.federation
         self._taking = taking = CensusTaking(plan, federation, self._sums, self._log, met)
         counted = self._count(choice)
         self._model = build_model(config := self._config, plan.public)
@@ -79,6 +79,7 @@ class Training:
             waiting = choice.adds and federation.setting.log.new_batch == choice.new_batch
         summary = final | {
             "config": plan.config.changed(**decided_settings(config)).settings(),
+            "clients": config.clients,
             "split": config.split,
             "use-time": config.use_time,
             "rated": met["rated"],
@@ -134,6 +135,7 @@ class Training:
         write_json(self._folder.history_file, history)
         results["examples"] = example_lists(model.scorer(arrays), public, public.catalogue)
         results |= testing.per_client(self._folder, self._plan.robust)
+        results |= {"left-out": federation.left_out} if federation.left_out else {}
         kept = None
         if carries and counted and summary["log"] and summary["log"]["trained"]:
             kept = {"carried": model.carried(arrays), "windows": counted["census"]["windows"]}
@@ -209,9 +211,10 @@ class Training:
         if met := self._checkpoints.load("clients"):
             federation.identities, federation.names = met["identities"], met["names"]
         greetings = federation.convene()
+        self._plan = self._plan.among(len(federation.everyone))
         columns = {
-            "timed": all(greeting.timed for greeting in greetings),
-            "dated": all(greeting.dated for greeting in greetings),
+            "timed": any(greeting.timed for greeting in greetings),
+            "dated": any(greeting.dated for greeting in greetings),
             "rated": any(greeting.rated for greeting in greetings),
             "events": any(greeting.events for greeting in greetings),
         }

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 Run = Annotated[
     Path,
-    typer.Argument(help="A run folder, or a folder of runs for its newest.", show_default=False),
+    typer.Argument(
+        help="A run folder, or a folder of runs for its promoted one.", show_default=False
+    ),
 ]
 Data = Annotated[str | None, typer.Option(help="The users' rows, if not where the run found them.")]
 Site = Annotated[
@@ -192,7 +194,7 @@ def predict(
 def report(run: Run, form: Form = Format.TABLE) -> None:
     """Write a run's report.html again, and print its result."""
     from fedrec_flwr.reports.run import write_report
-    from fedrec_flwr.runs.location import run_at
+    from fedrec_flwr.runs.promotion import run_at
     from fedrec_flwr.runs.text import describe_run
 
     folder = run_at(run)

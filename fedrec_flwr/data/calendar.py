@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.interactions import EARLIEST_DATE, Interactions
 
 DAY = 86_400.0  # seconds
 DAYS = 2**16  # until the year 2149
@@ -68,17 +68,19 @@ class Days:
 
     @classmethod
     def of(cls, rows: Histories | Interactions) -> Days:
-        """Of these rows, repeated ones too."""
+        """Of these rows, repeated ones too. Those of a site without dates lie on no day."""
         if isinstance(rows, Histories) and rows.events is not None:
             rows = rows.events
-        time = np.zeros(len(rows.item)) if rows.time is None else rows.time
+        owner, time = rows.user, np.zeros(len(rows.item)) if rows.time is None else rows.time
+        if not (dated := time >= EARLIEST_DATE).all():
+            owner, time = owner[dated], time[dated]
         day = (time / DAY).clip(0, DAYS - 2).astype(np.int64)
-        keys = np.sort(rows.user.astype(np.int64) * DAYS + day)
+        keys = np.sort(owner.astype(np.int64) * DAYS + day)
         user, visit = np.divmod(keys[np.diff(keys, prepend=-1) != 0], DAYS)
         first, last = visit[np.diff(user, prepend=-1) != 0], visit[np.diff(user, append=-1) != 0]
         changes = np.bincount(first + 1, minlength=DAYS) - np.bincount(last + 1, minlength=DAYS)
-        if (outsized := np.bincount(rows.user) > _MOST_ROWS).any():
-            day = np.append(day[~outsized[rows.user]], visit[outsized[user]])
+        if (outsized := np.bincount(owner) > _MOST_ROWS).any():
+            day = np.append(day[~outsized[owner]], visit[outsized[user]])
         users, total = (np.bincount(part, minlength=DAYS) for part in (visit, day))
         return cls(users, total, np.cumsum(changes))
 

@@ -24,6 +24,7 @@ from fedrec_flwr.data.splits import (
     HeldOut,
     Times,
     decide_split,
+    is_decided,
     needs_days,
     on_sale,
     split_test,
@@ -89,7 +90,7 @@ class PartitionedData:
         ]
         untimed = [site.name for site in self.dataset.sites if "time" not in site.columns]
         if 0 < len(untimed) < len(parts):
-            lines.append(f"The run uses no times, since {listed(untimed, 5)} has none.")
+            lines.append(f"The rows of {listed(untimed, 5)} have no times, and count as old.")
         return "\n".join(lines)
 
     def dataset_of(self, client: int) -> Dataset:
@@ -137,9 +138,9 @@ class PartitionedData:
 
 
 def times_of(dataset: Dataset) -> Times:
-    """What the data's times tell; of several sites, what all of theirs do."""
+    """What the data's times tell; of several sites, the most that any of theirs do."""
     if dataset.sites:
-        return min(map(times_of, sites_of(dataset)), key=("none", "order", "dates").index)
+        return max(map(times_of, sites_of(dataset)), key=("none", "order", "dates").index)
     rows = dataset.interactions
     return "dates" if rows.dated else "none" if rows.time is None else "order"
 
@@ -177,7 +178,7 @@ def decided(config: RunConfig, dataset: Dataset) -> RunConfig:
 
 def split_dataset(dataset: Dataset, config: RunConfig) -> HeldOut:
     """The training and test rows of all users."""
-    config = decided(config, dataset)
+    config = config if is_decided(config) else decided(config, dataset)  # a site may lack times
     if dataset.sites:
         parts = [split_dataset(site, config) for site in sites_of(dataset)]
         known, hidden = [part.known for part in parts], [part.hidden for part in parts]

@@ -23,6 +23,7 @@ _NEUTRAL = {
     "strength": np.float32(1),
     "owned": np.True_,
     "count": np.float32(1),
+    "time": np.float64(0),
 }
 
 
@@ -73,7 +74,7 @@ def site_of_user(pooled: Dataset) -> np.ndarray:
 
 
 def sites_of(pooled: Dataset) -> list[Dataset]:
-    """Undo `pool`, also after users or rows were left out. Times stay only if all have them."""
+    """Undo `pool`, also after users or rows were left out."""
     ends = site_of_user(pooled).searchsorted(np.arange(len(pooled.sites) + 1)).astype(np.int32)
     parts = []
     for site, (first, end) in zip(pooled.sites, pairwise(ends), strict=True):

@@ -109,6 +109,13 @@ def decide_split(config: RunConfig, times: Times, days: Days | None = None) -> R
     )
 
 
+def is_decided(config: RunConfig) -> bool:
+    """Whether `decide_split` has nothing left to choose."""
+    date = config.split_date if config.split == "calendar" else ""
+    chosen = config.split, config.goal, config.use_time, config.test_fraction, date
+    return not {"auto", None} & set(chosen)
+
+
 def _check_times(config: RunConfig, times: Times) -> None:
     asked = {f"{key}={getattr(config, key)}": getattr(config, key) for key in ("split", "goal")}
     asked |= {"split-date": "calendar"} if config.split_date else {}
@@ -134,7 +141,7 @@ def split_test(users: Histories, config: RunConfig, catalogue: Catalogue) -> Hel
     assert fraction is not None
     if config.split == "none":
         return HeldOut(users, users.keep(np.zeros(len(users.item), bool)))
-    if config.split == "calendar":
+    if config.split == "calendar" and users.time is not None:  # or else each user's last rows
         assert config.split_date is not None
         return cut_off(users, _from(seconds_of(config.split_date)))
     if config.split == "cold-users":
@@ -171,7 +178,8 @@ def _last(rows: Histories, fraction: float, last_only: bool) -> np.ndarray:
 
 
 def _from(moment: float | None) -> RowMask:
-    return lambda rows: np.asarray(rows.time) >= moment
+    """A site without dates has no rows from then on."""
+    return lambda rows: np.zeros(len(rows.item), bool) if rows.time is None else rows.time >= moment
 
 
 def cut_off(users: Histories, late: RowMask) -> HeldOut:

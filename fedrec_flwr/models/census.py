@@ -123,7 +123,8 @@ class Counting:
         since = cut if since is None else since
         totals = {n: o.spread(2)[:, 0].tolist() for n, o in self._each("totals", last)}
         oldest, latest = min(totals), max(totals)
-        users, rows, _ = totals[latest]
+        # The log also holds the users of a site that was away for the latest batch.
+        users, rows = (max(of_batch[place] for of_batch in totals.values()) for place in (0, 1))
         before = totals[max(number for number in totals if number < cut or number == oldest)][2]
         later = totals[latest][2] - (before if since == cut else 0)
         (counts, trend, kept), whole = (self._items(n, windows) for n in (cut - 1, last))

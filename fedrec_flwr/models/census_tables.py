@@ -85,7 +85,8 @@ def _returns(offer: Offer, number: int) -> Entries:
 
 
 def _by_period(offer: Offer, item: np.ndarray, time: np.ndarray | None) -> Entries:
-    period = 0 if time is None else offer.batch.period_of(time)
+    """Rows without dates are no recent sales."""
+    period = offer.batch.periods - 1 if time is None else offer.batch.period_of(time)
     return _counted(period * offer.rows.items + item)
 
 

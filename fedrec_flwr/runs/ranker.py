@@ -30,9 +30,10 @@ from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.fresh_sales import TREND, FreshSales, untouched_since_training
 from fedrec_flwr.runs.lists import Lists, best_allowed, lists_of_users, repeat_bonus
-from fedrec_flwr.runs.location import Location, run_at
+from fedrec_flwr.runs.location import Location
 from fedrec_flwr.runs.newcomers import newcomers, with_baskets
 from fedrec_flwr.runs.own_sales import OwnSales
+from fedrec_flwr.runs.promotion import run_at
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.reasons import rescored_effects, strongest
 from fedrec_flwr.runs.request import BadField, Repeats

@@ -36,7 +36,7 @@ def test_the_default_run_beats_popularity_in_few_exchanges(run):
     assert summary["metrics"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
     assert summary["metrics-before-fedavg"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
     assert (summary["clients"], summary["split"], summary["privacy"]) == (10, "temporal", None)
-    assert summary["exchanges"] <= 12 + summary["rounds"] and "generated" in summary["data"]
+    assert summary["exchanges"] <= 13 + 2 * summary["rounds"] and "generated" in summary["data"]
     assert {path.name for path in run.path.iterdir()} == {
         "summary.json", "history.json", "model.safetensors", "public.bin", "report.html",
     }  # fmt: skip

@@ -77,7 +77,7 @@ def direct(rounds):
     [
         {},
         {"client_fraction": 0.6},
-        {"dropout_rate": 0.15},
+        {"dropout_rate": 0.3},
         {"secure_sum": False},
         {"secure_sum": False, "dropout_rate": 0.4},
     ],
@@ -86,7 +86,7 @@ def direct(rounds):
 def test_it_equals_a_direct_implementation(small_data, settings):
     run, x = train(small_data, **settings)
     used = run.history.dropna(subset="loss")["round"]
-    assert len(used) > 2 and (len(used) < 8) == (settings == {"dropout_rate": 0.15})
+    assert len(used) > 2 and (len(used) < 8) == (settings == {"dropout_rate": 0.3})
     np.testing.assert_allclose(x, direct([TURNS[number] for number in used]), atol=2e-6)
 
 
