@@ -24,6 +24,7 @@ from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.sites import check_set_aside, read_site
 from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Refusal
+from fedrec_flwr.models.graph.forward import PREFIX
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.log.batch import Standing
 from fedrec_flwr.privacy.partners import Partners
@@ -34,7 +35,7 @@ from fedrec_flwr.runs.disclosures import disclosure_of
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.gate import judge
-from fedrec_flwr.storage import Arrays, read_object, write_bytes, write_json
+from fedrec_flwr.storage import Arrays, read_object, unprefixed, write_bytes, write_json
 
 _MOST_DECOYS = 3  # a faulty partner, whose masks spoil a tally, can cause one too
 _log = logging.getLogger("flwr.fedrec")
@@ -115,11 +116,10 @@ class Site(Node):
     def note_sent(self, request: Request, size: int) -> None:
         question, config = request.question, self.setting.config
         tables = dict.fromkeys(name.rpartition("/")[2] for name in question.tables)
-        is_receipt = request.task == Task.FINISH and not question.expects
         known = self._partners.known if self._partners else {}
         signers = (signed.partition(":")[0] for signed in request.roster.signatures)
         with disclosure_of(self._state, self.setting.run) as disclosure:
-            disclosure.add_upload("receipt" if is_receipt else question.name, list(tables), size)
+            disclosure.add_upload(_kind_of(request), list(tables), size)
             disclosure.refusal = ""
             if request.task == Task.UNMASK or not (question.expects or question.tables):
                 return
@@ -268,3 +268,15 @@ class Site(Node):
     def amend_run(self, entries: dict[str, Any]) -> None:
         self._folder.write_summary(self._folder.read_summary() | entries)
         write_report(self._folder)
+
+
+def _kind_of(request: Request) -> str:
+    """Of the reply, as the record of disclosures names it."""
+    question = request.question
+    if request.task == Task.FINISH and not question.expects:
+        return "receipt"
+    if request.task == Task.TRAIN and request.setting.config.model == "gcn":
+        weights = unprefixed("weights", question.arrays)
+        if all(name.startswith(PREFIX) for name in weights):
+            return "ranker-training"
+    return question.name

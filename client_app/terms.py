@@ -102,7 +102,8 @@ class NodeConfig(ReadOptions):
 
     def _privacy_problems(self, config: RunConfig) -> dict[str, bool]:
         budget, floor = config.budget, config.min_shared_users
-        if config.rounds and config.min_item_users:
+        ranker_only = config.model == "gcn" and config.propagation_rounds  # no row for any item
+        if config.rounds and config.min_item_users and not ranker_only:
             floor = min(floor, config.min_item_users)
         # A large delta would make any cap on epsilon empty.
         delta = budget.delta if budget and budget.mechanism == "gaussian" else 0.0

@@ -10,9 +10,9 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.fixed_point import Expected
-from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.recovery import Circle
 from fedrec_flwr.protocol import Setting, Task, circle_of
+from strategies.weighted_fedavg import clients_a_round
 
 _STREAM = 0x64726F70  # keeps these draws apart from those of a strategy with the same seed
 
@@ -45,7 +45,7 @@ def forecast(config: RunConfig) -> str | None:
         return None
     from scipy.special import bdtr  # slow to import
 
-    chosen = max(int(config.clients * config.client_fraction), FEWEST_CLIENTS)
+    chosen = clients_a_round(config.clients, config.client_fraction)
     circle = _circle(config, chosen)
     count, needed = (circle.size, circle.threshold()) if circle else (chosen, chosen)
     if (lost := bdtr(needed - 1, count, 1 - config.dropout_rate)) < 0.01:

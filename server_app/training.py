@@ -244,7 +244,7 @@ class Training:
                 self.federation.setting.log.continued and not self._model.continues
             ),
             (of_mods := mods_floor_gap(config.mods)): of_mods,
-            "some FedAvg rounds lacked clients, so a row may have had few users": partial_rounds,
+            "some FedAvg rounds lacked clients, so a sum may have held few users": partial_rounds,
         }
         return next((gap for gap, found in gaps.items() if found), None)
 

@@ -24,21 +24,37 @@ _TABLES = {
     "returns": "for each item, the number of users who returned it or ceased to like it",
     "pairs": "for each pair of items, a weighted count of the users who have both",
     "steps": "for each pair of items, a weighted count of the users who chose one after the other",
-    "values": "for each value of a user attribute, such as an age group, its number of users",
+    "together": "for each pair of items, a weighted count of the buyers who had both in one order",
+    "repeaters": "for each item, the number of users who chose it more than once",
+    "ratings": "for each item, the sum of its ratings and their number",
+    "values": "for each value of a user attribute, such as an age group, its users and their rows",
     "value-items": "for each item and value of a user attribute, the number of users with both",
 }
 _QUESTIONS = {
     "hello": (
-        "a greeting: the site's name, a random identifier, public keys, whether its data has dates "
-        "and ratings, and whether it has new rows"
+        "a greeting, not masked: the site's name, a random identifier, public keys, which kinds of "
+        "columns its data has, its last release, and whether it has new rows since"
     ),
     "census": "the total numbers of users and of rows, and encrypted keys for the other sites",
     "counts": "for each item, a weighted count of its users",
+    "latest-times": "for each span of time, the number of users whose latest row lies in it",
+    "recent-counts": "for each item, a weighted count of the users who chose it lately",
     "propagation": "for each item, the sum of its users' tastes, each written as a list of numbers",
     "ratings": "for each item, the sum of its ratings",
-    "blend": "sums over users that tell how much weight each part of the model deserves",
+    "blend": (
+        "sums over users that tell how much weight each part of the model deserves, and the number "
+        "of users who can serve as examples"
+    ),
     "choice": "sums over users of how well several variants of the model predict their latest rows",
-    "training": "changes to the model's weights from training on this site's rows, and their fit",
+    "training": (
+        "changes to the model's weights from training on this site's rows, with the number of rows "
+        "and sums of how well the model fits them. Weights may belong to single items"
+    ),
+    "ranker-training": (
+        "changes to the weights of a small network that orders lists, from training on what this "
+        "site's users chose last, with the number of rows and sums of how well it fits them. None "
+        "of its weights belongs to a single item or user"
+    ),
     "validation": "sums over users of how well the model in training predicts their latest rows",
     "test": (
         "sums over users of how well the model and the simple lists predict their newest rows, and "

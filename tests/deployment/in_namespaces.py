@@ -1,9 +1,10 @@
 """Run a federation with each machine in a network namespace of its own. Linux, as root.
 
-    python tests/deployment/in_namespaces.py quality|speed|weeks|unattended NEW_FOLDER [DATA]
-    python tests/deployment/in_namespaces.py guards|faults|listeners|ray|containers NEW_FOLDER
+    python tests/deployment/in_namespaces.py quality|speed|recovery|weeks|unattended FOLDER [DATA]
+    python tests/deployment/in_namespaces.py guards|faults|listeners|ray|containers FOLDER
 
-These take minutes each, so pytest does not run them. The namespaces reach only each other.
+The folder must be new. These take minutes each, so pytest does not run them. The namespaces reach
+only each other.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from pathlib import Path
 
 import pandas as pd
 from containers import containers
-from machines import ROOT, SERVER, Machines, call, marking_app, network
+from machines import ROOT, SERVER, Machines, call, copy_of_app, marking_app, network
 from sites import draw_as_a_simulation
 from six_weeks import unattended
 
@@ -111,21 +112,35 @@ def quality(data="ml-100k"):
     compare("deployed")
 
 
+def timed(kind, data, count, stock=False, app=ROOT):
+    """The seconds of a default run, from its submission to its end."""
+    Path(kind).mkdir()
+    with contextlib.chdir(kind), federation(data, count, stock) as (machines, settings):
+        started, out = time.time(), Path("deployed").absolute()
+        assert machines.submit(f"{settings} out='{out}'", app).wait() == 0, machines.log("run")
+        seconds, summary = time.time() - started, read_json(out / "summary.json")
+    print(
+        f"{kind}: {seconds:.0f} s, {summary['exchanges']} exchanges, {summary['rounds']} rounds, "
+        f"{summary['exchange-seconds'].get('unmasking', 0):.0f} s of unmasking, NDCG@20 "
+        f"{summary['metrics']['ndcg@20']:.4f}, load {os.getloadavg()[0]:.1f}",
+        flush=True,
+    )
+    return seconds
+
+
 def speed(data="ml-100k"):
-    """The same run on fedrec node and on stock SuperNodes, from its submission to its end."""
-    seconds = {}
-    for kind in ("fedrec-node", "stock"):
-        Path(kind).mkdir()
-        with contextlib.chdir(kind), federation(data, 3, kind == "stock") as (machines, settings):
-            started, out = time.time(), Path("deployed").absolute()
-            assert machines.submit(f"{settings} out='{out}'").wait() == 0, machines.log("run")
-            seconds[kind], summary = time.time() - started, read_json(out / "summary.json")
-        print(
-            f"{kind}: {seconds[kind]:.0f} s, {summary['exchanges']} exchanges, NDCG@20 "
-            f"{summary['metrics']['ndcg@20']:.4f}, load {os.getloadavg()[0]:.1f}",
-            flush=True,
-        )
-    print(f"fedrec node takes {seconds['fedrec-node'] / seconds['stock']:.0%} of the time")
+    """The same run on fedrec node and on stock SuperNodes."""
+    share = timed("fedrec-node", data, 3) / timed("stock", data, 3, stock=True)
+    print(f"fedrec node takes {share:.0%} of the time")
+
+
+def recovery(data="ml-100k"):
+    """The same undisturbed run with double masks, and with pairwise masks alone."""
+    seconds, app = timed("double-masks", data, 4), copy_of_app(Path("app").absolute())
+    with (app / "fedrec_flwr/protocol.py").open("a") as file:
+        file.write("circle_of = lambda *_: None\n")
+    os.environ["PYTHONPATH"] = str(app)  # nodes run their installed code
+    print(f"recovery takes {seconds / timed('single-masks', data, 4, app=app):.2f} times as long")
 
 
 def weeks(data="ml-100k"):
@@ -258,5 +273,6 @@ if __name__ == "__main__":
     Path("ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("FEDREC_DATA_DIR", str(cache_folder()))
     os.environ.update(SWITCHES, HOME=os.getcwd())
-    scenarios = quality, speed, weeks, unattended, containers, guards, faults, listeners, ray
+    on_data = quality, speed, recovery, weeks, unattended
+    scenarios = *on_data, containers, guards, faults, listeners, ray
     {one.__name__: one for one in scenarios}[scenario](*rest)

@@ -52,12 +52,16 @@ def free_ports(count):
     raise AssertionError("no free ports")
 
 
-def marking_app(folder):
-    """A copy of the app that leaves a file wherever its ClientApp is imported."""
+def copy_of_app(folder):
     for package in ("fedrec_flwr", "client_app", "server_app", "strategies"):
         shutil.copytree(ROOT / package, folder / package, ignore=lambda *_: ["__pycache__"])
     shutil.copy(ROOT / "pyproject.toml", folder)
-    (folder / "client_app/__init__.py").write_text("open('marker', 'w').close()\n")
+    return folder
+
+
+def marking_app(folder):
+    """A copy of the app that leaves a file wherever its ClientApp is imported."""
+    (copy_of_app(folder) / "client_app/__init__.py").write_text("open('marker', 'w').close()\n")
     return folder
 
 

@@ -198,7 +198,8 @@ def test_a_second_roster_under_a_new_run_name_is_refused_until_the_partner_is_re
 
 
 @pytest.mark.parametrize(
-    "settings", [{"min_item_users": 5}, {"propagation_rounds": 0}, {"client_fraction": 0.75}]
+    "settings",
+    [{"model": "dnn", "min_item_users": 5}, {"propagation_rounds": 0}, {"client_fraction": 0.75}],
 )
 def test_settings_under_which_the_floor_does_not_hold_are_refused(grid, settings):
     with pytest.raises(FedrecError, match="this node has min-shared-users set"):

@@ -7,6 +7,7 @@ from sites import SiteGrid, model_of
 
 from fedrec_flwr import load, train
 from fedrec_flwr.models.registry import MODELS
+from fedrec_flwr.reports.disclosures import describe_disclosures
 
 MODULE = f"{Path(__file__).parents[2]}/examples/sasrec.py:SasRec"
 OWN = {
@@ -30,6 +31,9 @@ def test_sites_end_with_the_simulation_s_model_and_lists(model, sites, small_dat
     lists = load(own).recommend()
     expected = simulated.recommend(list(lists["user"].unique()))
     assert lists["item"].tolist() == expected["item"].tolist()
+    told = " ".join(describe_disclosures(sites / "site-0/fedrec").split())
+    assert "which the model calls" not in told
+    assert ("None of its weights belongs to a single item" in told) == (model == "gcn")
 
 
 # Each starts Ray anew. gcn has a test of its own.

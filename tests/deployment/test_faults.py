@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from flwr.app import ConfigRecord
 from sites import Killed, SiteGrid, history_of, in_round, model_of, summary_of
 
 from fedrec_flwr import FedrecError
-from fedrec_flwr.protocol import Reply
+from fedrec_flwr.protocol import Reply, step_of
 from fedrec_flwr.storage import read_json, read_tree
 
 
@@ -96,20 +97,20 @@ def test_without_secure_sum_the_round_itself_goes_on(sites):
 
 
 @pytest.mark.parametrize(
-    "name", ["census", "days", "counts", "pairs", "blend", "unmasking", "validation"]
-)
-def test_a_node_that_is_back_at_once_leaves_the_model_as_it_would_be(sites, unbroken, name):
-    grid, done = SiteGrid(sites), []
+    "names", ["census days validation", "counts pairs", "blend unmasking"]
+)  # a third failure before a round would shut it out
+def test_a_node_that_is_back_at_once_leaves_the_model_as_it_would_be(sites, unbroken, names):
+    grid, waiting = SiteGrid(sites), set(names.split())
 
     def fault(site, request, answer):
         reply = answer()
-        if site == 2 and request.question.name == name and not done:
-            done.append(grid.kill(2))
-            grid.start(2)
+        if site == 2 and (name := request.question.name) in waiting:
+            waiting.remove(name)
+            grid.kill(2), grid.start(2)
         return reply
 
     grid.fault = fault
-    assert grid.train()["tested-clients"] == 4
+    assert grid.train()["tested-clients"] == 4 and not waiting
     assert "site-2 has rejoined." in grid.log and model_of() == unbroken
 
 
@@ -146,22 +147,31 @@ def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     assert ["discarded" in entry for entry in history_of()] == [False, True, False]
 
 
-@pytest.mark.parametrize("exchange", [2, 4, 6, 8, 9, 11, 13, 15, 17, 19, 21])
-def test_a_killed_server_resumes_to_the_model_of_an_unbroken_run(sites, unbroken, exchange):
-    calls = []
+def test_a_server_killed_in_each_exchange_resumes_to_the_model_of_an_unbroken_run(sites, unbroken):
+    answered, last_round = Counter(), [0]
 
     def fault(site, request, answer):
-        calls.append(site)
-        if len(calls) == 4 * exchange - 1:  # half of the sites have answered
+        question = request.question
+        if request.task in ("train", "finish"):
+            last_round[0] = request.task, question.params["after-round"]
+        step = step_of(question)[0].name if question.tables else last_round[0]
+        exchange = question.name, step, *(batch.number for batch in question.batches)
+        answered[exchange] += request.task != "hello"
+        if answered[exchange] == 3:  # half of the sites have answered
             raise Killed
         return answer()
 
-    with pytest.raises(Killed):
-        SiteGrid(sites, fault=fault).train()
-    assert summary_of()["status"] == "interrupted"
-    summary = SiteGrid(sites, shuffle=2).resume()
+    kills, go_on = 0, SiteGrid(sites, fault=fault).train
+    while True:
+        try:
+            summary = go_on()
+            break
+        except Killed:
+            assert summary_of()["status"] == "interrupted"
+            kills += 1
+            go_on = SiteGrid(sites, fault=fault, shuffle=kills).resume
     assert model_of() == unbroken
-    assert summary["status"] == "completed" and summary["exchanges"] > exchange
+    assert summary["status"] == "completed" and summary["exchanges"] > 2 * kills > 40
 
 
 def test_private_embeddings_resume_too(sites):

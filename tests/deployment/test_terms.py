@@ -39,7 +39,7 @@ def test_nodes_that_pin_keys_train_the_same_model_and_read_their_data_once_a_run
     [
         ({}, {"model": "bpr", "rounds": 1}, "models are gcn, dnn, popularity, .* 'bpr'"),
         ({}, {"min_shared_users": 2}, "min-shared-users is 3"),
-        ({}, {"model": "gcn", "rounds": 1, "min_item_users": 1}, "min-shared-users is 3"),
+        ({}, {"model": "dnn", "rounds": 1, "min_item_users": 1}, "min-shared-users is 3"),
         ({}, {"secure_sum": False}, "require-secure-sum"),
         ({"min-shared-users": 5}, {}, "min-shared-users is 5"),
         ({"min-partners": 4}, {}, "min-partners is 4"),
@@ -51,6 +51,11 @@ def test_a_term_is_kept_and_the_site_is_named(grid, terms, settings, cause):
     grid.configs[1] |= terms
     with pytest.raises(FedrecError, match=f"site-1: this node[^.]*{cause}"):
         grid.train(**QUICK | settings)
+
+
+def test_a_high_floor_is_not_held_against_a_model_without_item_rows(grid):
+    grid.configs[1]["min-shared-users"] = 6  # above the default of min-item-users
+    assert grid.train(rounds=1, min_shared_users=6)["rounds"] == 1
 
 
 def test_a_site_may_allow_more_and_sees_what_is_left_of_its_budget(grid, sites):

@@ -89,6 +89,19 @@ def test_under_a_budget_a_site_takes_part_whatever_its_rows_and_states_the_cost(
     assert "Epsilon 3 and delta 1e-05" in told and "add up to epsilon 5" in told
 
 
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model": "dnn", "epsilon": 8, "rounds": 0, "split": "calendar"}, "whose latest row"),
+        (QUICK | {"repeats": True}, "chose it more than once"),
+    ],
+)
+def test_disclosures_have_words_for_the_sums_that_only_some_runs_ask(grid, fedrec, settings, words):
+    grid.train(**settings)
+    told = " ".join(fedrec("disclosures", "keys/site-0").stdout.split())
+    assert words in told and "which the model calls" not in told
+
+
 def test_a_site_does_not_serve_a_research_split(grid, sites):
     grid.train(**QUICK, model="popularity", split="leave-one-out")
     with pytest.raises(FedrecError, match="held out for research"):
