@@ -30,7 +30,9 @@ def server_compose(topology: Topology) -> str:
     server = _service(["bash", folder / "start-all.sh"])
     public = [_mount(topology.public, topology.public, read_only=True)] if topology.public else []
     server["volumes"] = [_mount(".", folder), *public]
-    server["ports"] = [f"{topology.listening}:{topology.port}"]
+    # Without an address, every interface is meant. Podman 4 forwards nothing that names 0.0.0.0.
+    published = topology.listening.removeprefix("0.0.0.0:")
+    server["ports"] = [f"{published}:{topology.port}"]
     return _file(SERVER, {SERVER: server}, "FEDREC_IMAGE and FEDREC_USER")
 
 

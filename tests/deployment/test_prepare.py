@@ -117,6 +117,7 @@ def test_compose_files_open_one_port_each_and_keep_awkward_paths_as_text(fedrec)
     assert "8000" not in str(server["server"]["ports"]) and "127.0.0.1" in str(
         site["serve"]["ports"]
     )
+    assert "0.0.0.0:8443" not in Path("out/server/compose.yaml").read_text()
     for service in (server | site).values():
         if service["command"][0].endswith("sh"):
             assert Path(service["command"][1].replace("/opt", "out")).is_file()

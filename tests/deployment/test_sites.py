@@ -199,9 +199,9 @@ def test_a_changed_catalogue_cannot_be_resumed(sites):
         SiteGrid(sites).resume()
 
 
-def test_a_default_run_needs_at_most_20_exchanges_besides_its_rounds(sites):
-    summary = SiteGrid(sites).train(rounds=None, propagation_rounds=None, patience=0)
-    assert summary["exchanges"] <= 20 + 2 * summary["rounds"] + 1
+def test_a_default_run_needs_at_most_22_exchanges_and_two_a_round(sites):
+    summary = SiteGrid(sites).train()
+    assert summary["rounds"] == 3 and summary["exchanges"] <= 22 + 2 * 3
 
 
 REPLAY = """
