@@ -90,7 +90,7 @@ class Batches:
         chance = noise.COUNTING_CHANCE_IN_A_REBUILD if in_rebuild else noise.COUNTING_CHANCE
         for name, form in self._forms[batch.number].items():
             entries[name] = form.entries(offer, self._moves_of(client, name, form))
-            if form.units and self._noises(batch, rows):
+            if form.units and self._noises(batch, rows, form.links):
                 generator = self._generator(client, rows, table_name(batch, name))
                 entries[name] = noise.noised(entries[name], form.units, chance, generator)
         return entries
@@ -128,10 +128,11 @@ class Batches:
             self._moves[id(record), name] = Moves(record.moves(name, self._digest), form.space)
         return self._moves[id(record), name]
 
-    def _noises(self, batch: Batch, rows: ClientRows) -> bool:
+    def _noises(self, batch: Batch, rows: ClientRows, links: bool = True) -> bool:
+        """In a first run no entry waits, so a later batch's counts are only more periods."""
         if self._config.min_shared_users == 1 or self._config.budget:
             return False
-        if batch.number != FIT_BATCH or self._log.continued or self._log.rebuild:
+        if (links and batch.number != FIT_BATCH) or self._log.continued or self._log.rebuild:
             return True
         if self._node.simulated:
             return False

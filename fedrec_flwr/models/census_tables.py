@@ -22,8 +22,8 @@ def forms(question: Question, catalogue: Catalogue) -> dict[str, Form]:
         "days": Form(_days, _numbered(DAYS), (1, 1), waits=False),
         "returning": Form(returning, _numbered(1), None, waits=False),
         "totals": Form(_totals, _numbered(2), None, waits=False),
-        "counts": Form(_counts, items, (1,)),
-        "repeats": Form(_repeats, items, (1,), waits=False),
+        "counts": Form(_counts, items, (1,), links=False),
+        "repeats": Form(_repeats, items, (1,), waits=False, links=False),
         "returns": Form.by_arrival(_returns, items, (1,)),
     }
 

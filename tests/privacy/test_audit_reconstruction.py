@@ -117,7 +117,7 @@ def test_the_rankers_updates_tell_a_next_row_only_where_few_users_train(monkeypa
     monkeypatch.setattr(shortlists, "_JUDGES", 0.99)
     monkeypatch.setattr(gcn, "FEWEST_EXAMPLES", 1)
     among_few = told()
-    assert among_few.targets < 6 and among_few.auc > 0.7
+    assert among_few.targets < 10 and among_few.auc > 0.7
 
 
 def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch):

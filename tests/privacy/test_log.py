@@ -13,6 +13,7 @@ from client_app.app import app
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.public import Public
+from fedrec_flwr.data.splits import Validation
 from fedrec_flwr.models.graph import pairs
 from fedrec_flwr.models.graph.staircase import Staircase
 from fedrec_flwr.privacy.floor.entries import Entries
@@ -66,7 +67,8 @@ def test_a_series_opens_what_a_ledger_of_single_entries_would(tmp_path_factory, 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(noise, "noised", lambda entries, *_: entries)
         patch.setattr("fedrec_flwr.privacy.log.offer._MOST_DENSE", dense)
-        patch.setattr("fedrec_flwr.data.splits.VALIDATION_USERS", 0)  # all is in the first batch
+        # All is in the first batch.
+        patch.setattr(Validation, "among", lambda *_, batch=None: Validation(batch=batch))
         rows, hidden, left = drawn(260, 70, 20), set(), set()
         for week in range(5):
             batches = opened_pairs(
@@ -144,3 +146,25 @@ def test_the_noise_keeps_each_sum_on_average_and_hides_whether_three_users_open_
     assert drawn.values.sum() / count == pytest.approx(40, rel=0.01)
     assert not (drawn.values % 16).any() and drawn.values.max() < noise.noisy_bound(40, 16)
     assert (drawn.users == 3).sum() / count == pytest.approx(0.75**3, rel=0.02)
+
+
+def test_only_a_first_runs_counts_are_exact(tmp_path):
+    def counted(users, name, earlier):
+        rows = [(user, item) for user in range(users) for item in range(40) if (user + item) % 3]
+        config = {"out": tmp_path / name, "rounds": 0, "split": "none", "continue-from": earlier}
+        frame, logged = pd.DataFrame(rows, columns=["user", "item"]), {}
+
+        def listen(message, context):
+            reply, request = app(message, context), Request.unpack(message.content)
+            if request.question.name == "counts":
+                tables = Reply.unpack(reply.content).entries[0]
+                logged.update({n: t for n, t in tables.items() if n.endswith("/counts")})
+            return reply
+
+        launch(parse(config), tables={"interactions": frame}, client_app=listen)
+        return [table.values[0] for table in logged.values()]
+
+    expected = [sum((user + item) % 3 > 0 for user in range(300)) for item in range(40)]
+    assert sum(counted(300, "first", "none")).tolist() == expected
+    (later,) = counted(600, "second", tmp_path / "first")
+    assert later.mean() == pytest.approx(200, rel=0.1) and later.std() > 5  # each would be 200

@@ -128,6 +128,8 @@ class Form:
     space: KeySpace
     units: tuple[int, ...] | None  # of each value's noise: about the most that one user adds
     waits: bool = True  # if not, an entry is offered only to the batch that brings it
+    # Whether a key joins two things of one user. Only such sums can be factorised into histories.
+    links: bool = True
 
     @classmethod
     def by_arrival(
