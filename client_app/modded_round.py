@@ -53,7 +53,7 @@ class _Handler:
     """What the innermost mod calls: a ClientApp's train function."""
 
     train: Callable[[Round], Trained]
-    turn: Round
+    round_: Round
     rows: int
     private: Arrays
     failure: Exception | None = None  # the model's, not a mod's
@@ -67,9 +67,9 @@ class _Handler:
         instructions = {
             k: v for record in content.config_records.values() for k, v in record.items()
         }
-        turn = replace(self.turn, weights=weights, instructions=instructions, correct=shift)
+        round_ = replace(self.round_, weights=weights, instructions=instructions, correct=shift)
         try:
-            trained = self.train(turn) if self.rows else Trained(weights, 0.0, turn.private)
+            trained = self.train(round_) if self.rows else Trained(weights, 0.0, round_.private)
         except Exception as error:
             self.failure = error
             raise
@@ -92,14 +92,14 @@ class ModdedRound:
         settings = model.config.settings().items()
         self._run_config = {k: v for k, v in settings if isinstance(v, int | float | str)}
 
-    def train(self, client: int, store: ClientStore, turn: Round) -> tuple[Update, Arrays]:
+    def train(self, client: int, store: ClientStore, round_: Round) -> tuple[Update, Arrays]:
         """As `train_round`. The mods' state is that of the last round whose reply was used."""
         counted = self._request.question.params["counted-rounds"].get(str(client), 0)
         if self._policy.noises and not counted:
-            self._rehearse(client, turn)
-        handler = _Handler(self._trained, turn, len(turn.data.fit.item), turn.private)
+            self._rehearse(client, round_)
+        handler = _Handler(self._trained, round_, len(round_.data.fit.item), round_.private)
         if not handler.rows and not self._policy.masked:  # its reply would not be used
-            return self._policy.sound_update(turn.weights, turn.weights, 0, 0.0), turn.private
+            return self._policy.sound_update(round_.weights, round_.weights, 0, 0.0), round_.private
         context = self._context(client, store.mod_state(counted))
         try:
             update = self._update(handler, context)
@@ -107,28 +107,28 @@ class ModdedRound:
             if handler.failure or not self._policy.noises:
                 raise
             _log.exception("A mod failed. That could depend on the rows, so only noise is sent.")
-            update = self._policy.sound_update(turn.weights, {}, 0, 0.0)
+            update = self._policy.sound_update(round_.weights, {}, 0, 0.0)
         if update.held_back:
-            return update, turn.private
-        store.keep_mod_state(turn.number, context.state)
+            return update, round_.private
+        store.keep_mod_state(round_.number, context.state)
         if self._policy.noises and update.extras:
             _log.warning("No noise covers what a mod added to the reply, so it stays here.")
             update = replace(update, extras={})
         return update, handler.private
 
-    def _trained(self, turn: Round) -> Trained:
-        trained = self._model.train(turn)
-        if isinstance(turn.correct, _Shift) and trained.loss and not turn.correct.steps:
+    def _trained(self, round_: Round) -> Trained:
+        trained = self._model.train(round_)
+        if isinstance(round_.correct, _Shift) and trained.loss and not round_.correct.steps:
             raise Refusal("the strategy corrects gradients, which this model does not hand over")
         return trained
 
-    def _rehearse(self, client: int, turn: Round) -> None:
+    def _rehearse(self, client: int, round_: Round) -> None:
         """Under noise, a refusal must not depend on the rows. So it comes from a made-up reply."""
 
-        def pretend(turn: Round) -> Trained:
-            return Trained({name: array + 1e-3 for name, array in turn.weights.items()}, 1.0)
+        def pretend(round_: Round) -> Trained:
+            return Trained({name: array + 1e-3 for name, array in round_.weights.items()}, 1.0)
 
-        update = self._update(_Handler(pretend, turn, 1, {}), self._context(client, RecordDict()))
+        update = self._update(_Handler(pretend, round_, 1, {}), self._context(client, RecordDict()))
         if update.extras:
             name = next(iter(update.extras)).partition("/")[2]
             raise Refusal(f"a mod adds {name} to the reply, and the noise covers only the weights")
@@ -137,23 +137,23 @@ class ModdedRound:
         place: Any = {"partition-id": client, "num-partitions": self._model.config.clients}
         return Context(self._run_id, FIRST_NODE_ID + client, place, state, dict(self._run_config))
 
-    def _message(self, turn: Round, node: int) -> Message:
+    def _message(self, round_: Round, node: int) -> Message:
         content = RecordDict(
-            {"arrays": to_record(turn.weights), "config": ConfigRecord(dict(turn.instructions))}
+            {"arrays": to_record(round_.weights), "config": ConfigRecord(dict(round_.instructions))}
         )
         for title in self._request.question.params["records"]:
             content[title] = ArrayRecord()
         add_extras(content, unprefixed("extra", self._request.question.arrays))
-        now, name = time.time(), f"{turn.number}-{node}"
+        now, name = time.time(), f"{round_.number}-{node}"
         ttl = max(self._request.roster.deadline - now, 1.0)
-        metadata = Metadata(self._run_id, name, 1, node, "", str(turn.number), now, ttl, "train")
+        metadata = Metadata(self._run_id, name, 1, node, "", str(round_.number), now, ttl, "train")
         return Message(content=content, metadata=metadata)  # type: ignore[call-overload]
 
     def _update(self, handler: _Handler, context: Context) -> Update:
         call: Callable[[Message, Context], Message] = handler
         for mod in reversed(self._mods):
             call = partial(_through, mod, call)
-        reply = call(self._message(handler.turn, context.node_id), context)
+        reply = call(self._message(handler.round_, context.node_id), context)
         if reply.has_error():
             _log.error("A mod answered with an error: %s", reply.error.reason)
             raise Refusal("a mod answered with an error; its text stays in the client's own log")
@@ -163,7 +163,7 @@ class ModdedRound:
         rows, loss = metrics.pop("num-examples"), metrics.pop("train_loss", 0.0)
         if rows != handler.rows and self._policy.masked and not self._policy.budget:
             raise Refusal("a mod changes num-examples, which needs secure-sum=false")
-        start, extras = handler.turn.weights, extras_of(records)
+        start, extras = handler.round_.weights, extras_of(records)
         if any(np.shape(weights.get(name, [])) != array.shape for name, array in start.items()):
             raise Refusal("a mod changes the names or the shapes of the weights")
         update = self._policy.sound_update(start, weights, round(rows), loss)

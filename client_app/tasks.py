@@ -158,11 +158,11 @@ class Tasks:
     def _train(self, client: int, data: ClientData, private: Arrays) -> Arrays:
         params = self._question.params
         number = params["after-round"] + 1
-        turn = Round(number, self._fixed, self._weights, private, data, params["instructions"])
+        round_ = Round(number, self._fixed, self._weights, private, data, params["instructions"])
         if self._modded:
-            update, private = self._modded.train(client, self._node.store(client), turn)
+            update, private = self._modded.train(client, self._node.store(client), round_)
         else:
-            update, private = train_round(self._model, self.policy, turn)
+            update, private = train_round(self._model, self.policy, round_)
         self.states.keep(client, private)
         return self.policy.write_update(update, params["total-rows"])
 
@@ -175,11 +175,11 @@ class Tasks:
         return validation_totals(self._model, scorer, arrays, data, private)
 
 
-def train_round(model: Model, policy: UploadPolicy, turn: Round) -> tuple[Update, Arrays]:
+def train_round(model: Model, policy: UploadPolicy, round_: Round) -> tuple[Update, Arrays]:
     """One client's update, and its new private state."""
-    rows = len(turn.data.fit.item)
+    rows = len(round_.data.fit.item)
     if policy.bounds_users:
-        return Update(model.bounded_update(turn), rows), turn.private
-    trained = model.train(turn) if rows else Trained(turn.weights, 0.0, turn.private)
-    update = policy.sound_update(turn.weights, trained.weights, rows, trained.loss)
-    return update, turn.private if update.held_back else trained.private
+        return Update(model.bounded_update(round_), rows), round_.private
+    trained = model.train(round_) if rows else Trained(round_.weights, 0.0, round_.private)
+    update = policy.sound_update(round_.weights, trained.weights, rows, trained.loss)
+    return update, round_.private if update.held_back else trained.private

@@ -6,14 +6,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from flwr.serverapp.strategy import Strategy
-
 from fedrec_flwr.budget import SLACK
 from fedrec_flwr.data.text import listed
-from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, Model, Question
-from fedrec_flwr.models.validation import judged, validation_expects
+from fedrec_flwr.models.rounds import Rounds, RoundState
+from fedrec_flwr.models.validation import Judgement, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task, validation_topic
@@ -25,19 +23,14 @@ from server_app.exchange.federation import ClientsLost, Federation
 from server_app.exchange.retries import Retries
 from server_app.exchange.robust import typical_sum
 from server_app.exchange.sums import FederatedSums, plain_sum
+from server_app.plan import Plan
 from server_app.strategy_round import RoundResult, StrategyRound
 
 
 @dataclass
-class TrainingState:
-    """Where training stands after round `number`. The names are those of its checkpoint."""
+class TrainingState(RoundState):
+    """The names are those of its checkpoint."""
 
-    weights: Arrays
-    number: int = 0
-    judged: bool = False  # whether `weights` have been validated
-    best_round: int = 0
-    best_weights: Arrays = field(default_factory=dict)
-    best_choice: int = 0
     moved: bool = False  # whether the strategy has ever given new weights
     history: list[dict[str, Any]] = field(default_factory=list)
     client_models: list[ClientModel] = field(default_factory=list)
@@ -60,8 +53,7 @@ class TrainingState:
         }
 
     def keep_as_best(self) -> None:
-        """This is the round that the run ends with, unless a later one is better."""
-        self.best_round, self.best_weights = self.number, self.weights
+        super().keep_as_best()
         self.best_client_models = self.client_models
 
 
@@ -74,72 +66,86 @@ class SentRound:
     count: int = 0  # of all rounds sent out in the run
 
 
-@dataclass
-class Rounds:
+class FederatedRounds(Rounds[TrainingState]):
     """Round r's exchange also validates the weights of round r - 1, which saves an exchange."""
 
-    model: Model
-    strategy: Strategy
-    federation: Federation
-    sums: FederatedSums
-    checkpoints: Checkpoints
-    progress: Progress
-    census: Census | None
-    fixed: Arrays
-    robust: bool
-    sent: SentRound = field(default_factory=SentRound)
-
-    def run(self) -> TrainingState:
-        """Train until the last round, the end of the budget or no more gain."""
-        config = self.model.config
-        assert config.rounds is not None
-        self._retries = Retries(self.federation, self.progress, self.federation.quorum)
-        self._stopping = EarlyStopping(config.patience or 0)
-        self._at = at = self._restored()
-        if not at.weights:
-            raise FedrecError(f"rounds: model={config.model!r} has nothing for FedAvg to train.")
+    def __init__(
+        self,
+        model: Model,
+        fixed: Arrays,
+        census: Census | None,
+        plan: Plan,
+        federation: Federation,
+        sums: FederatedSums,
+        checkpoints: Checkpoints,
+        progress: Progress,
+    ) -> None:
+        super().__init__(model, fixed, TrainingState({}), validates=census is not None)
+        self.census, self.strategy, self.robust = census, plan.strategy, plan.robust
+        self.sums, self.federation = sums, federation
+        self.checkpoints, self.progress = checkpoints, progress
+        self._retries = Retries(self.federation, progress, self.federation.quorum)
+        self.sent = SentRound(**checkpoints.load("attempt") or {})
+        self.state = self._restored()
         self._recorded = self._settled
+
+    def run(self) -> Arrays:
+        state, config = self.state, self.model.config
+        if not state.weights:
+            raise FedrecError(f"rounds: model={config.model!r} has nothing for FedAvg to train.")
         if warning := dropouts.forecast(config):
             self.progress.say(warning)
-        # Simulated dropouts could go on for ever; real losses end the run when they repeat.
-        insists = not config.dropout_rate
-        while (at.number < config.rounds or (insists and not at.trained)) and not self._exhausted():
-            before = at.number
-            if self._retries.attempt(f"Round {at.number + 1}", self._next_round):
-                self._save()
-            if at.number > before:
-                self._record(self._settled)
-                self.progress.round(at.history, max(config.rounds, at.number))
-        if not at.trained and config.dropout_rate and not config.propagation_rounds:
-            raise dropouts.all_lost(config)
-        if not at.trained and insists:
+        best = super().run()
+        self._check_trained()
+        self._record(len(state.history))
+        if state.best_client_models:
+            self.checkpoints.save(CHECKPOINT, state.best_client_models)
+        return best
+
+    def _check_trained(self) -> None:
+        state, config = self.state, self.model.config
+        if state.trained and not state.moved:
+            raise FedrecError("The strategy's aggregate_train gave no weights in any round.")
+        if not state.trained and not config.dropout_rate:
             raise ClientsLost(
                 "The privacy budget is spent, and no round was completed: an exchange that was "
                 "cut off counts too. Start a new run."
             )
-        if at.trained and not at.moved:
-            raise FedrecError("The strategy's aggregate_train gave no weights in any round.")
-        while self.census and not at.judged:
-            self._retries.attempt("A validation", self._validate_apart)
-        if self._stopping.best_score is None or not config.patience:
-            at.keep_as_best()
-        self._record(len(at.history))
-        if at.best_client_models:
-            self.checkpoints.save(CHECKPOINT, at.best_client_models)
-        return at
+        if not state.trained and not config.propagation_rounds:
+            raise dropouts.all_lost(config)
+
+    def has_rounds_left(self) -> bool:
+        """Lost rounds are made up for until one completes. Simulated dropouts might never end."""
+        makes_up = not self.state.trained and not self.model.config.dropout_rate
+        return makes_up or super().has_rounds_left()
+
+    def should_stop(self) -> bool:
+        if self.federation.policy.budget:
+            return self.sums.left <= SLACK
+        return super().should_stop()
+
+    def next_round(self) -> None:
+        state, before = self.state, self.state.number
+        if self._retries.attempt(f"Round {before + 1}", self._attempt_round):
+            self._save()
+        if state.number > before:
+            self._record(self._settled)
+            self.progress.round(state.history, max(self.model.config.rounds or 0, state.number))
+
+    def validate(self) -> None:
+        self._retries.attempt("A validation", self._validate_apart)
 
     @property
     def _settled(self) -> int:
         """How many entries of the history will not change: the last awaits its validation."""
-        return len(self._at.history) - (self.census is not None)
+        return len(self.state.history) - (self.census is not None)
 
     def _record(self, entries: int) -> None:
-        for entry in self._at.history[self._recorded : entries]:
+        for entry in self.state.history[self._recorded : entries]:
             self.progress.record(entry)
         self._recorded = entries
 
     def _restored(self) -> TrainingState:
-        self.sent = SentRound(**self.checkpoints.load("attempt") or {})
         if not (saved := self.checkpoints.load("round")):
             return TrainingState(self.model.initial_weights(self.fixed), history=[{"round": 0}])
         if lost := strategy_state.restore(self.strategy, saved["strategy"]):
@@ -147,123 +153,116 @@ class Rounds:
                 f"No checkpoint can hold the strategy's {listed(lost)}, which starts anew."
             )
         state = saved["standing"]
-        self._stopping.best_score, self._stopping.stale = (
-            state.pop("best_score"),
-            state.pop("stale"),
-        )
+        self.stopping.best_score = state.pop("best_score")
+        self.stopping.stale = state.pop("stale")
         self.progress.say(f"Going on after round {state['number']}.")
         return TrainingState(**state)
 
     def _save(self) -> None:
-        stopping = {"best_score": self._stopping.best_score, "stale": self._stopping.stale}
+        stopping = {"best_score": self.stopping.best_score, "stale": self.stopping.stale}
         strategy = strategy_state.capture(self.strategy)
         self.checkpoints.save(
-            "round", {"standing": vars(self._at) | stopping, "strategy": strategy}
+            "round", {"standing": vars(self.state) | stopping, "strategy": strategy}
         )
 
-    def _exhausted(self) -> bool:
-        if self.federation.policy.budget:
-            return self.sums.left <= SLACK
-        return self._stopping.should_stop
-
-    def _next_round(self) -> TrainingState:
+    def _attempt_round(self) -> TrainingState:
         """A round is repeated only with the same clients, which leaves the model as it would be.
 
         With others, the difference of the two sums could be one client's update.
         """
-        at, present, last = self._at, self.federation.present, self.sent
-        if last.number == at.number + 1 and last.clients != present:
+        state, present, last = self.state, self.federation.present, self.sent
+        if last.number == state.number + 1 and last.clients != present:
             cause = ["The run resumed with other clients.", *self._retries.failures][-1]
             self._discard(cause)
         else:
             self._round()
             self._retries.failures.clear()
-        return at
+        return state
 
     def _discard(self, cause: str, **more: Any) -> None:
-        self._at.number += 1
-        entry = {"round": self._at.number, "discarded": cause, "seconds": 0.0}
-        self._at.history.append(entry | more)
+        self.state.number += 1
+        entry = {"round": self.state.number, "discarded": cause, "seconds": 0.0}
+        self.state.history.append(entry | more)
 
     def _may_ask(self, topic: str, clients: list[int]) -> bool:
         return self.sums.rosters.of(topic) in (None, clients)
 
     def _may_validate(self) -> bool:
         """Weights that were sent for validation to other clients stay unjudged."""
-        return self._may_ask(validation_topic(self._at.weights), self.federation.present)
+        return self._may_ask(validation_topic(self.state.weights), self.federation.present)
 
     def _round(self) -> None:
-        at, federation, started = self._at, self.federation, time.perf_counter()
+        state, federation, started = self.state, self.federation, time.perf_counter()
         present = federation.present
-        turn = StrategyRound(
-            self.strategy, self.model, federation, at.number + 1, at.weights, self._share()
+        round_ = StrategyRound(
+            self.strategy, self.model, federation, state.number + 1, state.weights, self._share()
         )
-        due = self.census is not None and not at.judged and self._may_validate()
+        due = self.census is not None and not state.judged and self._may_validate()
         # Scores over the users of changing clients could not be compared between rounds.
-        whole = turn.clients == present and not self.model.config.dropout_rate
-        along = due and whole and turn.sends_shared_weights and not at.client_models
+        whole = round_.clients == present and not self.model.config.dropout_rate
+        along = due and whole and round_.sends_shared_weights and not state.client_models
         if due and not along:
             self._validate_apart()
-            if self._exhausted():
+            if self.should_stop():
                 return
-            turn.clients = [client for client in turn.clients if client in federation.present]
-        if not self._may_ask(f"round-{at.number}", turn.clients):
+            round_.clients = [client for client in round_.clients if client in federation.present]
+        if not self._may_ask(f"round-{state.number}", round_.clients):
             return self._discard("It was sent to other clients before.")
-        self.sent = SentRound(at.number + 1, present, self.sent.count + 1)
+        self.sent = SentRound(state.number + 1, present, self.sent.count + 1)
         self.checkpoints.save("attempt", vars(self.sent))
         question = self._train_question(along)
-        dropped = dropouts.dropped(self.model.config, at.number, turn.clients)
+        dropped = dropouts.dropped(self.model.config, state.number, round_.clients)
         counted = {"dropouts": len(dropped)} if dropped else {}
-        if dropped and dropouts.lose_round(self.model.config, turn.clients, dropped):
-            turn.run_in_vain(self.sums, question, self.fixed, dropped)
-            cause = f"{len(dropped)} of {len(turn.clients)} clients dropped out."
+        if dropped and dropouts.lose_round(self.model.config, round_.clients, dropped):
+            round_.run_in_vain(self.sums, question, self.fixed, dropped)
+            cause = f"{len(dropped)} of {len(round_.clients)} clients dropped out."
             return self._discard(cause, **counted, seconds=_since(started))
-        result = turn.run(self.sums, question, self.fixed, self.robust, dropped)
+        result = round_.run(self.sums, question, self.fixed, self.robust, dropped)
         federation.require(federation.quorum)
         federation.forgive(result.clients)
         if along:
             uploads = result.uploads
-            self._record_validation(
+            self.record_validation(
                 typical_sum(uploads, len(uploads)) if self.robust else plain_sum(uploads)
             )
         if lost := sorted(set(present) - set(federation.present)):
             self.progress.say(f"Going on without {federation.explain(lost)}")
         if result.held_back:
             self.progress.say(f"{result.held_back} clients held back a diverged update.")
-        if self.census and self._exhausted():
+        if self.census and self.should_stop():
             return
-        entry = self._aggregate(turn, result)
-        at.history.append(entry | counted | {"seconds": _since(started)})
+        entry = self._aggregate(round_, result)
+        state.history.append(entry | counted | {"seconds": _since(started)})
 
-    def _aggregate(self, turn: StrategyRound, result: RoundResult) -> dict[str, Any]:
+    def _aggregate(self, round_: StrategyRound, result: RoundResult) -> dict[str, Any]:
         """Take the strategy's new weights, and give the round's entry of the history."""
-        at, federation = self._at, self.federation
-        weights, metrics = turn.aggregate(result)
-        at.client_models = turn.client_models()
-        if weights is not None or at.client_models:
-            at.weights, at.judged, at.moved = weights or at.weights, False, True
-        at.number += 1
+        state, federation = self.state, self.federation
+        weights, metrics = round_.aggregate(result)
+        state.client_models = round_.client_models()
+        if weights is not None or state.client_models:
+            state.weights, state.judged, state.moved = weights or state.weights, False, True
+        state.number += 1
         if self.model.config.mods:
-            at.counted_rounds |= dict.fromkeys(map(str, result.clients), at.number)
-        entry = {"round": at.number, "clients": len(result.clients), "loss": result.loss}
+            state.counted_rounds |= dict.fromkeys(map(str, result.clients), state.number)
+        entry = {"round": state.number, "clients": len(result.clients), "loss": result.loss}
         losses = {federation.names[client]: loss for client, loss in result.losses.items()}
         extra = {"client-losses": losses} if losses else {}
         return entry | extra | ({"strategy-metrics": metrics} if metrics else {})
 
     def _share(self) -> float:
         """The next round's part of the budget: what is left, spread over the rounds that are."""
-        rounds_left = max((self.model.config.rounds or 0) - self._at.number, 1)
+        rounds_left = max((self.model.config.rounds or 0) - self.state.number, 1)
         return self.sums.left / rounds_left if self.federation.policy.budget else 0.0
 
     def _train_question(self, validating: bool) -> Question:
-        at, policy = self._at, self.federation.policy
+        state, policy = self.state, self.federation.policy
         params = {
-            "after-round": at.number,
-            "best-round": at.best_round,
-            "counted-rounds": at.counted_rounds,
+            "after-round": state.number,
+            "best-round": state.best_round,
+            "counted-rounds": state.counted_rounds,
             "total-rows": self.census.rows if self.census else None,
         }
-        expects = policy.update_expects(at.weights) | (self._validation() if validating else {})
+        expects = policy.update_expects(state.weights) | (self._validation() if validating else {})
         return Question("training", expects, params=params, share=self._share())
 
     def _validation(self) -> dict[str, Expected]:
@@ -272,24 +271,19 @@ class Rounds:
 
     def _validate_apart(self) -> None:
         if not self._may_validate():
-            self._at.judged = True
+            self.state.judged = True
             return
-        arrays = prefixed("fixed", self.fixed) | prefixed("weights", self._at.weights)
+        arrays = prefixed("fixed", self.fixed) | prefixed("weights", self.state.weights)
         question = Question(
-            "validation", self._validation(), arrays, {"after-round": self._at.number}
+            "validation", self._validation(), arrays, {"after-round": self.state.number}
         )
-        calls = calls_by_model(question, self.federation.present, self._at.client_models)
-        self._record_validation(self.sums.total(Task.VALIDATE, calls))
+        calls = calls_by_model(question, self.federation.present, self.state.client_models)
+        self.record_validation(self.sums.total(Task.VALIDATE, calls))
 
-    def _record_validation(self, totals: Arrays) -> None:
-        at = self._at
-        at.judged = True
-        if (found := judged(self.model, self.fixed, totals)) is None:
-            return
-        at.history[-1]["validation"] = found.metrics
-        if self._stopping.keeps(found.score, found.least_gain):
-            at.keep_as_best()
-            at.best_choice = found.choice
+    def record_validation(self, totals: Arrays) -> Judgement | None:
+        if (found := super().record_validation(totals)) is not None:
+            self.state.history[-1]["validation"] = found.metrics
+        return found
 
 
 def _since(started: float) -> float:

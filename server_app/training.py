@@ -30,7 +30,7 @@ from server_app.exchange.federation import ClientsLost, Federation
 from server_app.exchange.sums import FederatedSums
 from server_app.log_choice import LogChoice
 from server_app.plan import Plan
-from server_app.rounds import Rounds
+from server_app.rounds import FederatedRounds
 from server_app.run_log import RunLog
 from server_app.testing import Testing
 
@@ -262,19 +262,18 @@ class Training:
         if rounds and not model.trains(arrays):
             self._progress.say(f"{model.why_untrained}, so FedAvg has nothing to train.")
         elif rounds:
-            fedavg = Rounds(
+            fixed, sums = shared_part(arrays), self._sums
+            fedavg = FederatedRounds(
                 model,
-                self._plan.strategy,
+                fixed,
+                counted,
+                self._plan,
                 self.federation,
-                self._sums,
+                sums,
                 self._checkpoints,
                 self._progress,
-                counted,
-                shared_part(arrays),
-                self._plan.robust,
             )
-            state = fedavg.run()
-            arrays = arrays | state.best_weights | model.choices(arrays)[state.best_choice]
+            arrays, state = arrays | fedavg.run(), fedavg.state
             values = sum(array.size for array in state.weights.values())
             left_out = model.before_fedavg(arrays) is arrays or not state.best_round
             result = {

@@ -59,10 +59,12 @@ def bounded_calls(kind: type[Model]) -> Iterator[list[BoundedCall]]:
         calls.append(BoundedCall(name, data, partial(answer, model, question)))
         return answer(model, question, data)
 
-    def recorded_update(model: Any, turn: Round) -> Arrays:
-        name = f"bounded_update in round {turn.number}"
-        calls.append(BoundedCall(name, turn.data, lambda d: update(model, replace(turn, data=d))))
-        return update(model, turn)
+    def recorded_update(model: Any, round_: Round) -> Arrays:
+        name = f"bounded_update in round {round_.number}"
+        calls.append(
+            BoundedCall(name, round_.data, lambda d: update(model, replace(round_, data=d)))
+        )
+        return update(model, round_)
 
     with mock.patch.multiple(kind, bounded_answer=recorded_answer, bounded_update=recorded_update):
         yield calls

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +17,12 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import Validation, split_validation
-from fedrec_flwr.early_stopping import EarlyStopping
 from fedrec_flwr.models import census, census_tables
 from fedrec_flwr.models.base import Census, Model, Question, Round, shared_part
 from fedrec_flwr.models.batches import FirstBatches, LoggedSums, asked_of, table_name
 from fedrec_flwr.models.registry import build_model, model_class, with_defaults
-from fedrec_flwr.models.validation import judged, validation_totals
+from fedrec_flwr.models.rounds import Rounds, RoundState
+from fedrec_flwr.models.validation import validation_totals
 from fedrec_flwr.privacy.floor.entries import Opened, floored
 from fedrec_flwr.privacy.log.offer import Form, Moves
 from fedrec_flwr.privacy.log.store import Log
@@ -60,7 +60,9 @@ def alone_config(config: RunConfig, robust: bool = False) -> RunConfig:
     """
     kind, unset = model_class(config), dict.fromkeys(_OF_TRAINING)
     own: dict[str, Any] = {"min_shared_users": 1, "min_item_users": 1}
-    own |= dict.fromkeys(["server_momentum", "clip", "out", *["propagation_rounds"] * robust])
+    own |= dict.fromkeys(["server_momentum", "clip", "out"])
+    if robust:
+        own["propagation_rounds"] = None
     if kind.runs_without_budget:
         usual = with_defaults(config.changed(**unset))
         own |= {name: None for name in unset if getattr(config, name) == getattr(usual, name)}
@@ -129,30 +131,56 @@ class Alone:
         prepared = model.prepare(self, self.census)
         if not config.rounds or not model.trains(fixed := shared_part(prepared)):
             return prepared, {}
-        weights, choices = model.initial_weights(fixed), model.choices(fixed)
-        private: Arrays = {}
-        velocity = dict.fromkeys(weights, np.zeros((), np.float32))
-        stopping = EarlyStopping(config.patience or 0)
-        for number in range(config.rounds + 1):
-            if time.time() > self._deadline:
-                raise TimeoutError
-            if number:
-                trained = model.train(Round(number, fixed, weights, private, self.data, {}))
-                if not all(np.isfinite(array).all() for array in trained.weights.values()):
-                    break
-                momentum = np.float32(config.server_momentum or 0)
-                moved = {n: trained.weights[n] + momentum * velocity[n] for n in weights}
-                velocity = {name: moved[name] - weights[name] for name in weights}
-                weights, private = moved, trained.private
-            arrays = fixed | weights
-            totals = validation_totals(model, model.scorer(arrays), arrays, self.data, private)
-            found = judged(model, fixed, totals)
-            if found is None or stopping.keeps(found.score, found.least_gain):
-                best = prepared | weights | choices[found.choice if found else 0], private
-            if stopping.should_stop:
-                break
-        return best
+        rounds = _OwnRounds(model, fixed, self.data, self._deadline)
+        return prepared | rounds.run(), rounds.state.best_private
 
     def finished(self, arrays: Arrays) -> Arrays:
         """The final model, with the validation rows folded in."""
         return shared_part(self.model.finish(self, self.census, arrays))
+
+
+@dataclass
+class _OwnState(RoundState):
+    private: Arrays = field(default_factory=dict)
+    best_private: Arrays = field(default_factory=dict)
+
+    def keep_as_best(self) -> None:
+        super().keep_as_best()
+        self.best_private = self.private
+
+
+class _OwnRounds(Rounds[_OwnState]):
+    """There is nothing to average. Server momentum applies as it would in a federation."""
+
+    def __init__(self, model: Model, fixed: Arrays, data: ClientData, deadline: float) -> None:
+        super().__init__(model, fixed, _OwnState(model.initial_weights(fixed)))
+        self._data, self._deadline, self._diverged = data, deadline, False
+        self._velocity = dict.fromkeys(self.state.weights, np.zeros((), np.float32))
+
+    def should_stop(self) -> bool:
+        return self._diverged or super().should_stop()
+
+    def next_round(self) -> None:
+        state = self.state
+        self.validate()
+        if self.should_stop():
+            return
+        if time.time() > self._deadline:
+            raise TimeoutError
+        round_ = Round(state.number + 1, self.fixed, state.weights, state.private, self._data, {})
+        trained = self.model.train(round_)
+        self._diverged = not all(np.isfinite(array).all() for array in trained.weights.values())
+        if self._diverged:
+            return
+        momentum = np.float32(self.model.config.server_momentum or 0)
+        moved = {name: trained.weights[name] + momentum * v for name, v in self._velocity.items()}
+        self._velocity = {name: moved[name] - state.weights[name] for name in moved}
+        state.weights, state.private = moved, trained.private
+        state.number, state.judged = round_.number, False
+
+    def validate(self) -> None:
+        model, arrays = self.model, self.fixed | self.state.weights
+        scorer = model.scorer(arrays)
+        self.record_validation(
+            validation_totals(model, scorer, arrays, self._data, self.state.private)
+        )

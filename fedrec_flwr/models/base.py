@@ -23,26 +23,12 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.evaluation.totals import validation_totals
 from fedrec_flwr.models.batches import LoggedSums
+from fedrec_flwr.models.question import Question as Question
 from fedrec_flwr.models.trends import WEEK
-from fedrec_flwr.privacy.fixed_point import Expected
-from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table
-from fedrec_flwr.privacy.log.batch import Batch
+from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.privacy.log.offer import Form
 from fedrec_flwr.read_options import DASHED_KEYS
 from fedrec_flwr.storage import Arrays
-
-
-@dataclass(frozen=True)
-class Question:
-    """A request for a sum over all clients: a dense one, or a floored one if it has `tables`."""
-
-    name: str
-    expects: Mapping[str, Expected]
-    arrays: Arrays = field(default_factory=dict)
-    params: dict[str, Any] = field(default_factory=dict)  # JSON values
-    share: float = 0.0  # of the privacy budget; under one, every question needs a share
-    tables: Mapping[str, Table] = field(default_factory=dict)
-    batches: Sequence[Batch] = ()  # of the log, if the tables are theirs
 
 
 class Sums(Protocol):
@@ -317,11 +303,11 @@ class ClientRole(ModelBase):
         """Used in place of `answer` under a budget: one user moves it by at most 1 in its norm."""
         raise Refusal("the model cannot bound one user's part in this sum")
 
-    def train(self, turn: Round) -> Trained:
-        """Train locally on `turn.data.fit`."""
+    def train(self, round_: Round) -> Trained:
+        """Train locally on `round_.data.fit`."""
         raise NotImplementedError
 
-    def bounded_update(self, turn: Round) -> Arrays:
+    def bounded_update(self, round_: Round) -> Arrays:
         """Used in place of `train` under a budget; bounded like `bounded_answer`."""
         raise NotImplementedError
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
+from fedrec_flwr.models.question import Question
 from fedrec_flwr.privacy.floor.entries import Opened, Table
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, Batch
 from fedrec_flwr.privacy.log.marks import Marks
 from fedrec_flwr.privacy.log.noise import noisy_bound
 from fedrec_flwr.privacy.log.offer import Form, Offer
 from fedrec_flwr.privacy.log.store import Log
-
-if TYPE_CHECKING:
-    from fedrec_flwr.models.base import Question
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,21 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.base import Round, Trained
+from fedrec_flwr.models.tensors import like
 from fedrec_flwr.storage import Arrays
 
 Parameters = dict[str, Tensor]
 Betas = tuple[float, float]
-_BETAS = (0.9, 0.99)
+BETAS = (0.9, 0.99)
 _ACCELERATOR = threading.RLock()
 
 
@@ -44,12 +43,12 @@ def exclusively(device: torch.device) -> AbstractContextManager[object]:
 
 def train_module(
     config: RunConfig,
-    turn: Round,
+    round_: Round,
     module: nn.Module,
     losses: Iterable[Tensor],
     rates: Mapping[str, float] | None = None,
     private: Arrays | None = None,
-    betas: Betas = _BETAS,
+    betas: Betas = BETAS,
     array_name: Callable[[str], str] = str,
 ) -> Trained:
     """Load the round's weights into a module, and take one AdamW step for each of `losses`.
@@ -58,27 +57,12 @@ def train_module(
     named as in `named_parameters()`, or as `array_name` turns those names. `private` ones are
     trained too, and stay on the client. `rates` scales the learning rate of those that it names.
     """
-    device, arrays = pick_device(config), turn.weights | (private or {})
+    device, arrays = pick_device(config), round_.weights | (private or {})
     with exclusively(device):
         parameters = load(module.to(device).train(), arrays, array_name)
         if unknown := arrays.keys() - parameters.keys():
             raise Refusal(f"the module has no parameter {min(unknown)!r}")
-        return _train(config, turn, parameters, losses, rates or {}, betas)
-
-
-def train_arrays(
-    config: RunConfig,
-    turn: Round,
-    losses: Callable[[Parameters], Iterable[Tensor]],
-    private: Arrays | None = None,
-    rates: Mapping[str, float] | None = None,
-    betas: Betas = _BETAS,
-) -> Trained:
-    """`train_module` without a module: `losses` is given the arrays, as tensors by name."""
-    device, arrays = pick_device(config), turn.weights | (private or {})
-    with exclusively(device):
-        parameters = {n: _copied(array, device).requires_grad_() for n, array in arrays.items()}
-        return _train(config, turn, parameters, losses(parameters), rates or {}, betas)
+        return optimise(config, round_, parameters, losses, rates or {}, betas)
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -91,26 +75,27 @@ def load(module: nn.Module, arrays: Arrays, array_name: Callable[[str], str] = s
     named = {array_name(name): p for name, p in module.named_parameters()}
     loaded: Parameters = {name: named[name] for name in arrays if name in named}
     for name, parameter in loaded.items():
-        parameter.data = _copied(arrays[name], parameter.device)
+        parameter.data = copied(arrays[name], parameter.device)
     return loaded
 
 
-def _copied(array: np.ndarray, device: torch.device) -> Tensor:
-    # The fused AdamW walks through memory, so all that it is given must have one layout.
+def copied(array: np.ndarray, device: torch.device) -> Tensor:
+    """The fused AdamW walks through memory, so all that it is given must have one layout."""
     return torch.from_numpy(np.array(array, np.float32, order="C")).to(device)
 
 
-def _train(
+def optimise(
     config: RunConfig,
-    turn: Round,
+    round_: Round,
     parameters: Parameters,
     losses: Iterable[Tensor],
     rates: Mapping[str, float],
     betas: Betas,
 ) -> Trained:
+    """One step for each of `losses`, on parameters that are on their device."""
     optimiser = _AdamW(config, parameters, rates, betas)
-    mu = float(turn.instructions.get("proximal-mu", 0.0))
-    start = {name: parameters[name].detach().clone() for name in turn.weights if mu}
+    mu = float(round_.instructions.get("proximal-mu", 0.0))
+    start = {name: parameters[name].detach().clone() for name in round_.weights if mu}
     total: Tensor | float = 0.0
     steps = 0
     for loss in losses:
@@ -123,13 +108,13 @@ def _train(
         }
         for name, weight in start.items():
             gradients[name] = gradients.get(name, 0) + mu * (parameters[name].detach() - weight)
-        if turn.correct:
-            for name, array in turn.weights.items():
+        if round_.correct:
+            for name, array in round_.weights.items():
                 own = gradients[name].cpu().numpy() if name in gradients else np.zeros_like(array)
-                gradients[name] = like(turn.correct(name, own), loss).float()
+                gradients[name] = like(round_.correct(name, own), loss).float()
         optimiser.step(gradients)
     arrays = {name: p.detach().cpu().numpy() for name, p in parameters.items()}
-    weights = {name: arrays.pop(name) for name in turn.weights}
+    weights = {name: arrays.pop(name) for name in round_.weights}
     return Trained(weights, float(total) / max(steps, 1), arrays)
 
 
@@ -159,48 +144,7 @@ class _AdamW:
                 )  # fmt: skip
 
 
-def like(array: np.ndarray, tensor: Tensor) -> Tensor:
-    """The array on the device of a tensor. Torch takes no reversed or read-only view."""
-    return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=tensor.device)
-
-
 def solve(matrices: Tensor, vectors: Tensor) -> Tensor:
     """A singular matrix gives NaN, as all that has diverged does. `mps` solves on the CPU."""
     device = "cpu" if matrices.device.type == "mps" else matrices.device
     return torch.linalg.solve_ex(matrices.to(device), vectors.to(device))[0].to(matrices.device)
-
-
-def dropout(values: Tensor, rate: float | None, generator: np.random.Generator | None) -> Tensor:
-    """Torch's own draws from a global generator, which clients on several threads would share."""
-    if not (rate and generator):
-        return values
-    kept = generator.random(tuple(values.shape), np.float32) >= rate
-    return values * like(kept / np.float32(1 - rate), values)
-
-
-def sparse_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
-    """matrix @ dense, with a gradient for `dense`. On a CPU, scipy's is several times quicker."""
-    if dense.device.type == "cpu":
-        return _SparseProduct.apply(matrix, dense)
-    return bag_product(matrix, dense)
-
-
-def bag_product(matrix: sparse.csr_array, dense: Tensor) -> Tensor:
-    """`sparse_product` on any device."""
-    columns, starts = (
-        like(part.astype(np.int64), dense) for part in (matrix.indices, matrix.indptr)
-    )
-    return torch.nn.functional.embedding_bag(
-        columns, dense, starts[:-1], mode="sum", per_sample_weights=like(matrix.data, dense)
-    )
-
-
-class _SparseProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, matrix: sparse.csr_array, dense: Tensor) -> Tensor:
-        context.matrix = matrix
-        return torch.from_numpy(matrix @ dense.detach().numpy())
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, torch.from_numpy(context.matrix.T @ gradient.numpy())

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrec_flwr.data.client import ClientData
-from fedrec_flwr.early_stopping import REAL_GAIN
 from fedrec_flwr.evaluation import totals as sums
 from fedrec_flwr.models.base import Model, Scorer
+from fedrec_flwr.models.early_stopping import REAL_GAIN
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 

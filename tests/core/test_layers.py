@@ -9,7 +9,7 @@ from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.networks.embedding import ranking_loss
 from fedrec_flwr.models.registry import build_model, with_defaults
-from fedrec_flwr.models.training import bag_product, sparse_product
+from fedrec_flwr.models.tensors import bag_product, sparse_product
 
 DATA = generate(150, 120, 3000, seed=3)
 

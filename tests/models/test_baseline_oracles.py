@@ -23,7 +23,7 @@ from fedrec_flwr.models.networks.pair_network import Nodes, array_name
 from fedrec_flwr.models.networks.pair_sampling import Sampler
 from fedrec_flwr.models.networks.paper_gcn import PaperGcn
 from fedrec_flwr.models.registry import build_model, with_defaults
-from fedrec_flwr.models.training import bag_product
+from fedrec_flwr.models.tensors import bag_product
 
 DATA = generate(30, 40, 400, seed=2)
 USERS = Histories.of(DATA, 0, False, None)

@@ -18,7 +18,7 @@ from fedrec_flwr.models.networks.pair_network import Dense
 from fedrec_flwr.models.private import sketch
 from fedrec_flwr.models.private.dnn import PrivateDnn
 from fedrec_flwr.models.private.gcn import PrivateGcn
-from fedrec_flwr.models.training import sparse_product
+from fedrec_flwr.models.tensors import sparse_product
 
 DATA = generate(12, 30, 150, seed=2)
 USERS = Histories.of(DATA, 0, False, None)

@@ -11,7 +11,9 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models import training
 from fedrec_flwr.models.base import Round
-from fedrec_flwr.models.training import like, train_arrays, train_module, weights_of
+from fedrec_flwr.models.descent import descend
+from fedrec_flwr.models.tensors import like
+from fedrec_flwr.models.training import train_module, weights_of
 
 CONFIG = parse({"learning-rate": 0.1, "weight-decay": 0.01, "device": "cpu"})
 START = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
@@ -49,7 +51,7 @@ def test_any_layout_trains_as_under_torch_s_optimiser(layout, loss):
         return (LOSSES[loss](weights["a"]) + LOSSES[loss](weights["own"]) for _ in range(4))
 
     turn = Round(1, {}, {"a": LAYOUTS[layout]}, {}, None, {})
-    trained = train_arrays(CONFIG, turn, losses, {"own": LAYOUTS[layout]})
+    trained = descend(CONFIG, turn, losses, {"own": LAYOUTS[layout]})
     for ours in (trained.weights["a"], trained.private["own"]):
         np.testing.assert_allclose(ours, by_torch(LOSSES[loss]), atol=1e-5)
     np.testing.assert_array_equal(LAYOUTS[layout], START)
@@ -60,7 +62,7 @@ def test_a_correction_reaches_every_shared_array_and_no_private_one():
         return (LOSSES["plain"](weights["a"]) + LOSSES["plain"](weights["own"]) for _ in range(4))
 
     turn = Round(1, {}, {"a": START, "unused": START}, {}, None, {}, lambda _, own: own + 2.0)
-    trained = train_arrays(CONFIG, turn, losses, {"own": START})
+    trained = descend(CONFIG, turn, losses, {"own": START})
     np.testing.assert_allclose(trained.weights["a"], by_torch(LOSSES["plain"], 2), atol=1e-5)
     np.testing.assert_allclose(trained.weights["unused"], by_torch(torch.sum, 1), atol=1e-5)
     np.testing.assert_allclose(trained.private["own"], by_torch(LOSSES["plain"]), atol=1e-5)
@@ -90,12 +92,6 @@ def test_a_module_trains_as_under_torch_s_optimiser_with_fedprox_s_term(mu):
     assert list(trained.private) == ["2.bias"]
     for name, array in weights_of(theirs).items():
         np.testing.assert_allclose((trained.weights | trained.private)[name], array, atol=1e-4)
-
-
-def test_the_names_that_0_2_0_documented_still_import():
-    from fedrec_flwr.models import descent
-
-    assert (descent.descend, descent.like) == (train_arrays, like)
 
 
 def test_a_reversed_view_becomes_a_tensor():

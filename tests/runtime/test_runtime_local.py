@@ -11,7 +11,7 @@ from client_app.tasks import Tasks
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.contracts.strategy import InterruptAfter
-from fedrec_flwr.early_stopping import EarlyStopping
+from fedrec_flwr.models.early_stopping import EarlyStopping
 from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch

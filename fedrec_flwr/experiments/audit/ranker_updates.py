@@ -45,8 +45,8 @@ def attack(
     steps = []
     for update in updates:
         weights = {n: torch.tensor(array) for n, array in ranker_weights(update.weights).items()}
-        change = ranker_weights(update.change)
-        change = torch.cat([torch.tensor(change[name]).float().flatten() for name in weights])
+        by_name = ranker_weights(update.change)
+        change = torch.cat([torch.tensor(by_name[name]).float().flatten() for name in weights])
         flips = torch.randint(2, (_PROBES, len(change)), generator=generator) * 2 - 1
         gradients = _gradients(module, weights, everyone, generator)
         steps.append((weights, _whitened(torch.vstack([change, change * flips]), gradients)))

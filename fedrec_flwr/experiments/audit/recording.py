@@ -131,10 +131,10 @@ class Recording(Listener):
         total = {name: np.zeros_like(array) for name, array in weights.items()}
         for client in set(request.clients) - set(range(MEMBER_CLIENTS)):
             data = self.data_of(request, client)
-            turn = Round(
+            round_ = Round(
                 params["after-round"] + 1, fixed, weights, {}, data, params["instructions"]
             )
-            update, _ = train_round(model, upload_policy(config), turn)
+            update, _ = train_round(model, upload_policy(config), round_)
             total = {n: part + update.examples * update.change[n] for n, part in total.items()}
         return total
 

@@ -160,15 +160,15 @@ class Dnn(Gcn):
             }
         )
 
-    def train(self, turn: Round) -> Trained:
+    def train(self, round_: Round) -> Trained:
         if not self.has_graph:
-            return super().train(turn)
-        trained = super().train(turn) if self._ranks(turn.fixed) else Trained({}, 0.0)
-        if own := {n: array for n, array in turn.weights.items() if not n.startswith(PREFIX)}:
-            most, rate = self.options.epoch_examples, self.own_rate(turn)
-            more = self.embedding.train(replace(turn, weights=own), most, rate)
+            return super().train(round_)
+        trained = super().train(round_) if self._ranks(round_.fixed) else Trained({}, 0.0)
+        if own := {n: array for n, array in round_.weights.items() if not n.startswith(PREFIX)}:
+            most, rate = self.options.epoch_examples, self.own_rate(round_)
+            more = self.embedding.train(replace(round_, weights=own), most, rate)
             trained = Trained(trained.weights | more.weights, trained.loss + more.loss)
-        return replace(trained, weights=turn.weights | trained.weights)
+        return replace(trained, weights=round_.weights | trained.weights)
 
     def scorer(self, arrays: Arrays) -> Scorer:
         scorer: _WithGraph | _WithoutGraph

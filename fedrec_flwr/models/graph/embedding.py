@@ -52,37 +52,42 @@ class EmbeddingTraining:
         weights["user-attributes"][2:] *= fixed.get("user-values", np.ones(1, bool))[:, None]
         return weights
 
-    def train(self, turn: Round, epoch_examples: int, rate: float) -> Trained:
+    def train(self, round_: Round, epoch_examples: int, rate: float) -> Trained:
         """All clients together draw at most `epoch_examples` an epoch."""
         from fedrec_flwr.models.networks.embedding import EmbeddingNetwork
         from fedrec_flwr.models.training import train_module
 
-        of_layers = rate * (0.6 if "graph/basis" in turn.fixed else 0.25)
-        rates = {name: rate if name.endswith(_BY_ITEM) else of_layers for name in turn.weights}
-        features = self.public.catalogue.features[turn.fixed["items"]]
-        network = EmbeddingNetwork(self.layers, turn.weights, features, self.rating_range)
-        generator, next_only = turn.data.generator(turn.number), self.config.goal == "leave-one-out"
+        of_layers = rate * (0.6 if "graph/basis" in round_.fixed else 0.25)
+        rates = {name: rate if name.endswith(_BY_ITEM) else of_layers for name in round_.weights}
+        features = self.public.catalogue.features[round_.fixed["items"]]
+        network = EmbeddingNetwork(self.layers, round_.weights, features, self.rating_range)
+        generator, next_only = (
+            round_.data.generator(round_.number),
+            self.config.goal == "leave-one-out",
+        )
 
         def losses() -> Iterator[Tensor]:
-            for users in self._batches(turn, epoch_examples, generator):
+            for users in self._batches(round_, epoch_examples, generator):
                 rows = hide(users, self.layers.ordered, generator, next_only)
                 yield network(rows, self.config.dropout, generator)
 
-        return train_module(self.config, turn, network, losses(), rates)
+        return train_module(self.config, round_, network, losses(), rates)
 
     def _batches(
-        self, turn: Round, epoch_examples: int, generator: np.random.Generator
+        self, round_: Round, epoch_examples: int, generator: np.random.Generator
     ) -> Iterator[Histories]:
-        config, items = self.config, turn.fixed["items"]
+        config, items = self.config, round_.fixed["items"]
         assert config.local_epochs is not None
         # A step moves every embedding, so a large catalogue gets fewer and larger ones; a small
         # client still takes a few.
-        size = min(int(np.clip(len(items) // 64, 128, 1024)), max(len(turn.data.fit), 48))
-        everyone = turn.data.fit.on(items)
-        own_share = len(everyone.liked.item) / turn.fixed["counts"].sum()
+        size = min(int(np.clip(len(items) // 64, 128, 1024)), max(len(round_.data.fit), 48))
+        everyone = round_.data.fit.on(items)
+        own_share = len(everyone.liked.item) / round_.fixed["counts"].sum()
         most = own_share * epoch_examples / max(len(everyone), 1)
         passes = config.local_epochs * min(CUTS_AN_EPOCH if self.layers.ordered else 1, most)
-        everyone = replace(everyone, features=everyone.features * turn.fixed.get("user-values", 1))
+        everyone = replace(
+            everyone, features=everyone.features * round_.fixed.get("user-values", 1)
+        )
         return user_batches(everyone, passes, config.batch_size or size, generator)
 
 

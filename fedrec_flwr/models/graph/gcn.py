@@ -243,26 +243,26 @@ class Gcn(Model):
         examples = np.array([fitting.sum() / share])
         return blend.quadratic(shortlists, fitting) | {"examples": examples}
 
-    def train(self, turn: Round) -> Trained:
+    def train(self, round_: Round) -> Trained:
         if not self.has_graph:
-            return self.embedding.train(turn, self.options.epoch_examples, 1.0)
+            return self.embedding.train(round_, self.options.epoch_examples, 1.0)
         from fedrec_flwr.models.graph.ranker_training import train_ranker
 
-        arrays, share = turn.fixed | turn.weights, self._own_share(turn)
-        own = {name: array for name, array in turn.weights.items() if name.startswith(PREFIX)}
-        examples = GcnScorer(arrays, self.public.catalogue).examples(turn.data, judges=False)
+        arrays, share = round_.fixed | round_.weights, self._own_share(round_)
+        own = {name: array for name, array in round_.weights.items() if name.startswith(PREFIX)}
+        examples = GcnScorer(arrays, self.public.catalogue).examples(round_.data, judges=False)
         if examples is None:
             return Trained(own, 0.0)
         most = share * min(self.options.epoch_examples, _EPOCH_EXAMPLES)
-        turn, rate = replace(turn, weights=own), self.own_rate(turn)
-        return train_ranker(self.config, turn, self.module(arrays), examples, most, rate)
+        round_, rate = replace(round_, weights=own), self.own_rate(round_)
+        return train_ranker(self.config, round_, self.module(arrays), examples, most, rate)
 
-    def _own_share(self, turn: Round) -> float:
-        return min(len(turn.data.fit.liked.item) / float(turn.fixed["graph/counts"].sum()), 1.0)
+    def _own_share(self, round_: Round) -> float:
+        return min(len(round_.data.fit.liked.item) / float(round_.fixed["graph/counts"].sum()), 1.0)
 
-    def own_rate(self, turn: Round) -> float:
+    def own_rate(self, round_: Round) -> float:
         """Averaging damps a small client's steps. Little damps those of one with most rows."""
-        return max(self._own_share(turn) / _SMALL_SHARE, 1.0) ** -0.5
+        return max(self._own_share(round_) / _SMALL_SHARE, 1.0) ** -0.5
 
     # Anywhere
 

@@ -19,7 +19,8 @@ from fedrec_flwr.models.graph.shortlists import target_weights
 from fedrec_flwr.models.graph.subgraphs import Subgraphs
 from fedrec_flwr.models.module.network import seeded
 from fedrec_flwr.models.networks.gcn import Ranker
-from fedrec_flwr.models.training import like, load, train_module, weights_of
+from fedrec_flwr.models.tensors import like
+from fedrec_flwr.models.training import load, train_module, weights_of
 from fedrec_flwr.storage import Arrays
 
 _BATCH = 32  # users
@@ -45,11 +46,16 @@ def initial_weights(module: nn.Module) -> Arrays:
 
 
 def train_ranker(
-    config: RunConfig, turn: Round, module: nn.Module, examples: Examples, most: float, rate: float
+    config: RunConfig,
+    round_: Round,
+    module: nn.Module,
+    examples: Examples,
+    most: float,
+    rate: float,
 ) -> Trained:
     """An epoch draws at most about `most` examples. `rate` scales the learning rate."""
     assert config.local_epochs is not None
-    generator = turn.data.generator(turn.number)
+    generator = round_.data.generator(round_.number)
     drawn = min(len(examples), max(round(most), _STEPS_AN_EPOCH * _BATCH))
     size = config.batch_size or min(_BATCH, -(-drawn // _STEPS_AN_EPOCH))
     epochs = [generator.permutation(len(examples)) for _ in range(config.local_epochs)]
@@ -65,8 +71,8 @@ def train_ranker(
 
     may_draw = bool(config.dropout) or type(module) is not Ranker
     with seeded(int(generator.integers(2**63))) if may_draw else nullcontext():
-        rates = dict.fromkeys(turn.weights, rate)
-        return train_module(config, turn, module, losses(), rates, array_name=PREFIX.__add__)
+        rates = dict.fromkeys(round_.weights, rate)
+        return train_module(config, round_, module, losses(), rates, array_name=PREFIX.__add__)
 
 
 class TorchRanker:

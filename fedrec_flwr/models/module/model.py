@@ -23,6 +23,7 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models import base
 from fedrec_flwr.models.base import Census, Model, Round, Scorer, Sums, Trained
+from fedrec_flwr.models.descent import descend
 from fedrec_flwr.models.module.anatomy import Anatomy, examine, made_up
 from fedrec_flwr.models.module.inputs import OF_THE_GRAPH, Inputs, column_of
 from fedrec_flwr.models.module.instance import starting_values
@@ -37,7 +38,7 @@ from fedrec_flwr.models.module.scorer import ModuleScorer, sound_variances
 from fedrec_flwr.models.networks.pair_sampling import Batch, Sampler
 from fedrec_flwr.models.networks.shapes import Negatives
 from fedrec_flwr.models.networks.user_rows import find, recall
-from fedrec_flwr.models.training import Parameters, exclusively, pick_device, train_arrays
+from fedrec_flwr.models.training import Parameters, exclusively, pick_device
 from fedrec_flwr.models.unused import OF_EMBEDDINGS, unused_by
 from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.privacy.coarse import coarse
@@ -126,35 +127,35 @@ class ModuleModel(Model):
         catalogue = len(self.public.catalogue)
         return rests | starting_values(self.kind, self.anatomy, rests, items, catalogue)
 
-    def train(self, turn: Round) -> Trained:
-        anatomy, device, items = self.anatomy, pick_device(self.config), turn.fixed["items"]
-        rows, features = turn.data.fit.liked.on(items), self.public.catalogue.features[items]
+    def train(self, round_: Round) -> Trained:
+        anatomy, device, items = self.anatomy, pick_device(self.config), round_.fixed["items"]
+        rows, features = round_.data.fit.liked.on(items), self.public.catalogue.features[items]
         inputs = Inputs(rows, features, self.options.history_length, device)
-        generator = turn.data.generator(turn.number)
+        generator = round_.data.generator(round_.number)
         seed = int(generator.integers(2**63))
         with seeded(seed) if anatomy.draws or device.type != "cpu" else nullcontext():
             network = self.blueprint.build(inputs, seed)
-            state = self._state(turn, network)
+            state = self._state(round_, network)
             with exclusively(device):
                 network.to(device).train()
-                return self._train(turn, network, state, generator)
+                return self._train(round_, network, state, generator)
 
-    def _state(self, turn: Round, network: Network) -> Arrays:
+    def _state(self, round_: Round, network: Network) -> Arrays:
         """This client's tensors as the round begins, by the names under which they are kept."""
         keys = network.inputs.rows.keys
         rows, rests = self.anatomy.split(tensors_of(network.module), len(keys))
         state = {
-            n: recall(table, n, keys, turn.private) for n, table in prefixed("user", rows).items()
+            n: recall(table, n, keys, round_.private) for n, table in prefixed("user", rows).items()
         }
-        rests |= unprefixed("module", turn.fixed | turn.weights) | unprefixed(
-            "client", turn.private
+        rests |= unprefixed("module", round_.fixed | round_.weights) | unprefixed(
+            "client", round_.private
         )
         for name, rest in sound_variances(rests).items():
             state[f"{'client' if name in self.anatomy.private else 'module'}/{name}"] = rest
         return state
 
     def _train(
-        self, turn: Round, network: Network, state: Arrays, generator: np.random.Generator
+        self, round_: Round, network: Network, state: Arrays, generator: np.random.Generator
     ) -> Trained:
         anatomy, inputs = self.anatomy, network.inputs
         learned = [name for name in state if name.partition("/")[2] in anatomy.trained]
@@ -178,8 +179,8 @@ class ModuleModel(Model):
                         now = rows if side == "user" else rests_now
                         others[name] = torch.tensor(now[tensor], device=inputs.device)
 
-        own = {name: state[name] for name in learned if name not in turn.weights}
-        trained = train_arrays(self.config, turn, losses, own, betas=(0.9, 0.999))
+        own = {name: state[name] for name in learned if name not in round_.weights}
+        trained = descend(self.config, round_, losses, own, betas=(0.9, 0.999))
         buffers = {name: tensor.cpu().numpy() for name, tensor in others.items()}
         weights = {name: buffers.get(name, array) for name, array in trained.weights.items()}
         private = trained.private | {

@@ -15,12 +15,13 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Round, Scorer
 from fedrec_flwr.models.cold import for_every_item
+from fedrec_flwr.models.descent import descend
 from fedrec_flwr.models.module.anatomy import Anatomy
 from fedrec_flwr.models.module.inputs import Inputs, column_of
 from fedrec_flwr.models.module.network import Blueprint, Network, tensors_of
 from fedrec_flwr.models.networks.pair_sampling import Sampler
 from fedrec_flwr.models.networks.user_rows import find_fair
-from fedrec_flwr.models.training import Parameters, train_arrays
+from fedrec_flwr.models.training import Parameters
 from fedrec_flwr.storage import Arrays, unprefixed
 
 _BLOCK_PAIRS, _BLOCK_SCORES = 2**15, 2**23
@@ -118,7 +119,7 @@ class ModuleScorer(Scorer):
         start = {name: table for name, table in tables.items() if name in self._anatomy.trained}
         if not start:
             return {}
-        fitted = train_arrays(config, Round(0, {}, {}, {}, None, {}), losses, start).private  # type: ignore[arg-type]
+        fitted = descend(config, Round(0, {}, {}, {}, None, {}), losses, start).private  # type: ignore[arg-type]
         moved = {name: table.copy() for name, table in start.items()}
         for name, table in moved.items():
             table[strangers] = fitted[name][strangers]

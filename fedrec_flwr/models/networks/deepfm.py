@@ -29,7 +29,7 @@ from fedrec_flwr.models.networks.pair_network import (
     parameter,
 )
 from fedrec_flwr.models.networks.shapes import Hidden, Negatives
-from fedrec_flwr.models.training import like
+from fedrec_flwr.models.tensors import like
 from fedrec_flwr.models.unused import OF_EMBEDDINGS
 
 

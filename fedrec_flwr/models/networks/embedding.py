@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.graph import ratings
 from fedrec_flwr.models.graph.layers import Layers, item_outputs
-from fedrec_flwr.models.training import Parameters, dropout, like, solve, sparse_product
+from fedrec_flwr.models.tensors import dropout, like, sparse_product
+from fedrec_flwr.models.training import Parameters, solve
 
 _FULL_SOFTMAX = 8192  # items; past this, the ones that are nobody's target are sampled
 _SAMPLED = 2048

@@ -33,7 +33,7 @@ from fedrec_flwr.models.networks.pair_network import (
     parameter,
 )
 from fedrec_flwr.models.networks.shapes import Negatives
-from fedrec_flwr.models.training import like
+from fedrec_flwr.models.tensors import like
 from fedrec_flwr.models.unused import OF_EMBEDDINGS
 from fedrec_flwr.storage import Arrays
 
@@ -156,9 +156,9 @@ class FedRkg(NoisedModel):
     def loss(self, network: PairNetwork, users: Tensor, items: Tensor, step: Step) -> Tensor:
         """A pseudo-interaction is labelled as the model predicts it."""
         logits = network.match(*step.pairs(users, items))
-        real, batch = step.turn.data.real, step.batch
+        real, batch = step.round_.data.real, step.batch
         pairs = (
-            batch.user.astype(np.int64) * real.items + step.turn.fixed["items"][batch.items[:, 0]]
+            batch.user.astype(np.int64) * real.items + step.round_.fixed["items"][batch.items[:, 0]]
         )
         labels = torch.zeros_like(logits)
         labels[:, 0] = like(np.isin(pairs, real.pairs), logits) | (logits[:, 0] > 0)

@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.training import bag_product, like
+from fedrec_flwr.models.tensors import bag_product, like
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", UserWarning)
 

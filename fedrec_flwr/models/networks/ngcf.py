@@ -23,7 +23,7 @@ from fedrec_flwr.models.networks.pair_network import (
     parameter,
 )
 from fedrec_flwr.models.networks.shapes import Negatives, glorot
-from fedrec_flwr.models.training import dropout
+from fedrec_flwr.models.tensors import dropout
 from fedrec_flwr.models.unused import OF_EMBEDDINGS
 
 _LEAK = 0.2

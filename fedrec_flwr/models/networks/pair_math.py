@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from fedrec_flwr.models.training import like
+from fedrec_flwr.models.tensors import like
 
 # A matrix product scores so many pairs in the time that one takes to be picked out.
 _DENSE, _MOST_CELLS = 64, 2**25

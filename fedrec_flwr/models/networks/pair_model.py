@@ -22,6 +22,7 @@ from fedrec_flwr.models.networks.pair_math import (
 )
 from fedrec_flwr.models.networks.pair_network import Nodes, PairNetwork, Vectors, array_name
 from fedrec_flwr.models.networks.pair_sampling import Batch, Sampler
+from fedrec_flwr.models.networks.pair_scorer import PairScorer
 from fedrec_flwr.models.networks.shapes import Negatives
 from fedrec_flwr.models.networks.user_rows import find, recall
 from fedrec_flwr.models.training import load, train_module, weights_of
@@ -36,7 +37,7 @@ _PIECE = 2048
 class Step:
     """What a loss may need beside the network and its vectors."""
 
-    turn: Round
+    round_: Round
     rows: Histories
     batch: Batch
     generator: np.random.Generator
@@ -107,29 +108,31 @@ class PairModel(Model):
             return [{}]
         return [{"prior": np.log1p(fixed["counts"], dtype=np.float32)}]
 
-    def train(self, turn: Round) -> Trained:
+    def train(self, round_: Round) -> Trained:
         own = {}
         if self.embeds_ids:
-            users = turn.data.fit
-            table = self.new_table(len(users), turn.data.generator(0))
-            own["user"] = recall(table, "user", users.keys, turn.private)
+            users = round_.data.fit
+            table = self.new_table(len(users), round_.data.generator(0))
+            own["user"] = recall(table, "user", users.keys, round_.private)
         network = self.network(np.random.default_rng(0))
-        losses = self._losses(turn, network)
-        trained = train_module(self.config, turn, network, losses, None, own, array_name=array_name)
-        keys = {"keys": turn.data.fit.keys} if own else {}
+        losses = self._losses(round_, network)
+        trained = train_module(
+            self.config, round_, network, losses, None, own, array_name=array_name
+        )
+        keys = {"keys": round_.data.fit.keys} if own else {}
         return replace(trained, private=trained.private | keys)
 
-    def _losses(self, turn: Round, network: PairNetwork) -> Iterator[Tensor]:
+    def _losses(self, round_: Round, network: PairNetwork) -> Iterator[Tensor]:
         """One for each local step, which passes over the client's graph once."""
-        config, options, generator = self.config, self.options, turn.data.generator(turn.number)
+        config, options, generator = self.config, self.options, round_.data.generator(round_.number)
         assert config.local_epochs is not None
-        rows = self.examples(turn.data.fit).on(turn.fixed["items"])
-        nodes, sampler = self._nodes(turn.data.fit, turn.fixed), Sampler(rows)
+        rows = self.examples(round_.data.fit).on(round_.fixed["items"])
+        nodes, sampler = self._nodes(round_.data.fit, round_.fixed), Sampler(rows)
         size = config.batch_size or max(-(-len(rows.item) // self.steps_an_epoch), _SMALLEST_BATCH)
         for _ in range(config.local_epochs):
             for batch in sampler.epoch(size, options.negatives, generator):
                 vectors = network(network.user, network.item, nodes, generator)
-                loss = self._batch_loss(network, vectors, Step(turn, rows, batch, generator))
+                loss = self._batch_loss(network, vectors, Step(round_, rows, batch, generator))
                 if self.embeds_ids and options.regularisation:
                     # As in BPR, an example holds a user and two items.
                     of_items = squared_norms(network.item, batch.items) * 2 / batch.items.shape[1]
@@ -172,9 +175,7 @@ class PairModel(Model):
         return settled
 
     def scorer(self, arrays: Arrays) -> Scorer:
-        from fedrec_flwr.models.networks.pair_scorer import PairScorer
-
-        return PairScorer(self, arrays)
+        return PairScorer(self, self.loaded(arrays), self.table_width, arrays)
 
     def new_table(self, rows: int, generator: np.random.Generator) -> np.ndarray:
         """Embeddings to start from."""

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.networks.local_graph import LocalGraph
 from fedrec_flwr.models.networks.shapes import glorot
-from fedrec_flwr.models.training import dropout
+from fedrec_flwr.models.tensors import dropout
 from fedrec_flwr.storage import Arrays
 
 Vectors = tuple[Tensor, Tensor]  # the users' and the items'

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from fedrec_flwr.data.attributes.encoding import feature_names
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.base import Scorer
+from fedrec_flwr.models.base import Model, Scorer
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.networks.pair_math import dot_products, pairwise_loss, take
-from fedrec_flwr.models.networks.pair_model import PairModel
-from fedrec_flwr.models.networks.pair_network import Nodes, Vectors
+from fedrec_flwr.models.networks.pair_network import Nodes, PairNetwork, Vectors
 from fedrec_flwr.models.networks.pair_sampling import Sampler
 from fedrec_flwr.models.networks.user_rows import find_fair
 from fedrec_flwr.storage import Arrays
@@ -27,9 +26,10 @@ _FIT_REACH = 8.0  # the length of all steps together, in typical changes of a lo
 class PairScorer(Scorer):
     """A stranger's vector is fitted to their rows, on top of the items' popularity."""
 
-    def __init__(self, model: PairModel, arrays: Arrays) -> None:
-        self.model, self.network, self._learned = model, model.loaded(arrays), arrays["items"]
-        self._arrays = arrays
+    def __init__(self, model: Model, network: PairNetwork, width: int, arrays: Arrays) -> None:
+        """`network` has the weights of `arrays`, and rows of `width` in its tables."""
+        self.model, self.network, self._width = model, network, width
+        self._arrays, self._learned = arrays, arrays["items"]
         self._features = features = model.public.catalogue.features
         self._prior = torch.zeros(len(features))
         if "prior" in arrays:
@@ -77,7 +77,7 @@ class PairScorer(Scorer):
         self, user_features: np.ndarray, item_features: np.ndarray, table: np.ndarray | None = None
     ) -> Vectors:
         """The vectors of users and items without any edge. Embeddings are zero unless given."""
-        users, items, width = len(user_features), len(item_features), self.model.table_width
+        users, items, width = len(user_features), len(item_features), self._width
         keys, starts = np.zeros(users, np.uint64), np.zeros(users + 1, np.int32)
         rowless = Histories(keys, user_features, starts, starts[:0], None, items)
         item = torch.zeros(items, width) if table is None else torch.from_numpy(table)

@@ -32,7 +32,7 @@ from fedrec_flwr.models.networks.pair_network import (
 )
 from fedrec_flwr.models.networks.pair_scorer import PairScorer
 from fedrec_flwr.models.networks.shapes import Hidden
-from fedrec_flwr.models.training import like
+from fedrec_flwr.models.tensors import like
 from fedrec_flwr.models.unused import OF_EMBEDDINGS
 from fedrec_flwr.storage import Arrays
 
@@ -114,7 +114,7 @@ class PaperDnn(NoisedModel):
     def loss(self, network: PaperDnnNetwork, users: Tensor, items: Tensor, step: Step) -> Tensor:
         config = self.config
         assert config.rounds is not None
-        if step.turn.number <= self.options.pretraining * config.rounds:
+        if step.round_.number <= self.options.pretraining * config.rounds:
             products = torch.mul(*step.pairs(network.user, network.item)).sum(-1)
             if self.options.rank_by_rating:
                 return self._rating_loss(products, step)
@@ -137,7 +137,7 @@ class PaperDnn(NoisedModel):
         return binary_cross_entropy_with_logits(logits, like(labels, logits))
 
     def scorer(self, arrays: Arrays) -> Scorer:
-        return PaperDnnScorer(self, arrays)
+        return PaperDnnScorer(self, self.loaded(arrays), self.table_width, arrays)
 
 
 def _ratings(step: Step) -> np.ndarray:

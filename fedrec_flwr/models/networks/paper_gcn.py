@@ -26,7 +26,7 @@ from fedrec_flwr.models.networks.pair_network import (
     Vectors,
 )
 from fedrec_flwr.models.networks.shapes import Hidden, Negatives
-from fedrec_flwr.models.training import dropout, like
+from fedrec_flwr.models.tensors import dropout, like
 from fedrec_flwr.models.unused import OF_FEDAVG
 from fedrec_flwr.storage import Arrays
 

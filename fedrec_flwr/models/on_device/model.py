@@ -94,20 +94,20 @@ class DeviceModel(Model):
         weights = {"item": table} | prefixed("layers", self.initial_layers(generator))
         return {name: array.astype(np.float32) for name, array in weights.items()}
 
-    def train(self, turn: Round) -> Trained:
+    def train(self, round_: Round) -> Trained:
         """A row moves by its mean change over the users who update it, once FedAvg has averaged."""
-        users, table = turn.data.fit.liked.on(turn.fixed["items"]), turn.weights["item"]
-        layers, mu = unprefixed("layers", turn.weights), turn.instructions.get("proximal-mu", 0)
-        places, found = find(users.keys, turn.private)
+        users, table = round_.data.fit.liked.on(round_.fixed["items"]), round_.weights["item"]
+        layers, mu = unprefixed("layers", round_.weights), round_.instructions.get("proximal-mu", 0)
+        places, found = find(users.keys, round_.private)
         own = np.zeros((len(users), self.widths[0]), np.float32)
         if len(places):
-            own[found] = turn.private["user"][places]
+            own[found] = round_.private["user"][places]
         # FedAvg weighs this client by its share of all rows. Under a budget, all clients are equal.
-        scale, count = turn.fixed.get("rows-per-updater"), len(turn.data.fit.item)
-        moved, loss = {name: array.copy() for name, array in turn.weights.items()}, 0.0
+        scale, count = round_.fixed.get("rows-per-updater"), len(round_.data.fit.item)
+        moved, loss = {name: array.copy() for name, array in round_.weights.items()}, 0.0
         with np.errstate(all="ignore"):  # an update that has diverged is held back
             for user in np.flatnonzero(users.sizes).tolist():
-                items, labels = self.examples(users, user, turn.number)
+                items, labels = self.examples(users, user, round_.number)
                 rows = table.take(items, 0)
                 copy = Copy(own[user], rows.copy(), {n: a.copy() for n, a in layers.items()})
                 share = int(users.sizes[user]) / count

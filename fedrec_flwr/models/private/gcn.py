@@ -186,12 +186,12 @@ class PrivateGcn(Model):
         vectors = self.encode(weights, rows)
         return {"embedding": (rows - vectors @ weights["embedding"].T, vectors)}
 
-    def bounded_update(self, turn: Round) -> Arrays:
-        total = {name: np.zeros_like(array) for name, array in turn.weights.items()}
-        for block in sketch.blocks(turn.data.whole):
-            rows = sketch.taste(block, turn.fixed)[0]
+    def bounded_update(self, round_: Round) -> Arrays:
+        total = {name: np.zeros_like(array) for name, array in round_.weights.items()}
+        for block in sketch.blocks(round_.data.whole):
+            rows = sketch.taste(block, round_.fixed)[0]
             rows *= sketch.inverse(sketch.lengths(rows, 2))
-            part = sketch.bounded_outer_sums(self.gradients(turn.weights, rows), self.norm)
+            part = sketch.bounded_outer_sums(self.gradients(round_.weights, rows), self.norm)
             total = {name: array + part[name] for name, array in total.items()}
         return total
 
