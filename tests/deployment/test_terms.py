@@ -83,23 +83,6 @@ def answer_to(grid, site, request):
     return app(message, Context(1, 2, grid.configs[site], RecordDict(), {}))
 
 
-def refusals(grid, change):
-    """Why site-0 refuses a changed copy of each request of the counts."""
-    reasons = set()
-
-    def fault(site, request, answer):
-        reply = answer()
-        if site == 0 and request.task == "counts":
-            fresh = replace(request, roster=replace(request.roster, nonce=secrets.token_hex(16)))
-            reasons.add(answer_to(grid, 0, change(fresh)).error.reason)
-        return reply
-
-    grid.fault = fault
-    grid.train(**QUICK)
-    (reason,) = reasons
-    return reason
-
-
 def with_roster(request, **changes):
     return replace(request, roster=replace(request.roster, **changes))
 
@@ -129,21 +112,32 @@ def with_model(request):
     return replace(request, setting=replace(request.setting, config=config))
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (swapped_key, "the key given for site-3 is not one that it signed"),
-        (own_group_key, "agreed no group key"),
-        (without_last, "answered that question among other sites"),
-        (lambda r: with_roster(r, signatures=[]), "not signed"),
-        (lambda r: with_roster(r, size=9), "size"),
-        (lambda r: replace(r, setting=replace(r.setting, run="other")), "not one that it signed"),
-        (with_model, "'planted:Model'"),
-    ],
-)
-def test_a_changed_request_is_refused(grid, change, cause):
-    reason = refusals(grid, change)
-    assert reason.startswith("[site-0] ") and cause in reason and not Path("marker").exists()
+CHANGES = [
+    (swapped_key, "the key given for site-3 is not one that it signed"),
+    (own_group_key, "agreed no group key"),
+    (without_last, "answered that question among other sites"),
+    (lambda r: with_roster(r, signatures=[]), "not signed"),
+    (lambda r: with_roster(r, size=9), "size"),
+    (lambda r: replace(r, setting=replace(r.setting, run="other")), "not one that it signed"),
+    (with_model, "'planted:Model'"),
+]
+
+
+def test_a_changed_copy_of_each_request_of_the_counts_is_refused(grid):
+    refusals = []
+
+    def fault(site, request, answer):
+        reply = answer()
+        for change, cause in CHANGES if site == 0 and request.task == "counts" else ():
+            fresh = with_roster(request, nonce=secrets.token_hex(16))
+            refusals.append((cause, answer_to(grid, 0, change(fresh)).error.reason))
+        return reply
+
+    grid.fault = fault
+    grid.train(**QUICK)
+    assert len(refusals) > len(CHANGES) and not Path("marker").exists()
+    for cause, reason in refusals:
+        assert reason.startswith("[site-0] ") and cause in reason
 
 
 def test_a_site_outside_a_node_s_own_roster_gets_no_sum_with_it(grid):

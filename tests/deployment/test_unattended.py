@@ -92,7 +92,7 @@ def test_under_a_budget_a_site_takes_part_whatever_its_rows_and_states_the_cost(
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"model": "dnn", "epsilon": 8, "rounds": 0, "split": "calendar"}, "whose latest row"),
+        ({"model": "dnn", "epsilon": 8, "rounds": 0, "split": "none"}, "whose latest row"),
         (QUICK | {"repeats": True}, "chose it more than once"),
     ],
 )
