@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedrec_flwr.evaluation.metrics import USER_KEYS
+from fedrec_flwr.evaluation.metrics import HEADLINE, HITS, USER_KEYS
 
 Verdict = Literal["gain", "tie", "loss"]
+# The metrics in which a lead over a baseline gets an interval, with the summary's entry for it.
+LEAD_INTERVALS = {HEADLINE: "lead-intervals", HITS: "hit-lead-intervals"}
 
 
 def paired_gain(

@@ -11,6 +11,7 @@ LIST_METRICS = ("hit-ratio", "precision", "recall", "f1", "ndcg", "mrr")
 LIST_KEYS = tuple(f"{name}@{k}" for name in LIST_METRICS for k in CUTOFFS)
 USER_KEYS = (*LIST_KEYS, "auc")
 HEADLINE = "ndcg@20"
+HITS = "hit-ratio@20"  # the share of users with a hit, which reports open with
 LONGEST = max(CUTOFFS)
 _DISCOUNT = 1 / np.log2(np.arange(2, LONGEST + 2))
 

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.evaluation.gain import paired_gain
 from fedrec_flwr.evaluation.totals import ranking_metrics, rating_metrics
@@ -80,7 +82,15 @@ def all_entries(clients: list[Tested], config: RunConfig, rating_span: float) ->
         errors = rating_metrics(total["rating"], rating_span)
         entries["metrics-alone"] = ranking_metrics(total, 1) | errors
         entries["alone-seconds"] = round(total["seconds"], 3)
+        entries |= _gain_of_all([t for t in clients if "alone" in t])
     return entries
+
+
+def _gain_of_all(clients: list[Tested]) -> dict[str, Any]:
+    """The interval of the gain over all clients' test users together."""
+    ours = np.vstack([tested["by-user"] for tested in clients])
+    alone = np.vstack([tested["alone"]["by-user"] for tested in clients])
+    return {"gain-interval": paired_gain(ours, alone)["gain-interval"]} if len(ours) > 1 else {}
 
 
 def _entry(tested: Tested) -> dict[str, Any]:

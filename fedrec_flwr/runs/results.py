@@ -10,8 +10,8 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.splits import HeldOut, cold_items
 from fedrec_flwr.evaluation import totals as sums
-from fedrec_flwr.evaluation.gain import interval_of
-from fedrec_flwr.evaluation.metrics import HEADLINE, USER_KEYS
+from fedrec_flwr.evaluation.gain import LEAD_INTERVALS, interval_of
+from fedrec_flwr.evaluation.metrics import USER_KEYS
 from fedrec_flwr.evaluation.pool import listed_places, pool_totals, shared_pool
 from fedrec_flwr.models.base import Model, Scorer
 from fedrec_flwr.models.baselines.lists import baseline_scorers
@@ -78,8 +78,8 @@ class FinalTest:
         places = self._items if self.pool is None else listed_places(self.pool)
         for name in self._rankings:
             expects |= prefixed(name, sums.ranking_layout(users, places))
-        expects |= {f"{name}/squares": Expected((1,), max(users, 1)) for name in self._baselines}
-        return expects
+        squares = Expected((len(LEAD_INTERVALS),), max(users, 1))
+        return expects | {f"{name}/squares": squares for name in self._baselines}
 
     def totals(self, rows: HeldOut, private: Arrays, generator: np.random.Generator) -> Arrays:
         """One client's part. All rankings get the same sampled negatives."""
@@ -98,9 +98,10 @@ class FinalTest:
             score = partial(scorer.scores, private=private)
             sample = model.config.sampled_negatives, np.random.default_rng(seed)
             totals |= prefixed(name, sums.ranking_totals(score, rows, self._allowed, *sample))
+        columns = [USER_KEYS.index(key) for key in LEAD_INTERVALS]
         for name in self._baselines:  # to tell a lead over it from noise
             lead = totals["metrics/by-user"] - totals[f"{name}/by-user"]
-            totals[f"{name}/squares"] = (lead[:, [USER_KEYS.index(HEADLINE)]] ** 2).sum(axis=0)
+            totals[f"{name}/squares"] = (lead[:, columns] ** 2).sum(axis=0)
         return totals
 
     def results(self, totals: Arrays) -> dict[str, Any]:
@@ -114,12 +115,13 @@ class FinalTest:
             )
         results["metrics"] |= sums.rating_metrics(totals["rating"], self._model.rating_span)
         if (users := results["metrics"].get("users", 0)) > 1:
-            leads = {n: results["metrics"][HEADLINE] - ranked[n][HEADLINE] for n in self._baselines}
-            intervals = {
-                name: interval_of(lead, totals[f"{name}/squares"].item() / users, users).tolist()
-                for name, lead in leads.items()
-            }
-            results["lead-intervals"] = unprefixed("baselines", intervals)
+            for column, (key, entry) in enumerate(LEAD_INTERVALS.items()):
+                intervals = {}
+                for name in self._baselines:
+                    lead = results["metrics"][key] - ranked[name][key]
+                    mean_square = totals[f"{name}/squares"][column] / users
+                    intervals[name] = interval_of(lead, mean_square, users).tolist()
+                results[entry] = unprefixed("baselines", intervals)
         results |= {} if self.pool is None else {"test-items": "with-rows"}
         results["baselines"] = baselines = unprefixed("baselines", ranked)
         return results | ({"popularity": baselines["popularity"]} if baselines else {})
