@@ -21,7 +21,7 @@ from fedrec_flwr.privacy.log.batch import TEST_BATCH, Batch
 from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting
 from fedrec_flwr.runs import per_client
-from fedrec_flwr.runs.examples import example_lists
+from fedrec_flwr.runs.examples import example_lists, simulated_examples
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, write_json
 from server_app.census_taking import CensusTaking, decided_settings
@@ -133,7 +133,11 @@ class Training:
                 testing.hand_over(arrays, summary := summary | {"all-rows": complete})
         self._folder.write_model(arrays, federation.setting.public)
         write_json(self._folder.history_file, history)
-        results["examples"] = example_lists(model.scorer(arrays), public, public.catalogue)
+        scorer = model.scorer(arrays)
+        if partitioned := self._plan.partitioned:
+            results["examples"] = simulated_examples(scorer, partitioned.dataset)
+        else:
+            results["examples"] = example_lists(scorer, public, public.catalogue)
         results |= testing.per_client(self._folder, self._plan.robust)
         results |= {"left-out": federation.left_out} if federation.left_out else {}
         kept = None

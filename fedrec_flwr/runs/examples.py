@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.data.assortment import Assortment
+from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.public import Catalogue, Public
 from fedrec_flwr.evaluation.pool import shared_pool
 from fedrec_flwr.evaluation.ranking import rule_out, top_k
@@ -28,6 +29,18 @@ def example_lists(shared: Scorer, public: Public, shown: Catalogue) -> list[dict
     except Exception:  # a plug-in that cannot score a new user still gets its run
         logging.getLogger("fedrec").warning("The report has no example lists.", exc_info=True)
         return []
+
+
+def simulated_examples(shared: Scorer, dataset: Dataset) -> list[dict[str, Any]]:
+    """Where the members sell different items, each example is one member's, and names it."""
+    members = [(site.name, site.assortment) for site in dataset.sites if site.assortment]
+    if not members:
+        return example_lists(shared, dataset.public, dataset.public.catalogue)
+    examples = []
+    for number, (name, assortment) in enumerate(members[: len(_PLACES)]):
+        if own := example_lists(shared, dataset.public, assortment):
+            examples.append(own[number % len(own)] | {"member": name})
+    return examples
 
 
 def _example_lists(shared: Scorer, public: Public, shown: Catalogue) -> list[dict[str, Any]]:
