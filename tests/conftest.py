@@ -97,6 +97,40 @@ def fedrec_process():
     return call
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, which reaches nothing but loopback."""
+    from playwright.sync_api import expect, sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    expect.set_options(timeout=30_000)
+    only_loopback = [
+        "--host-resolver-rules=MAP shop.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+        "--no-first-run",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=only_loopback)
+
+
+@pytest.fixture
+def page(browser):
+    """At a phone's width, which the service's page may never exceed."""
+    page, problems = browser.new_page(viewport={"width": 360, "height": 740}), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda said: "Policy" in said.text and problems.append(said.text))
+    yield page
+    assert problems == []
+    if page.title() == "fedrec":
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    page.close()
+
+
 @pytest.fixture(scope="session")
 def overheard():
     """Train in process, and keep each message to the clients with their reply."""

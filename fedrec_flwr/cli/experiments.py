@@ -152,7 +152,7 @@ def _print_tables(findings: Findings, form: Format) -> None:
             print("\\end{table}\n" * (form == Format.LATEX), end="")
             say(table.note)
             print()
-    say(findings.page.verdict)
+    say(*findings.page.opening)
 
 
 def _finish(findings: Findings) -> None:

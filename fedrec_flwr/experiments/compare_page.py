@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.evaluation.metrics import HITS
+from fedrec_flwr.experiments.compare_answers import ComparisonAnswers
 from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
 from fedrec_flwr.experiments.publishing import failure_blocks, seeds_text
 from fedrec_flwr.experiments.results import SHARED_ONLY
@@ -16,6 +18,7 @@ from fedrec_flwr.reports.content import (
     Bars,
     Block,
     Cell,
+    Chart,
     Fact,
     Level,
     Lines,
@@ -24,8 +27,10 @@ from fedrec_flwr.reports.content import (
     Table,
 )
 from fedrec_flwr.reports.wording import (
+    baseline_text,
     counted,
     metric_name,
+    party,
     setting_text,
     settings_table,
     size_text,
@@ -58,26 +63,29 @@ class ComparisonPage:
         self._baselines = [entry for entry in self._results if entry.baseline]
         self._federated = [entry for entry in self._results if entry.setup == Setup.FEDERATED]
         self._leader = self._results[comparison.leader]
+        self._noun = party(self._leader.first)
 
     def page(self) -> content.Page:
         """The answer first, then what it rests on."""
         study, base = self._comparison.study, self._base
-        about = [study.dataset.name, counted(base.clients, "client"), f"partition {base.partition}"]
+        clients, opening = counted(base.clients, self._noun), ComparisonAnswers(self._comparison)
+        about = [study.dataset.name, clients, f"partition {base.partition}"]
         return content.Page(
             "Is federating worth it?",
             " · ".join([*about, seeds_text(study)]),
-            self._comparison.verdict(),
+            opening.note(),
             self._facts(),
             [
                 Section("Quality", [*failure_blocks(study), *self._quality()]),
                 Section("Strategies", strategy_tables(self._comparison)),
-                Section("Each client", self._clients()),
+                Section(f"Each {self._noun}", self._clients()),
                 Section("What the figures mean", gains.meaning(self._leader.first["metrics"])),
                 Section("Privacy against quality", self._privacy()),
                 Section("Training", self._training()),
                 Section("Traffic", self._traffic()),
                 Section("Settings", self._settings()),
             ],
+            opening.all(),
         )
 
     def _level(self, entry: Entry) -> Level:
@@ -86,23 +94,21 @@ class ComparisonPage:
     def _facts(self) -> list[Fact]:
         facts = []
         for entry in self._best.values():
-            gain = entry.model and self._comparison.gain(entry, self._best.get(Setup.ALONE))
-            detail = ", ".join(filter(None, (entry.model, gain and f"{gain} vs alone")))
-            score = self._comparison.score(entry).mean
-            facts.append(Fact(entry.setup_name.capitalize(), f"{score:.4f}", detail or self._name))
-        result = self._results[self._best.get(Setup.FEDERATED, self._federated[0])]
-        exchanges = counted(result.first["exchanges"], "exchange")
-        return [
-            *facts,
-            Fact("Traffic per client", size_text(1e6 * (result.megabytes or 0)), exchanges),
-        ]
+            name = baseline_text(entry.baseline).removeprefix("the ") if entry.baseline else ""
+            hits, score = self._results[entry].metric(HITS), self._comparison.score(entry)
+            assert hits is not None
+            detail = f"of users with a hit; {self._name} {score.mean:.4f}"
+            facts.append(Fact((name or entry.setup_name).capitalize(), f"{hits.mean:.1%}", detail))
+        traffic = self._traffic_text(self._comparison.leader)
+        return [*facts, Fact(f"Traffic per {self._noun}", traffic, "sent and received")]
 
     def _quality(self) -> list[Block]:
         bars = Bars(self._name, list(map(self._level, self._results)), name="quality")
         shown = dict.fromkeys([*self._baselines, *self._best.values()])
         lines = [(entry.label, _colour(entry), self._results[entry].metric) for entry in shown]
         by_cutoff = [curves.cutoff_chart(name, lines) for name in ("ndcg", "recall", "precision")]
-        return [bars, self._table(), *by_cutoff]
+        labels = curves.describe_labels(entry.baseline for entry in self._baselines)
+        return [bars, self._table(), labels, *by_cutoff]
 
     def _table(self) -> Table:
         comparison, results, metric = self._comparison, self._results, self._comparison.metric
@@ -114,9 +120,7 @@ class ComparisonPage:
             "shared only": lambda entry: results[entry].metric(metric, SHARED_ONLY),
             metric_name(other): lambda entry: results[entry].metric(other),
             "RMSE": lambda entry: results[entry].metric("rmse"),
-            "traffic": lambda entry: (
-                size_text(1e6 * (results[entry].megabytes or 0)) * (entry in self._federated)
-            ),
+            "traffic": self._traffic_text,
             "training": lambda entry: (
                 f"{took.mean:,.1f} s" if (took := results[entry].spread("train-seconds")) else ""
             ),
@@ -141,15 +145,21 @@ class ComparisonPage:
         rows = list(zip(*columns.values(), strict=True))
         return Table("", list(columns), rows, " ".join(notes), name="results")
 
+    def _traffic_text(self, entry: Entry) -> str:
+        if entry not in self._federated:
+            return ""
+        return size_text(1e6 * (self._results[entry].megabytes or 0))
+
     def _clients(self) -> list[Block]:
         """The leading entry's table is a main result, and the others' are folded."""
         comparison, tables = self._comparison, list[Block]()
         seeds = "mean over the seeds" if has_members(self._base.partition) else "first seed"
         for entry in dict.fromkeys([comparison.leader, *self._federated]):
             if per_client := self._results[entry].per_client:
-                table = gains.client_table(per_client, comparison.metric)
+                table = gains.client_table(per_client, self._noun, comparison.metric)
                 title = f"{table.title}: {entry.label}"
-                title += f" ({seeds})" * (len(comparison.study.seeds) > 1)
+                if len(comparison.study.seeds) > 1:
+                    title += f" ({seeds})"
                 table = replace(table, folded=True) if tables else replace(table, name="clients")
                 tables.append(replace(table, title=title))
         return tables
@@ -174,7 +184,7 @@ class ComparisonPage:
             *charts,
         ]
 
-    def _epsilon_chart(self, family: Entry, entries: list[Entry], name: str) -> Lines:
+    def _epsilon_chart(self, family: Entry, entries: list[Entry], name: str) -> Chart:
         series, metric = [], self._comparison.metric
         epsilon = {entry: entry.budget.epsilon for entry in entries if entry.budget}
         noises = dict.fromkeys(entry.noise for entry in entries)
@@ -190,13 +200,20 @@ class ComparisonPage:
                 series.append(line if ranking == "metrics" else replace(line, stroke="dashed"))
         free = family if family in self._results else self._best.get(Setup.FEDERATED)
         references = [free, self._comparison.alone_beside(entries[0]), *self._baselines]
+        levels = [self._level(entry) for entry in references if entry]
         trained = ", ".join(filter(None, (family.model, family.strategy)))
+        if len(epsilons := set(epsilon.values())) == 1:  # which makes no line
+            bars = [
+                Level(line.label, value, line.colour) for line in series for _, value in line.points
+            ]
+            title = f"{self._name} at ε = {epsilons.pop():g}: {trained}"
+            return Bars(title, [*bars, *levels], name=name)
         return Lines(
             f"{self._name} against epsilon: {trained}",
             "epsilon",
             series,
-            [self._level(entry) for entry in references if entry],
-            x_ticks=sorted(set(epsilon.values())),
+            levels,
+            x_ticks=sorted(epsilons),
             log_x=True,
             name=name,
         )

@@ -1,10 +1,12 @@
-"""The figures of a comparison, and its answer to whether federating is worth it."""
+"""The figures of a comparison."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -14,13 +16,13 @@ from fedrec_flwr.budget import Budget
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.partitions import deals_by_id
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.evaluation.gain import verdict_of
+from fedrec_flwr.evaluation.gain import LEAD_INTERVALS, verdict_of
 from fedrec_flwr.experiments.publishing import frame_of
 from fedrec_flwr.experiments.results import BEFORE_FEDAVG, SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.reports.content import Spread
-from fedrec_flwr.reports.wording import baseline_text, gain_text, metric_name
-from fedrec_flwr.runs.gain_text import describe_verdicts
+from fedrec_flwr.reports.leads import Lead, half_width, user_margin
+from fedrec_flwr.reports.wording import gain_text
 
 _SMALLEST_LEAD = 0.01  # relative
 _TRAFFIC = ("exchanges", "bytes-up-per-client", "bytes-down-per-client")
@@ -56,7 +58,9 @@ class Entry:
         """The budget without its epsilon."""
         if not self.budget:
             return ""
-        return f"trust={self.budget.trust}" + ", laplace" * (self.budget.mechanism == "laplace")
+        if self.budget.mechanism == "laplace":
+            return f"trust={self.budget.trust}, laplace"
+        return f"trust={self.budget.trust}"
 
     @property
     def label(self) -> str:
@@ -132,15 +136,32 @@ class Comparison:
         assert reference is not None
         return gain_text(self.score(entry).mean, self.score(reference).mean)
 
-    def lead(self, entry: Entry, rival: Entry) -> int:
-        """1 or -1 for a clear difference: not tiny, and significant in a paired t-test at 5%."""
-        ours, theirs = (self.results[e].values("metrics", self.metric) for e in (entry, rival))
-        difference, seeds = Spread.of([a - b for a, b in zip(ours, theirs, strict=True)]), len(ours)
-        margin = _SMALLEST_LEAD * self.score(rival).mean
-        if difference.deviation:
-            error = difference.deviation / math.sqrt(seeds)
-            margin = max(margin, stdtrit(seeds - 1, 0.975) * error)
-        return int(difference.mean > margin) - int(difference.mean < -margin)
+    def lead(self, entry: Entry, rival: Entry, key: str, words: str) -> Lead:
+        """A clear one is not tiny, and outlasts the chance in both the test users and the seeds."""
+        ours, theirs = (self.results[one].values("metrics", key) for one in (entry, rival))
+        our_mean, their_mean = fmean(ours), fmean(theirs)
+        margins = [_SMALLEST_LEAD * their_mean, self._user_margin(entry, rival, key)]
+        if deviation := Spread.of([a - b for a, b in zip(ours, theirs, strict=True)]).deviation:
+            margins.append(stdtrit(len(ours) - 1, 0.975) * deviation / math.sqrt(len(ours)))
+        return Lead(key, our_mean, their_mean, max(margins), words)
+
+    def _user_margin(self, entry: Entry, rival: Entry, key: str) -> float:
+        """By a paired interval, if the entry's own runs measured the rival too."""
+        ours, theirs = self.results[entry], self.results[rival]
+        means = fmean(ours.values("metrics", key)), fmean(theirs.values("metrics", key))
+        margin = partial(user_margin, key, *means, fmean(ours.values("metrics", "users")))
+        if rival.baseline:
+            return margin(_half_width(ours, LEAD_INTERVALS.get(key, ""), rival.baseline))
+        if rival.setup == Setup.ALONE and rival.model == entry.model:
+            return margin(_half_width(ours, "gain-interval", key))
+        # The noise in two runs' difference is at most the sum of that in their leads over one list.
+        first, second = (
+            _half_width(result, LEAD_INTERVALS.get(key, ""), "popularity")
+            for result in (ours, theirs)
+        )
+        if first is None or second is None:
+            return margin(None)
+        return min(margin(None), margin(first + second))
 
     @property
     def leader(self) -> Entry:
@@ -148,47 +169,6 @@ class Comparison:
         federated = self.best(Setup.FEDERATED) or self.best(Setup.FEDERATED, budgeted=True)
         assert federated is not None
         return federated
-
-    def verdict(self) -> str:
-        """The best federated entry against the best that the clients reach alone."""
-        federated = self.leader
-        alone = self.alone_beside(federated)
-        pooled, simple = map(self.best, (Setup.CENTRALISED, Setup.BASELINE))
-        name, score = metric_name(self.metric), self.score(federated).mean
-        text = f"Federated {federated.model} reaches {name} {score:.4f}"
-        if alone:
-            answer = ("No", "Unclear", "Yes")[self.lead(federated, alone) + 1]
-            answer += ", on one seed" * (len(self.study.seeds) == 1)
-            gain = self.gain(federated, alone)
-            text = (
-                f"{answer}. {text}, against {self.score(alone).mean:.4f} when each client trains "
-                f"{alone.model} alone{f' ({gain})' if gain else ''}"
-            )
-        if pooled:
-            text += f"; pooling all the data gives {self.score(pooled).mean:.4f}"
-        sentences = [f"{text}.", describe_verdicts(self.results[federated].per_client, self.metric)]
-        if simple and self.lead(federated, simple) < 1:
-            listed = f"{baseline_text(simple.baseline)} ({self.score(simple).mean:.4f})"
-            sentences.append(f"It is not clearly better than listing {listed}.")
-        budgeted = self.best(Setup.FEDERATED, budgeted=True)
-        if budgeted and (alone := self.alone_beside(budgeted)):
-            sentences.append(self._budget_verdict(alone))
-        return " ".join(filter(None, sentences))
-
-    def _budget_verdict(self, alone: Entry) -> str:
-        ahead = [
-            (entry.budget.epsilon, -self.score(entry).mean, entry)
-            for entry in self.results
-            if entry.budget and self.lead(entry, alone) == 1
-        ]
-        if not ahead:
-            return "Under none of the privacy budgets is it clearly better than training alone."
-        epsilon, _, entry = min(ahead, key=lambda found: found[:2])
-        return (
-            f"The tightest budget tried that clearly beats training alone is ε={epsilon:g} "
-            f"({entry.model}, {entry.noise}: {self.score(entry).mean:.4f}, against "
-            f"{self.score(alone).mean:.4f})."
-        )
 
     def means(self) -> pd.DataFrame:
         """One row an entry, with every metric and cost."""
@@ -221,6 +201,12 @@ class Comparison:
                     row |= {"gain low": low, "gain high": high, "verdict": verdict_of(interval)}
                 rows.append(_described(entry) | row)
         return pd.DataFrame(rows)
+
+
+def _half_width(result: Result, *path: str) -> float | None:
+    """Of an interval in the records. It is a mean, since more seeds bring no more users."""
+    intervals: list[Any] = result.values(*path)
+    return fmean(map(half_width, intervals)) if intervals else None
 
 
 def _dealt_by_id(result: Result) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import leather
@@ -13,7 +13,23 @@ import leather
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.reports.content import GREY, Bars, Chart, Lines, Series, Spread, cell_text
 
-DASHES = {"solid": None, "thin": None, "dashed": "6 4", "dotted": "2 3"}
+
+class Stroke(NamedTuple):
+    """How a kind of line is drawn, in pixels."""
+
+    width: float
+    dashes: str | None = None
+    dot_radius: float = 2.8
+
+
+# A bold line shows on both sides of any other that is drawn over it.
+STROKES = {
+    "bold": Stroke(4.5, dot_radius=5),
+    "solid": Stroke(2),
+    "thin": Stroke(1.2),
+    "dashed": Stroke(1.8, "6 4", dot_radius=2.4),
+    "dotted": Stroke(2, "2 3"),
+}
 _MOST_DOTS = 30  # a longer line shows no single points
 _BAR_HEIGHT = 34  # with its label above it, where a phone has room for one
 _LETTER_WIDTH = 7  # pixels, with the margins' share
@@ -50,42 +66,51 @@ def _add_lines(plot: leather.Chart, chart: Lines) -> None:
     ys = [level.value.mean for level in chart.levels]
     for series in chart.series:
         ys += [end for ends in (*series.band, *(y.ends for _, y in series.points)) for end in ends]
-    across, up = _scale(map(place, xs), margin=1), _scale(ys or [0])
-    left, *_, right = across.ticks()
-    bottom, *_, top = up.ticks()
-    whole = [int(tick) for tick in across.ticks() if tick % 1 == 0] if not chart.x_ticks else []
-    names = {place(x): _tick_text(x) for x in chart.x_ticks or whole or xs}
-    if chart.x_ticks:
-        across = _Span(left := place(min(xs)), right := place(max(xs)))
-    plot.set_x_scale(across)
-    plot.set_y_scale(up)
-    plot.add_x_axis(list(names), lambda x, *_: names[x], printable(chart.x_label))
+    x_scale, x_names = _x_axis(chart, xs, place)
+    y_scale = _scale(ys or [0])
+    (left, right), (bottom, top) = x_scale.ends, y_scale.ends
+    plot.set_x_scale(x_scale)
+    plot.set_y_scale(y_scale)
+    plot.add_x_axis(list(x_names), lambda x, *_: x_names[x], printable(chart.x_label))
     plot.add_y_axis(tick_formatter=lambda y, *_: _tick_text(y))
     _add(plot, _Line(GREY, 0.7), [(left, bottom), (right, bottom)])
     if chart.mark:
         x, label = place(chart.mark[0]), chart.mark[1]
         _add(plot, _Line(GREY, 1, "3 3"), [(x, bottom), (x, top)])
         _add(plot, _Labels("middle", rise=5), [(x, top, label)])
+    dotted = STROKES["dotted"]
     for level in chart.levels:
         y = level.value.mean
-        _add(plot, _Line(level.colour, 2, DASHES["dotted"]), [(left, y), (right, y)])
-    for series in chart.series:
+        _add(plot, _Line(level.colour, dotted.width, dotted.dashes), [(left, y), (right, y)])
+    for series in sorted(chart.series, key=lambda series: series.stroke != "bold"):
         _add_series(plot, series, [place(x) for x, _ in series.points])
 
 
+def _x_axis(
+    chart: Lines, xs: Sequence[float], place: Callable[[float], float]
+) -> tuple[_Span, dict[float, str]]:
+    """Its scale, and the text of each tick by its place."""
+    if chart.x_ticks:
+        scale, ticks = _Span(place(min(xs)), place(max(xs))), chart.x_ticks
+    else:
+        scale = rounded = _scale(map(place, xs), margin=1)
+        ticks = [tick for tick in rounded.ticks() if tick % 1 == 0] or xs
+    return scale, {place(x): _tick_text(x) for x in ticks}
+
+
 def _add_series(plot: leather.Chart, series: Series, places: Sequence[float]) -> None:
-    thin, colour = series.stroke == "thin", series.colour
+    stroke, colour = STROKES[series.stroke], series.colour
     points = [
         (at, y.mean, f"{series.label}, at {_tick_text(x)}: {cell_text(y)}")
         for at, (x, y) in zip(places, series.points, strict=True)
     ]
     for edge in zip(*series.band, strict=True):
         _add(plot, _Line(colour, 0.7), zip(places, edge, strict=True))
-    _add(plot, _Line(colour, 1.2 if thin else 2, DASHES[series.stroke]), points)
-    if len(points) <= (1 if thin else _MOST_DOTS):
+    _add(plot, _Line(colour, stroke.width, stroke.dashes), points)
+    if len(points) <= (1 if series.stroke == "thin" else _MOST_DOTS):
         for at, (_, y) in zip(places, series.points, strict=True):
             _add(plot, _Line(colour, 1), [(at, end) for end in y.ends if y.deviation])
-        _add(plot, _Dots(colour, 2.8), points)
+        _add(plot, _Dots(colour, stroke.dot_radius), points)
 
 
 def _add_bars(plot: leather.Chart, chart: Bars, labels: Sequence[str]) -> None:
@@ -122,7 +147,8 @@ def _add(plot: leather.Chart, shape: leather.Shape, points: Iterable[Sequence[An
 
 def _scale(values: Iterable[float], margin: float = 0) -> _Rounded:
     """Equal values get a range around them, where leather would take 0 to 1."""
-    low, high = min(values := list(values)), max(values)
+    values = list(values)
+    low, high = min(values), max(values)
     if high - low <= 1e-4 * max(abs(low), abs(high), 1e-2):
         margin = margin or (0.05 * abs(high) if abs(high) > 1e-4 else 1.0)
         low, high = max(low - margin, min(low, 0.0)), high + margin
@@ -134,6 +160,7 @@ class _Span(leather.Scale):
 
     def __init__(self, low: Any, high: Any) -> None:
         self._low, self._length = float(low), float(high - low)
+        self.ends = float(low), float(high)
 
     def contains(self, value: Any) -> bool:
         return True

@@ -15,7 +15,8 @@ COLOURS = (
 )  # fmt: skip
 BLUE, ORANGE, GREEN, PINK = COLOURS[:4]
 GREY = "#8a929c"
-_FIGURE = re.compile(r"([+-]?[\d.,]+( ?[%a-zA-Z]{1,2})?)?")
+_NUMBER = r"[+-]?[\d.,]+( ?[%a-zA-Z]{1,2})?"  # with its unit
+_FIGURE = re.compile(f"({_NUMBER}( to {_NUMBER})?)?")
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Series:
     label: str
     points: Sequence[tuple[float, Spread]]
     colour: str = BLUE
-    stroke: Literal["solid", "dashed", "thin"] = "solid"
+    stroke: Literal["bold", "solid", "dashed", "thin"] = "solid"
     band: Sequence[tuple[float, float]] = ()
 
 
@@ -135,6 +136,24 @@ class Fact:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """A question that a page opens with, its answer in one sentence, and what that rests on."""
+
+    question: str
+    short: str
+    detail: str = ""
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A numbered list."""
+
+    title: str
+    entries: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Code:
     """Text to be typed or copied."""
 
@@ -142,7 +161,7 @@ class Code:
 
 
 Chart: TypeAlias = Lines | Bars
-Block: TypeAlias = str | Code | Table | Lines | Bars
+Block: TypeAlias = str | Code | Ranking | Table | Lines | Bars
 
 
 @dataclass(frozen=True)
@@ -155,13 +174,25 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """`verdict` is the page's answer in a sentence or two."""
+    """It opens with its `answers`, and then its `note`."""
 
     title: str
     subtitle: str
-    verdict: str
+    note: str
     facts: Sequence[Fact]
     sections: Sequence[Section]
+    answers: Sequence[Answer] = ()
+
+    @property
+    def opening(self) -> list[str]:
+        """As paragraphs of plain text."""
+        answers = [f"{one.question} {one.short} {one.detail}".strip() for one in self.answers]
+        return [*answers, self.note] if self.note else answers
+
+    @property
+    def verdict(self) -> str:
+        """The opening as one text."""
+        return "\n".join(self.opening)
 
     def blocks(self) -> Iterator[Block]:
         """Those of all sections."""

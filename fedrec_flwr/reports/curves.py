@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fedrec_flwr.evaluation.metrics import CUTOFFS
 from fedrec_flwr.reports.content import BLUE, COLOURS, GREY, Lines, Series, Spread
-from fedrec_flwr.reports.wording import metric_name
+from fedrec_flwr.reports.wording import baseline_text, metric_name
 
 History: TypeAlias = Sequence[dict[str, Any]]
 Points: TypeAlias = list[tuple[float, Spread]]
@@ -78,9 +78,9 @@ def _percentiles(entries: History) -> Series:
     return Series("median; the thin lines enclose 90% of the clients", points, BLUE, band=band)
 
 
-def validation_charts(history: History, kept: int) -> list[Lines]:
-    """NDCG@20 and, for a model of ratings, their errors; the kept round is marked."""
-    charts = []
+def validation_charts(history: History, kept: int | None) -> list[Lines]:
+    """NDCG@20 and, for a model of ratings, their errors; a kept round is marked."""
+    charts, mark = [], None if kept is None else (kept, "kept")
     for title, keys in (("NDCG@20", ["ndcg@20"]), ("rating error", ["rmse", "mae"])):
         series = [
             Series(metric_name(key), points, colour)
@@ -88,18 +88,28 @@ def validation_charts(history: History, kept: int) -> list[Lines]:
             if (points := validation_points(history, key))
         ]
         if series:
-            charts.append(Lines(f"Validation {title}", "round", series, mark=(kept, "kept")))
+            charts.append(Lines(f"Validation {title}", "round", series, mark=mark))
     return charts
 
 
 def cutoff_chart(metric: str, rankings: Sequence[tuple[str, str, Metrics]]) -> Lines:
-    """A list metric by K. Each ranking is a label, a colour and a look-up of its metrics."""
-    series = [
-        Series(label, [(k, value) for k in CUTOFFS if (value := get(f"{metric}@{k}"))], colour)
-        for label, colour, get in rankings
-    ]
+    """A list metric by K. Each ranking is a label, a colour and a look-up of its metrics.
+
+    The model's line, which is blue on every page, is bold, so that no other hides it.
+    """
+    series = []
+    for label, colour, value_of in rankings:
+        points = [(k, value) for k in CUTOFFS if (value := value_of(f"{metric}@{k}"))]
+        series.append(Series(label, points, colour, "bold" if colour == BLUE else "dashed"))
     title = metric_name(f"{metric}@") + "K"
     return Lines(title, "list length K", series, x_ticks=CUTOFFS, name=f"{metric}-by-k")
+
+
+def describe_labels(baselines: Iterable[str]) -> str:
+    """What the charts by K show, and what their baselines' names stand for."""
+    text = "Each chart shows one measure for lists of 5, 10 and 20 items, and higher is better."
+    names = "; ".join(f"'{name}' is {baseline_text(name)}" for name in baselines)
+    return f"{text} {names}." if names else text
 
 
 def look_up(metrics: Mapping[str, float]) -> Metrics:

@@ -1,80 +1,119 @@
-"""The parts of a page that a member's manager reads: what it gains, in plain words."""
+"""The parts of a page that a member's manager reads after its opening."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from fedrec_flwr.evaluation.metrics import HEADLINE
-from fedrec_flwr.reports.content import Block, Code, Table
-from fedrec_flwr.reports.wording import metric_name
+from fedrec_flwr.evaluation.metrics import HEADLINE, HITS
+from fedrec_flwr.reports.answers import score_name
+from fedrec_flwr.reports.content import Block, Cell, Code, Ranking, Table
+from fedrec_flwr.reports.leads import Lead
+from fedrec_flwr.reports.wording import party, sentences
 from fedrec_flwr.runs import gain_text
+from fedrec_flwr.runs.gain_text import VERDICT_WORDS, PerClient, in_percent
 from fedrec_flwr.runs.text import user_options
 
 _MOST_OPEN = 50  # clients in a table that is not folded
 _MOST_ROWS = 200
 _ALONE = (
-    "'Alone' is the same model trained on one client's own rows only, and tested on the same "
-    "users. Other users would have given a somewhat different gain: the 95% interval says how "
-    "different. If it holds zero, the difference is within noise, and is called a tie."
+    "'Alone' is the same model trained on one party's rows only, and tested on the same users. "
+    "Other users would have given a somewhat different gain, and the 95% interval says how "
+    "different. If it holds zero, the gain could be chance, and is called a tie."
 )
 
 
-def client_table(per_client: gain_text.PerClient, key: str = HEADLINE) -> Table:
-    """One row a client, by name."""
-    columns, *rows = gain_text.client_table(per_client, key)
-    title = f"{metric_name(key)} of each client's own users"
-    title += f" (the first {_MOST_ROWS} clients)" * (len(rows) > _MOST_ROWS)
-    note = _note(per_client, key) if "alone" in columns else ""
-    return Table(title, columns, rows[:_MOST_ROWS], note, folded=len(rows) > _MOST_OPEN)
+def own_entry(summary: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A site's own results; empty for any other summary."""
+    if summary["held-by"] != "site":
+        return {}
+    return next(iter(summary.get("per-client", {}).values()), {})
 
 
-def _note(per_client: gain_text.PerClient, key: str = HEADLINE) -> str:
-    return f"{_ALONE} {gain_text.describe_weak_alone(per_client, key)}".strip()
+def own_lead(entry: Mapping[str, Any], key: str) -> Lead:
+    """Of a client that has trained alone."""
+    interval = entry.get("gain-interval", {}).get(key)
+    return Lead.of(key, entry["metrics"], entry["alone"], interval, "alone")
 
 
 def client_blocks(summary: Mapping[str, Any]) -> list[Block]:
     """The clients whose figures the server knows, or the one site."""
-    per_client, why_not = summary.get("per-client", {}), gain_text.why_no_gain(summary)
-    if summary["held-by"] == "site" and any("gain" in entry for entry in per_client.values()):
-        (entry,) = per_client.values()
+    if "gain" in (entry := own_entry(summary)):
         where = (
-            "This site trained alone and computed its gain by itself, and sent neither to anyone."
+            "This site trained alone and worked out its gain itself, and sent neither to anyone."
         )
-        return [_own_table(entry, _note(per_client)), where]
-    if summary["held-by"] == "site" or not per_client:
-        return [why_not] if why_not else []
-    sentences = gain_text.describe_verdicts(per_client), gain_text.describe_spread(summary), why_not
-    return [*filter(None, [" ".join(filter(None, sentences))]), client_table(per_client)]
+        return [_own_table(entry), where]
+    if summary["held-by"] == "site" or not summary.get("per-client"):
+        return []
+    table = client_table(summary["per-client"], party(summary))
+    return [table, *filter(None, [gain_text.describe_spread(summary, party(summary))])]
 
 
-def _own_table(entry: Mapping[str, Any], note: str) -> Table:
+def client_table(per_client: PerClient, noun: str, key: str = HEADLINE) -> Table:
+    """One row a client. Its gain stands beside its name."""
+    rows = [_client_row(entry, key) for entry in list(per_client.values())[:_MOST_ROWS]]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    title = f"The {score_name(key)} of each {noun}'s own users"
+    if len(per_client) > _MOST_ROWS:
+        title += f" (the first {_MOST_ROWS} {noun}s)"
+    note = ""
+    if "alone" in columns:
+        note = sentences(_ALONE, gain_text.describe_weak_alone(per_client, key))
+    cells = [
+        (name, *(row[column] for column in columns))
+        for name, row in zip(per_client, rows, strict=False)
+    ]
+    return Table(title, (noun, *columns), cells, note, folded=len(rows) > _MOST_OPEN)
+
+
+def _client_row(entry: Mapping[str, Any], key: str) -> dict[str, Cell]:
+    gain, interval, verdict = gain_text.gain_parts(entry, key)
+    metrics, alone = entry["metrics"], entry.get("alone")
+    return {
+        "gain": gain,
+        "verdict": verdict,
+        "95% interval": interval,
+        "federated": f"{metrics[key]:.4f}",
+        "alone": f"{alone[key]:.4f}" if alone else "",
+        "users with a hit": f"{metrics[HITS]:.1%}",
+        "with a hit alone": f"{alone[HITS]:.1%}" if alone else "",
+        "test users": entry["users"],
+    }
+
+
+def _own_table(entry: Mapping[str, Any]) -> Table:
     measures = {
-        HEADLINE: ("Quality of the lists (NDCG@20)", "{:.4f}"),
-        "hit-ratio@20": ("Users with a hit in their list", "{:.1%}"),
-        "recall@20": ("Part of a user's choices that the list held", "{:.1%}"),
+        HITS: ("Users with a hit", ".1%"),
+        HEADLINE: ("List score (NDCG@20)", ".4f"),
+        "recall@20": ("Part of a user's choices that the list held", ".1%"),
     }
     rows = []
     for key, (label, form) in measures.items():
-        figures = (form.format(entry[ranking][key]) for ranking in ("metrics", "alone"))
-        rows.append((label, *figures, *gain_text.gain_parts(entry, key)))
-    columns = ("measure", "federated", "alone", "gain", "95% interval", "verdict")
-    return Table(f"This site's {entry['users']:,} test users", columns, rows, note)
+        lead, interval = own_lead(entry, key), "too few users"
+        if math.isfinite(lead.margin):
+            interval = " to ".join(in_percent(end, lead.theirs) for end in lead.interval)
+        gain, verdict = in_percent(lead.difference, lead.theirs), VERDICT_WORDS[lead.verdict]
+        rows.append(
+            (label, gain, verdict, interval, f"{lead.ours:{form}}", f"{lead.theirs:{form}}")
+        )
+    columns = ("measure", "gain", "verdict", "95% interval", "federated", "alone")
+    return Table(f"This site's {entry['users']:,} test users", columns, rows, _ALONE)
 
 
 def meaning(metrics: Mapping[str, float]) -> list[Block]:
-    """What the test did, and what its figures say."""
+    """What the test's figures say, and what they do not."""
     if HEADLINE not in metrics:
         return []
     blocks: list[Block] = [
-        "Some of what users chose was hidden from training. The model then made each of those "
-        "users a list of 20 items, and a hidden item in the list is a hit. "
-        f"Of 100 users, {100 * metrics['hit-ratio@20']:.0f} had at least one hit, and a list held "
-        f"{20 * metrics['precision@20']:.1f} hits on average.",
-        "NDCG@20 puts that into one figure, in which a hit near the top counts most: 0 is no hit "
-        "for anyone, and 1 a perfect list for everyone. Set it only beside figures from the same "
-        "users, since some users are harder to foresee than others. It measures how well past "
-        "choices were foreseen, not how much more a list would sell.",
+        "The list score, NDCG@20, counts every hit, and one near the top most: 0 is no hit for "
+        "anyone, and 1 a perfect list for everyone. So lists can score higher although no more "
+        f"users get a hit. Here a list held {20 * metrics['precision@20']:.1f} hits on average.",
+        "Both figures measure how well past choices were foreseen, not how much more a list would "
+        "sell. Set them only beside figures from the same users, since some users are harder to "
+        "foresee than others.",
+        "A tie is a difference that this test cannot tell from chance. It may still be real, and a "
+        "test with more users might show it. Training with another seed also moves the figures.",
     ]
     if "rmse" in metrics:
         blocks.append(f"A predicted rating was off by {metrics['mae']:.2f} on average (MAE).")
@@ -85,15 +124,18 @@ def example_blocks(summary: Mapping[str, Any]) -> list[Block]:
     """Empty for a run that stored none."""
     if not (examples := summary.get("examples")):
         return []
-    columns = ["rank", *(f"liked: {example['liked']}" for example in examples)]
-    lists = zip(*(example["items"] for example in examples), strict=False)
-    rows = [(str(rank), *items) for rank, items in enumerate(lists, 1)]
-    blocks: list[Block] = [Table("For new users who each liked one item", columns, rows)]
+    about = "The users are made up, since this page may be handed over."
+    is_consortium = summary["held-by"] != "site" and party(summary) == "member"
+    if is_consortium and "member" not in examples[0]:
+        about += " These lists draw on all members' items; a member's own hold only what it sells."
+    blocks: list[Block] = [about]
+    for example in examples:
+        where = f" at {example['member']}" if "member" in example else ""
+        blocks.append(Ranking(f"A new user{where} who liked {example['liked']}", example["items"]))
     if summary["held-by"] == "server":
         return blocks
     return [
         *blocks,
-        "These users are made up, since this page may be handed over. For a real user's list, "
-        "with the reasons for it:",
+        "For a real user's list, with the reasons for it:",
         Code(f"fedrec recommend RUN {user_options(summary)} --reasons 2"),
     ]

@@ -8,12 +8,13 @@ from typing import Any
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.reports.content import Table
+from fedrec_flwr.runs.per_client import has_members
 
 _ACRONYMS = ("ndcg", "mrr", "auc", "rmse", "mae", "f1")
 _BASELINES = {
-    "popularity": "the most popular items",
+    "popularity": "the best-seller list",
     "trending": "the recent best-sellers",
-    "repeats": "each user's own repeats",
+    "repeats": "a list of each user's repeats",
 }
 
 
@@ -29,7 +30,18 @@ def metric_name(key: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     """1 client, 6,040 clients."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def party(summary: Mapping[str, Any]) -> str:
+    """Real parties are members; the shares that a simulation deals are only clients."""
+    is_real = summary["held-by"] != "simulation" or has_members(summary["config"]["partition"])
+    return "member" if is_real else "client"
+
+
+def sentences(*texts: str) -> str:
+    """A paragraph of those that are not empty."""
+    return " ".join(text for text in texts if text)
 
 
 def size_text(size: float) -> str:

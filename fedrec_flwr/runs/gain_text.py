@@ -6,25 +6,27 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from fedrec_flwr.evaluation.gain import Verdict, verdict_of
+from fedrec_flwr.evaluation.gain import verdict_of
 from fedrec_flwr.evaluation.metrics import HEADLINE
 
 PerClient = Mapping[str, Mapping[str, Any]]
 _CLEARLY = 1.02
 _MOST_NAMED = 10
-_WORDS = {"gain": "gains", "tie": "tie", "loss": "loses"}
+VERDICT_WORDS = {"gain": "gains", "tie": "tie", "loss": "loses"}
+
+
+def in_percent(difference: float, reference: float) -> str:
+    """Of the reference, unless that is 0."""
+    return f"{difference / reference:+.1%}" if reference else f"{difference:+.4f}"
 
 
 def gain_parts(entry: Mapping[str, Any], key: str = HEADLINE) -> tuple[str, str, str]:
-    """The gain, its interval and the verdict; in percent of the figure alone, unless that is 0."""
+    """The gain, its interval and the verdict, in percent of the figure alone."""
     if "gain" not in entry:
         return "", "", ""
     alone, interval = entry["alone"][key], entry["gain-interval"][key]
-    gain, low, high = (
-        f"{value / alone:+.1%}" if alone else f"{value:+.4f}"
-        for value in (entry["gain"][key], *interval)
-    )
-    return gain, f"{low} to {high}", _WORDS[verdict_of(interval)]
+    gain, low, high = (in_percent(value, alone) for value in (entry["gain"][key], *interval))
+    return gain, f"{low} to {high}", VERDICT_WORDS[verdict_of(interval)]
 
 
 def client_table(per_client: PerClient, key: str = HEADLINE) -> list[list[str]]:
@@ -37,14 +39,17 @@ def client_table(per_client: PerClient, key: str = HEADLINE) -> list[list[str]]:
     return rows if any(row[3] for row in rows[1:]) else [row[:3] for row in rows]
 
 
-def describe_verdicts(per_client: PerClient, key: str = HEADLINE) -> str:
+def describe_verdicts(per_client: PerClient, key: str = HEADLINE, noun: str = "client") -> str:
     """How many clients gain; empty if none has trained alone."""
-    intervals = [e["gain-interval"][key] for e in per_client.values() if "gain" in e]
-    if not (counts := Counter(map(verdict_of, intervals))):
+    intervals = [entry["gain-interval"][key] for entry in per_client.values() if "gain" in entry]
+    if not intervals:
         return ""
-    verbs: dict[Verdict, str] = {"gain": "gain", "tie": "tie", "loss": "lose"}
-    parts = [f"{n:,} {verb}{'s' * (n == 1)}" for v, verb in verbs.items() if (n := counts[v])]
-    return f"Clients against training alone: {', '.join(parts)}."
+    counts = Counter(map(verdict_of, intervals))
+    parts = []
+    for kind in ("gain", "tie", "loss"):
+        if number := counts[kind]:
+            parts.append(f"a {kind} for {number:,} {noun if number == 1 else noun + 's'}")
+    return f"By their own scores, joining is {' and '.join(parts)}."
 
 
 def describe_weak_alone(per_client: PerClient, key: str = HEADLINE) -> str:
@@ -58,10 +63,10 @@ def describe_weak_alone(per_client: PerClient, key: str = HEADLINE) -> str:
             found.append(f"{name} {gain:+.1%} ({best}, {lists[best]:.4f})")
     if not found:
         return ""
+    more = f" and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
     return (
         "Where a simple list from a client's own rows beats its model alone, the gain over that "
-        f"list is the fairer one: {'; '.join(found[:_MOST_NAMED])}"
-        f"{f' and {len(found) - _MOST_NAMED} more' * (len(found) > _MOST_NAMED)}."
+        f"list is the fairer one: {'; '.join(found[:_MOST_NAMED])}{more}."
     )
 
 
@@ -82,7 +87,7 @@ def describe_own_gain(entry: Mapping[str, Any]) -> str:
     )
 
 
-def describe_spread(summary: Mapping[str, Any]) -> str:
+def describe_spread(summary: Mapping[str, Any], noun: str = "client") -> str:
     """Of the clients whose figures the server knows."""
     if (shown := len(summary.get("per-client", {}))) < 2:
         return ""
@@ -90,7 +95,7 @@ def describe_spread(summary: Mapping[str, Any]) -> str:
         summary["per-client-spread"][name][HEADLINE] for name in ("least", "mean", "most", "sd")
     )
     text = (
-        f"NDCG@20 over {shown:,} clients: {least:.4f} to {most:.4f}, mean {mean:.4f}, standard "
+        f"NDCG@20 over {shown:,} {noun}s: {least:.4f} to {most:.4f}, mean {mean:.4f}, standard "
         f"deviation {deviation:.4f}."
     )
     left = summary["clients"] - shown

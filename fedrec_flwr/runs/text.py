@@ -31,11 +31,13 @@ _MOST_CLIENTS = 20  # that are printed one by one
 def describe_run(summary: dict[str, Any], folder: Path) -> str:
     """What `fedrec train` prints at the end."""
     config, where = summary["config"], _typed(folder)
+    left_out = summary.get("fedavg-left-out")
+    kept = "" if left_out else f" (round {summary['best-round']} kept)"
     lines = [
         f"{config['model']} on {summary['data']}, {summary['clients']:,} clients: "
-        f"{summary['exchanges']} exchanges, {summary['rounds']} FedAvg rounds "
-        f"(round {summary['best-round']} kept), {summary['train-seconds']:.1f} s",
-        *([LEFT_OUT] if summary.get("fedavg-left-out") else []),
+        f"{summary['exchanges']} exchanges, {summary['rounds']} FedAvg rounds{kept}, "
+        f"{summary['train-seconds']:.1f} s",
+        *([LEFT_OUT] if left_out else []),
         *describe_course(summary),
         *describe_lost_rows(summary),
         describe_privacy(summary),
@@ -59,8 +61,9 @@ def describe_run(summary: dict[str, Any], folder: Path) -> str:
 
 def user_options(summary: Mapping[str, Any]) -> str:
     """How `fedrec recommend` names one of the run's users."""
-    several = summary["held-by"] == "simulation" and summary["config"]["partition"] == "sites"
-    return "--site NAME " * several + "--user ID"
+    if summary["held-by"] == "simulation" and summary["config"]["partition"] == "sites":
+        return "--site NAME --user ID"
+    return "--user ID"
 
 
 def describe_course(summary: dict[str, Any]) -> list[str]:
@@ -133,24 +136,24 @@ def _floor_text(floor: dict[str, Any]) -> str:
     )
 
 
-def best_baseline(summary: dict[str, Any]) -> str | None:
+def _best_baseline(summary: dict[str, Any]) -> str | None:
     """By NDCG@20. A baseline that is trained as the model is no rival to itself."""
     scores = {name: m[HEADLINE] for name, m in summary["baselines"].items() if HEADLINE in m}
     scores.pop(summary["config"]["model"], None)
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def ties_with(summary: dict[str, Any], baseline: str) -> bool:
+def _ties_with(summary: dict[str, Any], baseline: str) -> bool:
     """Whether the model's NDCG@20 is within noise of a baseline's. Format 1 cannot tell."""
     interval = summary.get("lead-intervals", {}).get(baseline)
     return bool(interval) and verdict_of(interval) == "tie"
 
 
 def _warning(summary: dict[str, Any]) -> list[str]:
-    best, own = best_baseline(summary), summary["metrics"].get(HEADLINE)
+    best, own = _best_baseline(summary), summary["metrics"].get(HEADLINE)
     if best is None or own is None:
         return []
-    tie, theirs = ties_with(summary, best), summary["baselines"][best][HEADLINE]
+    tie, theirs = _ties_with(summary, best), summary["baselines"][best][HEADLINE]
     if own >= theirs and not tie:
         return []
     outcome = "ties, within noise, with" if tie else "is worse than"
@@ -158,35 +161,62 @@ def _warning(summary: dict[str, Any]) -> list[str]:
     return [f"On this test the model {outcome} the {best} baseline: {figures}."]
 
 
+def why_no_metrics(summary: Mapping[str, Any]) -> str:
+    """Empty if the summary has them."""
+    if summary["metrics"].get("users"):
+        return ""
+    if summary["privacy"] and summary["held-by"] == "server" and summary["split"] != "none":
+        return "under a budget, the metrics stay in each site's own run folder"
+    if summary.get("tested-clients") == 0:
+        return "a client was lost in the test, so there are no metrics over all clients"
+    return "there were no test rows, so there are no metrics"
+
+
 def describe_test(summary: dict[str, Any]) -> str:
     """One line on how the metrics were measured, or why there are none."""
-    split, users = f"Split {summary['split']}", summary["metrics"].get("users")
-    split = "The test file" if summary["split"] == "test-file" else split
+    if cause := why_no_metrics(summary):
+        return f"{_test_rows(summary)}: {cause}."
+    text = f"{_test_rows(summary)}, {_test_users(summary)}, ranked {_candidates(summary)}"
+    if summary["privacy"]:
+        text += "; exact, so outside the privacy guarantee"
+    return text
+
+
+def _test_rows(summary: dict[str, Any]) -> str:
     if (summary.get("log") or {}).get("continues"):
-        split = "The new rows"
-    elif date := summary["config"].get("split-date"):
-        split += f" from {date}"
-    if not users and summary["privacy"] and summary["held-by"] == "server":
-        return f"{split}: under a budget, the metrics stay in each site's own run folder."
-    if summary.get("tested-clients") == 0:
-        return f"{split}: a client was lost in the test, so there are no metrics over all clients."
-    if not users:
-        return f"{split}: no test rows, so no metrics."
-    sampled = summary["config"]["sampled-negatives"]
-    among = f"among {sampled} sampled negatives" if sampled else "over the whole catalogue"
-    if not sampled and (
-        summary["held-by"] != "simulation" or summary["config"]["partition"] == "sites"
-    ):
-        among = f"over what {'it' if summary['held-by'] == 'site' else 'each site'} sells"
-    among = "over the items that have rows" if "test-items" in summary else among
-    among += ", among held-out items only" if summary["split"] == "cold-items" else ""
-    exact = "; exact, so outside the privacy guarantee" if summary["privacy"] else ""
+        return "The new rows"
+    text = "The test file" if summary["split"] == "test-file" else f"Split {summary['split']}"
+    if date := summary["config"].get("split-date"):
+        text += f" from {date}"
+    return text
+
+
+def _test_users(summary: dict[str, Any]) -> str:
+    text = f"{summary['metrics']['users']:,} test users"
     tested = summary.get("tested-clients", summary["clients"])
-    part = f" of {tested} clients" if tested < summary["clients"] else ""
-    part = " of this site" if summary["held-by"] == "site" else part
+    if summary["held-by"] == "site":
+        text += " of this site"
+    elif tested < summary["clients"]:
+        text += f" of {tested} clients"
     if rate := summary.get("test-sample"):
-        part += f" (a random {100 * rate:.3g}% of them; test-users=all tests everyone)"
-    return f"{split}, {users:,} test users{part}, ranked {among}{exact}"
+        text += f" (a random {100 * rate:.3g}% of them; test-users=all tests everyone)"
+    return text
+
+
+def _candidates(summary: dict[str, Any]) -> str:
+    if "test-items" in summary:
+        text = "over the items that have rows"
+    elif sampled := summary["config"]["sampled-negatives"]:
+        text = f"among {sampled} sampled negatives"
+    elif summary["held-by"] == "site":
+        text = "over what it sells"
+    elif summary["held-by"] == "server" or summary["config"]["partition"] == "sites":
+        text = "over what each site sells"
+    else:
+        text = "over the whole catalogue"
+    if summary["split"] == "cold-items":
+        text += ", among held-out items only"
+    return text
 
 
 def how_to_resume(folder: Path, deployed: bool = False) -> str:

@@ -8,7 +8,7 @@ from PIL import Image, ImageColor
 
 from fedrec_flwr.reports.charts import draw
 from fedrec_flwr.reports.content import BLUE, ORANGE, Bars, Level, Lines, Series, Spread
-from fedrec_flwr.reports.curves import thinned
+from fedrec_flwr.reports.curves import cutoff_chart, look_up, thinned
 from fedrec_flwr.reports.render import write_png
 
 
@@ -76,6 +76,18 @@ def test_thinning_keeps_both_ends(count, most):
     kept = thinned(entries, most)
     assert len(kept) <= most and kept == sorted(set(kept))
     assert kept[:1] == entries[:1] and kept[-1:] == entries[-1:]
+
+
+def test_the_model_s_line_shows_beside_an_equal_one(tmp_path):
+    metrics = look_up({"ndcg@5": 0.1, "ndcg@10": 0.3, "ndcg@20": 0.2})
+
+    def pixels_of(*colours):
+        write_png(tmp_path / "a.png", cutoff_chart("ndcg", [("", c, metrics) for c in colours]))
+        pixels = np.asarray(Image.open(tmp_path / "a.png").convert("RGB"))[:700]  # no legend
+        return {c: (pixels == ImageColor.getrgb(c)).all(-1).sum() for c in colours}
+
+    for order in ((BLUE, ORANGE), (ORANGE, BLUE)):
+        assert all(shown > pixels_of(c)[c] / 2 for c, shown in pixels_of(*order).items())
 
 
 def test_a_picture_s_bars_start_from_zero_and_its_names_stay_text(tmp_path):

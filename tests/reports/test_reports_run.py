@@ -1,15 +1,21 @@
 import copy
+import io
 import json
+import shutil
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import fedrec_flwr
+from fedrec_flwr.reports import templates
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.text import describe_run
 from fedrec_flwr.storage import write_json
 
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=y>&amp;"""
@@ -27,6 +33,12 @@ def words(element):
 
 def figure(page, caption):
     return next((f for f in page.iter("figure") if f.findtext("figcaption") == caption), None)
+
+
+def answer(page, question):
+    """Its sentence and its detail."""
+    (article,) = (one for one in page.iter("article") if question in one.findtext("h2"))
+    return [words(paragraph) for paragraph in article.iter("p")]
 
 
 def hints(element):
@@ -91,32 +103,96 @@ def test_the_report_needs_no_heavy_library(run):
 
 @pytest.mark.parametrize(("share", "beaten"), [(0.8, True), (1.25, False)])
 def test_every_baseline_is_drawn_and_the_best_is_the_rival(summary, page_of, share, beaten):
-    own, shares = summary["metrics"], {"popularity": 0.5, "trending": share, HOSTILE: 0.6}
+    summary["metrics"] = own = summary["metrics"] | {"hit-ratio@20": 0.6}
+    summary["hit-lead-intervals"] = {"trending": [-0.15, -0.1]}  # only its width counts
+    shares = {"popularity": 0.5, "trending": share, HOSTILE: 0.6}
     baselines = {name: {key: own[key] * s for key in own} for name, s in shares.items()}
     page = page_of(summary | {"baselines": baselines})
     for name, metrics in baselines.items():
         assert f"{name}, at 5: {metrics['mrr@5']:.4f}" in hints(figure(page, "MRR@K"))
         assert name in [cell.text for cell in page.iter("th")]
-    verdict = page.findtext(".//p[@class='verdict']")
-    assert f"{share * own['ndcg@20']:.4f} for the recent best-sellers" in verdict
-    assert ("(+25.0%)" if beaten else "(-20.0%)") in verdict
-    assert ("does not beat" not in verdict) == beaten
+    short, detail = answer(page, "best-seller")
+    assert f"{share * own['ndcg@20']:.4f} with the recent best-sellers" in detail
+    assert f"{share * own['hit-ratio@20']:.1%} with the recent best-sellers" in detail
+    assert ("(+25.0%)" if beaten else "(-20.0%)") in detail
+    assert short.startswith("Yes" if beaten else "No")
 
 
 def test_without_baselines_the_verdict_compares_nothing(summary, page_of):
     summary["baselines"] = {}
-    verdict = page_of(summary).findtext(".//p[@class='verdict']")
-    assert verdict == f"NDCG@20 is {summary['metrics']['ndcg@20']:.4f}."
+    assert answer(page_of(summary), "best-seller")[0] == "This run does not tell."
+
+
+def test_a_site_s_own_best_sellers_count_where_they_beat_the_model(summary, page_of):
+    own = summary["metrics"] | {"hit-ratio@20": 0.5, "ndcg@20": 0.3}
+    weak, strong = (own | {"hit-ratio@20": x, "ndcg@20": x} for x in (0.1, 0.9))
+    summary |= {"held-by": "site", "metrics": own, "baselines": {"popularity": weak}}
+    for own_list, verdict in ((weak, "Yes: 40 more users"), (strong, "No: 40 fewer users")):
+        entry = {"users": 150, "metrics": own, "alone-baselines": {"popularity": own_list}}
+        short, detail = answer(page_of(summary | {"per-client": {"x": entry}}), "best-seller")
+        assert short.startswith(verdict) and ("this site alone" in detail) == (own_list is strong)
+
+
+def test_a_protected_run_and_an_exposed_one_open_differently(run, summary, page_of):
+    exposed = read(run.path / "report.html")
+    protected = page_of(summary | {"secure-sum": True, "floor": {"min-shared-users": 7, "gap": ""}})
+    assert "may be exposed" in answer(exposed, "stays")[0]
+    assert "Privacy Unprotected" in words(exposed)
+    assert "exposed" not in words(protected) and "7 users or more" in answer(protected, "stays")[1]
+    for page in (exposed, protected):
+        assert [text.count(".") for text in answer(page, "stays")] == [1, 1]
+
+
+def test_a_result_that_was_left_out_is_neither_kept_nor_drawn_twice(summary, history, page_of):
+    for left_out in (False, True):
+        summary |= {"fedavg-left-out": left_out, "metrics-before-fedavg": summary["metrics"]}
+        page = page_of(summary, history)
+        assert ("before FedAvg" in words(figure(page, "NDCG@K"))) != left_out
+        assert ("kept" in words(page).partition("All settings")[0]) != left_out
+        assert ("kept" in describe_run(summary, Path("run"))) != left_out
+
+
+@pytest.mark.parametrize("name", ["format_1/gcn", "format_1/budget", "format_2/gcn"])
+def test_an_older_run_gets_the_same_opening(name):
+    folder = RunFolder(shutil.copytree(Path(__file__).parents[1] / "core" / name, Path("old")))
+    hits = json.loads(Path("old/summary.json").read_text())["metrics"]["hit-ratio@20"]
+    assert f"{hits:.1%} of the users" in answer(read(write_report(folder)), "best-seller")[1]
+
+
+def test_the_copy_for_flower_s_bundle_is_current():
+    advice = "run python -m fedrec_flwr.reports.templates"
+    assert json.loads(templates.BUNDLED.read_text("utf-8")) == templates.read_templates(), advice
+
+
+def test_flower_s_bundle_writes_the_same_page(run):
+    from flwr.cli.build import build_fab_from_files
+
+    root = Path(fedrec_flwr.__file__).parents[1]
+    files = [root / "pyproject.toml", root / "LICENSE"]
+    for package in ("fedrec_flwr", "client_app", "server_app", "strategies"):
+        files += [file for file in (root / package).rglob("*") if file.is_file()]
+    fab, _ = build_fab_from_files({file.relative_to(root).as_posix(): file for file in files})
+    zipfile.ZipFile(io.BytesIO(fab)).extractall()
+    page = shutil.copytree(run.path, Path("copy")) / "report.html"
+    page.unlink()
+    code = (
+        "import pathlib; from fedrec_flwr.reports import run; print(run.__file__);"
+        "run.write_report(run.RunFolder(pathlib.Path('copy')))"
+    )
+    used = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert Path.cwd() in Path(used).parents
+    assert page.read_bytes() == (run.path / "report.html").read_bytes()
 
 
 def test_other_peoples_text_stays_text(summary, history, page_of):
     summary["data"] = summary["config"]["model"] = HOSTILE
     summary["config"]["model-options"] = {HOSTILE: "\x1b[2J\ud800"}
     summary["exchange-seconds"] = {HOSTILE: 1.0}
+    summary["examples"] = [{"liked": HOSTILE, "items": [HOSTILE], "member": HOSTILE}]
     history[1]["client-losses"] = {HOSTILE: 1.0}
     history[2] = {"round": 2, "discarded": HOSTILE, "seconds": 0.1}
     page = page_of(summary, history)
-    assert page.findtext(".//h1") == f"{HOSTILE} on {HOSTILE}"
+    assert page.findtext(".//h1") == f"Recommendations for {HOSTILE}"
     assert HOSTILE in words(figure(page, "Training loss of each client"))
     assert HOSTILE in words(figure(page, "1 round discarded"))
     assert not {"script", "img"} & {element.tag for element in page.iter()}
@@ -151,6 +227,8 @@ def test_no_test_rows_and_no_rounds(small_data):
     page = read(run.path / "report.html")
     assert "no test rows" in words(page) and "no FedAvg rounds" in words(page)
     assert figure(page, "NDCG@K") is None
+    times = words(figure(page, "Time in exchanges, by what was asked"))
+    assert "test" not in times and "handing over the model" in times
 
 
 def test_a_budget_shows_the_shared_model_beside_the_served_one(small_data, page_of):
@@ -159,8 +237,8 @@ def test_a_budget_shows_the_shared_model_beside_the_served_one(small_data, page_
     page = read(run.path / "report.html")
     bars = words(figure(page, "NDCG@20 at ε = 4"))
     assert f"shared model only: {run.summary['metrics-shared-only']['ndcg@20']:.4f}" in bars
-    assert "send no loss" in words(page)
+    assert "send no loss" in words(page) and "ε = 4" in answer(page, "stays")[1]
 
-    server = {k: v for k, v in run.summary.items() if "metrics" not in k and k != "popularity"}
+    server = {k: v for k, v in run.summary.items() if "metrics" not in k}
     page = page_of(server | {"held-by": "server", "metrics": {}}, [{"round": 0}])
     assert "the metrics stay in each site's own run folder" in words(page)
