@@ -32,9 +32,9 @@ MODELS = {
 _UNDER_A_BUDGET = {"gcn": "private.gcn:PrivateGcn", "dnn": "private.dnn:PrivateDnn"}
 # What the package holds besides the files that users add.
 _OWN_FILES = {
-    "alone", "base", "batches", "census", "census_tables", "cold", "descent", "registry",
-    "training", "trends", "validation", "unused",
-    "baselines", "graph", "module", "networks", "on_device", "parts", "private",
+    "alone", "base", "batches", "census", "census_tables", "cold", "descent", "early_stopping",
+    "question", "registry", "rounds", "tensors", "training", "trends", "unused", "validation",
+    "baselines", "graph", "module", "networks", "on_device", "parts", "private", "two_stage",
 }  # fmt: skip
 _DEFAULTS = {
     "rounds": 20,
