@@ -14,6 +14,7 @@ from scipy import optimize, sparse, special
 
 import fedrec_flwr
 from fedrec_flwr.models import parts
+from fedrec_flwr.models.base import Census
 from fedrec_flwr.models.graph.blend import Blend
 from fedrec_flwr.models.graph.content_likeness import common_terms
 from fedrec_flwr.models.graph.description import Description
@@ -21,6 +22,7 @@ from fedrec_flwr.models.graph.forward import NumpyRanker
 from fedrec_flwr.models.graph.ranker_training import initial_weights
 from fedrec_flwr.models.graph.shortlists import Shortlists
 from fedrec_flwr.models.graph.subgraphs import Subgraphs
+from fedrec_flwr.models.graph.trust import ranker_trust
 from fedrec_flwr.models.networks.gcn import Ranker
 from fedrec_flwr.models.parts import registry
 from fedrec_flwr.models.parts.base import entries_at
@@ -234,3 +236,10 @@ def test_a_users_module_takes_the_rankers_place():
     summary = run.summary
     assert summary["metrics"]["ndcg@10"] > 1.05 * summary["metrics-before-fedavg"]["ndcg@10"]
     assert run.recommend("u1", 3, reasons=1)["because"].map(len).all()
+
+
+@pytest.mark.parametrize(("items", "each", "trust"), [(900, 3, 0.9), (10, 270, 0.25), (0, 0, 0.9)])
+def test_users_who_chose_the_same_items_are_few_examples(items, each, trust):
+    counts = np.full(1000, 5.0)
+    census = Census(3000, 9000, counts, counts + each * (np.arange(1000) < items))
+    assert ranker_trust(2700, census) == trust

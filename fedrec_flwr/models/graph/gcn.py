@@ -23,6 +23,7 @@ from fedrec_flwr.models.graph.scorer import USES_RANKER, GcnScorer
 from fedrec_flwr.models.graph.shortlists import Shortlists
 from fedrec_flwr.models.graph.signals import Signals
 from fedrec_flwr.models.graph.subgraphs import SOURCE_FEATURES, USER_FEATURES
+from fedrec_flwr.models.graph.trust import ranker_trust
 from fedrec_flwr.models.parts.base import Graph, Part
 from fedrec_flwr.models.parts.registry import part_classes
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums
@@ -39,8 +40,6 @@ if TYPE_CHECKING:
 # The summed update of fewer users would show what each of them went on to like.
 FEWEST_EXAMPLES = 30
 _EPOCH_EXAMPLES = 1000  # of the ranker, over all clients
-# A ranker that has learned from so many users counts half. Few teach it their own luck too.
-_HALF_TRUSTED = 300
 _SMALL_SHARE = 1 / 8  # of all rows
 
 
@@ -138,8 +137,7 @@ class Gcn(Model):
         fixed |= (description := self.description(fixed, census)).arrays
         fixed |= self._fitted_blend(sums, fixed, census)
         if description.ranker:
-            examples = fixed["examples"].item()
-            description.ranker.weight = round(examples / (examples + _HALF_TRUSTED), 2)
+            description.ranker.weight = ranker_trust(fixed["examples"].item(), census)
         return fixed | description.arrays | prefixed("server/graph", final)
 
     def _opening(self, census: Census) -> Opening:
