@@ -178,46 +178,11 @@ def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):
     assert ours == pytest.approx(optimize.minimize(loss, np.zeros(4)).x, abs=0.03)
 
 
-FIRSTS = '''
-import numpy as np
-from fedrec_flwr.models.parts.base import Part, Prior
-from fedrec_flwr.privacy.floor.entries import Entries, Table
-from fedrec_flwr.privacy.log.keys import KeySpace
-from fedrec_flwr.privacy.log.offer import Form
-
-
-class Firsts(Part):
-    """How many users began with the item."""
-
-    @classmethod
-    def tables(cls, sizes):
-        return {"firsts": Table(len(sizes.question.items), (sizes.most_users,))}
-
-    @classmethod
-    def forms(cls, question):
-        def entries(offer, number):
-            rows, new = offer.arrivals(number, question.items)
-            first = (rows.age == rows.sizes[rows.user] - 1) & (True if new is None else new)
-            return Entries.of_counts(np.bincount(rows.item[first], minlength=rows.items))
-
-        return {"firsts": Form.by_arrival(entries, KeySpace.grid(question.names), (1,))}
-
-    @classmethod
-    def arrays(cls, sums):
-        size = len(sums.question.items)
-        return {"firsts": sum(opened["firsts"].spread(size)[0] for opened in sums.ranges)}
-
-    def signals(self):
-        return {"firsts": Prior.always(0.1)} if "firsts" in self.graph.arrays else {}
-
-    def for_everyone(self, items):
-        return {"firsts": np.log1p(self.graph.arrays["firsts"][self.graph.place[items]], dtype="f")}
-'''
-
-
-def test_a_part_is_one_file_and_one_line_and_older_models_still_load(run, monkeypatch, tmp_path):
+def test_a_part_is_one_file_and_one_line_and_older_models_still_load(
+    run, block, monkeypatch, tmp_path
+):
     before = run.recommend(["u1", "u2"], 20)
-    (tmp_path / "firsts.py").write_text(FIRSTS)
+    (tmp_path / "firsts.py").write_text(block("changing.md", "python", "class Firsts"))
     monkeypatch.setattr(parts, "__path__", [*parts.__path__, str(tmp_path)])
     monkeypatch.setattr(registry, "PARTS", ["firsts:Firsts", *registry.PARTS])
     monkeypatch.delitem(sys.modules, f"{parts.__name__}.firsts", raising=False)
