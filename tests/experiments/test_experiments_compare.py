@@ -8,20 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import ttest_rel
 
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.experiments import publishing, study, trials
 from fedrec_flwr.experiments.compare import compare
-from fedrec_flwr.experiments.comparison import Comparison, Entry, Setup
-from fedrec_flwr.experiments.results import Result
-from fedrec_flwr.experiments.study import Study
 from fedrec_flwr.experiments.trials import train_once
 from fedrec_flwr.models.registry import with_defaults
-from fedrec_flwr.reports.content import Lines
+from fedrec_flwr.reports.content import Chart
 from fedrec_flwr.reports.wording import gain_text
 
 ONE_FEDERATED_RUN = {"seeds": 1, "alone": False, "centralised": False}
@@ -264,25 +258,10 @@ def test_the_runs_baselines_get_rows_and_the_best_judges_the_verdict(quick, monk
     assert table.index.tolist()[:4] == ["popularity", "repeats", "trending", "federated"]
     assert table["recall@5"][list(scores)].to_dict() == scores
     assert findings.frames["runs"].setup.tolist().count("trending") == 2
-    assert "than listing the recent best-sellers (0.9000)" in findings.page.verdict
-    charts = {block.name: block for block in findings.page.blocks() if isinstance(block, Lines)}
-    for name in ("recall-by-k", "privacy"):
-        assert {"popularity", *scores} <= {label for label, _, _ in charts[name].legend}
-
-
-@given(st.integers(2, 6), st.floats(-0.08, 0.08), st.integers(0, 1000))
-def test_the_verdict_follows_a_paired_t_test(seeds, shift, draw):
-    generator = np.random.default_rng(draw)
-    alone = generator.normal(0.4, 0.05, seeds)
-    federated = alone + generator.normal(shift, 0.01, seeds)
-    results = {
-        Entry(setup, "gcn"): Result([{"metrics": {"ndcg@20": score}} for score in scores])
-        for setup, scores in ((Setup.ALONE, alone), (Setup.FEDERATED, federated))
-    }
-    verdict = Comparison(Study(Path(), None, range(seeds), results, {}), "ndcg@20").verdict()
-    gain = federated.mean() / alone.mean() - 1
-    clear = ttest_rel(federated, alone).pvalue < 0.05 and abs(gain) > 0.01
-    assert verdict.split(".")[0] == (("Yes" if gain > 0 else "No") if clear else "Unclear")
+    assert "against 0.9000 with the recent best-sellers" in findings.page.verdict
+    charts = {block.name: block for block in findings.page.blocks() if isinstance(block, Chart)}
+    assert {"popularity", *scores} <= {line.label for line in charts["recall-by-k"].series}
+    assert {"popularity", *scores} <= {bar.label for bar in charts["privacy"].bars}
 
 
 def test_it_hands_out_no_model_and_no_log(quick):

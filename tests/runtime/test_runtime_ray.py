@@ -51,6 +51,7 @@ def test_only_code_goes_to_the_nodes(checkout):
         (checkout / name).write_text("{}")
     names = set(zipfile.ZipFile(io.BytesIO(build_fab_from_disk(checkout))).namelist())
     code = {str(p.relative_to(checkout)) for n in PACKAGES for p in (checkout / n).rglob("*.py")}
+    code.add("fedrec_flwr/reports/page/bundled.json")
     assert names - {"pyproject.toml", ".info/CONTENT", "LICENSE"} == code
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import fedrec_flwr
 
@@ -21,32 +21,6 @@ NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 MARKUP = "<b>Bold</b> <img src=x onerror=alert(1)>" + "W" * 70
 TITLES = {"i0": "Star Wars", "i1": "Les Misérables", "i2": MARKUP, "i3": "Twin", "i18": "Twin"}
 TITLES |= {f"i{n}": f"A Lodestar {n}" for n in range(31, 56)} | {"i14": "Lone Star"}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    expect.set_options(timeout=30_000)
-    only_loopback = [
-        "--host-resolver-rules=MAP shop.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--no-proxy-server",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=only_loopback)
-
-
-@pytest.fixture
-def page(browser):
-    """At a phone's width, which nothing may exceed."""
-    page, problems = browser.new_page(viewport={"width": PHONE, "height": 740}), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda said: "Policy" in said.text and problems.append(said.text))
-    yield page
-    assert problems == []
-    if page.title() == "fedrec":
-        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-    page.close()
 
 
 @pytest.fixture(scope="module")
