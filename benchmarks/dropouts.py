@@ -14,6 +14,7 @@ import fedrec_flwr
 
 CASES: dict[str, dict[str, Any]] = {
     "default": {},
+    "`split=temporal`": {"split": "temporal"},
     "`propagation-rounds=0`": {"propagation_rounds": 0},
     "`epsilon=8`, `rounds=20`": {"epsilon": 8, "rounds": 20},
 }

@@ -196,7 +196,8 @@ def one_week(machines, shops, end, mishap):
     return mishap
 
 
-def unattended(data="ml-100k"):
+def unattended(data):
+    """`data` must grow by a tenth in five weeks, as Online Retail does, or no week has a round."""
     call("fedrec", "partition", data, "data", "--clients", len(SITES))
     call("fedrec", "prepare", "keys", *(f"data/{site}" for site in SITES), "--host", SERVER)
     with open("keys/server/weekly.toml", "a") as settings:
@@ -227,7 +228,7 @@ def unattended(data="ml-100k"):
             if one_week(machines, shops, end + week * WEEK, waiting[0] if waiting else None):
                 del waiting[0]
             Path(f"week-{week}.log").write_text(machines.log("run"))
-        assert not waiting, "No run had a round. Give data that grows by a tenth in five weeks."
+        assert not waiting, "No run had a round. Give data that grows faster."
 
         runs = [shop.health["run"] for shop in shops]
         machines.submit(
