@@ -35,6 +35,7 @@ class Shop:
     def __init__(self, name, namespace):
         self.name, self.file = name, Path("data", name, "interactions.csv")
         self.rows = pd.read_csv(self.file, dtype={"user": str, "item": str})
+        self.changes = []  # of each user's NDCG@20, for each new run that it came to serve
         self.replies, self._stop = Counter(), threading.Event()
         self._threads = ThreadPoolExecutor(2, initializer=_enter, initargs=(namespace,))
         self._http = httpx.Client(base_url="http://127.0.0.1:8080", trust_env=False, timeout=30)
@@ -183,17 +184,25 @@ def one_week(machines, shops, end, mishap):
     left_out = {"away": ["site-1"], "truncated": ["site-3"], "stopped": SITES}.get(mishap, [])
     for shop, (run, theirs) in zip(shops, before, strict=True):
         health, ours = shop.health, shop.ndcg_by_user()
-        worse = (ours != theirs).any() and stats.ttest_rel(ours, theirs, alternative="less")
+        if health["run"] != run:
+            shop.changes.append(ours - theirs)
         print(
             f"  {shop.name}: {health['status']}, {'same' if health['run'] == run else 'new'} run, "
             f"NDCG@20 {theirs.mean():.4f} to {ours.mean():.4f} on {len(ours)} users",
             health.get("held_back", ""),
             flush=True,
         )
-        assert not worse or worse.pvalue > 0.01
         assert (health["run"] == run) == (shop.name in left_out or "held_back" in health)
         assert (health["status"] == "stale") == shop.truncated
     return mishap
+
+
+def assert_none_was_worse(changes):
+    """Beyond noise. With so many tests, each may take only its part of a chance of 5%."""
+    chances = [stats.ttest_1samp(change, 0, alternative="less").pvalue for change in changes]
+    mean = np.concatenate(changes).mean()
+    print(f"{len(changes)} new runs: NDCG@20 {mean:+.4f}, least p {np.sort(chances)[:3].round(4)}")
+    assert min(chances) > 0.05 / len(changes)
 
 
 def unattended(data):
@@ -240,3 +249,4 @@ def unattended(data):
         assert [shop.health["run"] for shop in shops] == runs, "The trial is being served."
         print("replies:", *(dict(shop.replies) for shop in shops))
         assert all(shop.replies.keys() == {"ok"} for shop in shops)
+        assert_none_was_worse([change for shop in shops for change in shop.changes])
