@@ -241,7 +241,7 @@ class Site(Node):
         for name in ("users_file", "items_file"):
             reading[name] = reading[name] and Path(reading[name]).expanduser().absolute()
         config, folder = self.setting.config.changed(data=self._data, **reading), self._folder
-        own = {
+        own: dict[str, Any] = {
             "status": "completed",
             "held-by": "site",
             "run": self.setting.run,
