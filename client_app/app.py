@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Context, Error, Message
@@ -31,6 +32,7 @@ from fedrec_flwr.protocol import (
     Setting,
     Task,
     from_site,
+    held,
 )
 
 keep_flwr_run_private()
@@ -46,7 +48,11 @@ def handle(message: Message, context: Context, cache: SiteCache | None = None) -
         reply = _answer(request, node, context)
         reasons = set(reply.failures.values())
         if reply.uploads or reply.entries or reply.shares or len(reasons) != 1:
-            content = reply.pack()
+            if request.task == Task.FINISH:
+                held.QUESTION.by_digest = {}
+            # A stock SuperNode starts a process for each message, and gives it no cache.
+            stays_alive = node.simulated or cache is not None
+            content = replace(reply, holds=held.all_digests() if stays_alive else []).pack()
             node.note_sent(request, sum(record.count_bytes() for record in content.values()))
             return Message(content, reply_to=message)
         reason = reasons.pop()  # of all its clients

@@ -136,12 +136,15 @@ def overheard():
     """Train in process, and keep each message to the clients with their reply."""
     from client_app.app import app
     from fedrec_flwr.config import parse
+    from fedrec_flwr.protocol import Request, to_record
     from fedrec_flwr.simulation.launch import launch
 
     def train(dataset, out, **settings):
         exchanges = []
 
         def listen(message, context):
+            request = Request.unpack(message.content)  # so that it can be replayed on its own
+            message.content = request.pack(to_record(request.question.arrays))
             exchanges.append((message, context, reply := app(message, context)))
             return reply
 

@@ -34,7 +34,7 @@ from fedrec_flwr.protocol import (
 )
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.lobby import Lobby
-from server_app.exchange.transport import Traffic, deliver, shortened
+from server_app.exchange.transport import Traffic, Transport, shortened
 
 Call = tuple[Question, list[int]]  # what is asked, and of which clients
 _HELLO = Question("hello", {})
@@ -72,6 +72,7 @@ class Federation:
         self._closing: list[tuple[Question, set[str]]] = []  # each with the identities that had it
         self._timeout = setting.config.timeout or (86_400 if self.simulated else 600)
         self._poll = 0.005 if self.simulated else 0.25
+        self._transport = Transport(grid, self.traffic, self._poll)
         self._lobby = Lobby(grid, self._say_hello, progress, self._timeout, self._poll)
 
     def change(self, **changes: Any) -> None:
@@ -338,9 +339,7 @@ class Federation:
     ) -> Iterator[tuple[Request, Reply | str]]:
         traffic, started = self.traffic, time.perf_counter()
         traffic.exchanges += 1
-        for request, reply in deliver(self.grid, requests, self._poll):
-            traffic.count(request, reply)
-            yield request, reply
+        yield from self._transport.deliver(requests)
         name = requests[0][1].question.name
         traffic.seconds[name] = traffic.seconds.get(name, 0.0) + time.perf_counter() - started
         self._checkpoints.save("traffic", vars(traffic))

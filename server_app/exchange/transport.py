@@ -6,12 +6,13 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
 
 from fedrec_flwr.data.text import printable
-from fedrec_flwr.protocol import Greeting, Reply, Request, Task, to_record
+from fedrec_flwr.protocol import Greeting, Reply, Request, Task, held, to_record
 
 NO_REPLY = "no reply before the timeout"
 _UNREADABLE = (KeyError, TypeError, ValueError, EOFError, AttributeError, MemoryError)
@@ -27,44 +28,70 @@ class Traffic:
     bytes_down: int = 0
     seconds: dict[str, float] = field(default_factory=dict)  # by what was asked
 
-    def count(self, request: Request, reply: Reply | str) -> None:
-        """The bytes of one message and its reply."""
-        sent = sum(array.nbytes for array in request.question.arrays.values())
-        self.bytes_down += (sent + len(request.setting.public)) * len(request.clients)
-        if isinstance(reply, Reply):
-            each = reply.uploads[0].nbytes if reply.uploads else 0
-            self.bytes_up += each * len(request.clients) + sum(map(len, reply.shares))
 
+class Transport:
+    """It leaves out of a message the large arrays that its node has said it holds."""
 
-def deliver(
-    grid: Grid, requests: Sequence[tuple[int, Request]], poll: float
-) -> Iterator[tuple[Request, Reply | str]]:
-    """Each node's reply, or why there is none, in the order of the requests."""
-    records: dict[int, ArrayRecord] = {}
-    messages = []
-    deadline = max(request.roster.deadline for _, request in requests)
-    for node, request in requests:
-        arrays = request.question.arrays
-        if id(arrays) not in records:
-            records[id(arrays)] = to_record(arrays)
-        content, ttl = request.pack(records[id(arrays)]), max(deadline - time.time(), 1)
-        messages.append(Message(content, node, request.task.message_type, ttl=ttl))
-    sent = list(grid.push_messages(messages))
-    if len(sent) != len(messages):
-        sent = [message.metadata.message_id for message in messages]
-    waiting = {name for name in sent if name}
-    del messages, records
-    arrived: dict[str, Message] = {}
-    for name, (_, request) in zip(sent, requests, strict=True):
-        while name in waiting:
-            pulled = {m.metadata.reply_to_message_id: m for m in grid.pull_messages(waiting)}
-            arrived |= pulled
-            waiting -= pulled.keys()
-            if not pulled:
-                if time.time() > deadline:
-                    waiting.clear()
-                time.sleep(poll)
-        yield request, _opened(request, arrived.pop(name, None)) if name else "not online"
+    def __init__(self, grid: Grid, traffic: Traffic, poll: float) -> None:
+        self._grid, self._traffic, self._poll = grid, traffic, poll
+        self._holds: dict[int, list[str]] = {}  # by node
+
+    def deliver(
+        self, requests: Sequence[tuple[int, Request]]
+    ) -> Iterator[tuple[Request, Reply | str]]:
+        """Each node's reply, or why there is none, in the order of the requests."""
+        for (node, request), reply in zip(requests, self._replies(requests), strict=True):
+            if isinstance(reply, str) and reply.endswith(held.NOT_HELD):
+                self._holds.pop(node, None)
+                (reply,) = self._replies([(node, request)])
+            if isinstance(reply, Reply):
+                self._holds[node] = reply.holds
+                each = reply.uploads[0].nbytes if reply.uploads else 0
+                self._traffic.bytes_up += each * len(request.clients) + sum(map(len, reply.shares))
+            yield request, reply
+
+    def _messages(self, requests: Sequence[tuple[int, Request]], deadline: float) -> list[Message]:
+        digests: dict[int, dict[str, str]] = {}
+        records: dict[tuple[int, frozenset[str]], ArrayRecord] = {}
+        public_digest, messages = cache(held.public_digest), []
+        for node, request in requests:
+            arrays, public = request.question.arrays, request.setting.public
+            if id(arrays) not in digests:
+                digests[id(arrays)] = held.digests_of(arrays)
+            holds = self._holds.get(node, [])
+            left_out = {
+                name: digest for name, digest in digests[id(arrays)].items() if digest in holds
+            }
+            sent = {name: array for name, array in arrays.items() if name not in left_out}
+            if (key := (id(arrays), frozenset(left_out))) not in records:
+                records[key] = to_record(sent)
+            held_public = public_digest(public) if public_digest(public) in holds else None
+            size = sum(array.nbytes for array in sent.values()) + len(held_public or public)
+            self._traffic.bytes_down += size * len(request.clients)
+            content = request.pack(records[key], left_out, held_public)
+            ttl = max(deadline - time.time(), 1)
+            messages.append(Message(content, node, request.task.message_type, ttl=ttl))
+        return messages
+
+    def _replies(self, requests: Sequence[tuple[int, Request]]) -> Iterator[Reply | str]:
+        grid, deadline = self._grid, max(request.roster.deadline for _, request in requests)
+        messages = self._messages(requests, deadline)
+        sent = list(grid.push_messages(messages))
+        if len(sent) != len(messages):
+            sent = [message.metadata.message_id for message in messages]
+        waiting = {name for name in sent if name}
+        del messages
+        arrived: dict[str, Message] = {}
+        for name, (_, request) in zip(sent, requests, strict=True):
+            while name in waiting:
+                pulled = {m.metadata.reply_to_message_id: m for m in grid.pull_messages(waiting)}
+                arrived |= pulled
+                waiting -= pulled.keys()
+                if not pulled:
+                    if time.time() > deadline:
+                        waiting.clear()
+                    time.sleep(self._poll)
+            yield _opened(request, arrived.pop(name, None)) if name else "not online"
 
 
 def _opened(request: Request, message: Message | None) -> Reply | str:

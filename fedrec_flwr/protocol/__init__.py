@@ -1,7 +1,8 @@
 """What the ServerApp and the ClientApp say to each other.
 
-A request carries all that a client needs, so a node that has restarted can answer it. One message
-may address several clients: in a simulation, a node stands in for many.
+A request stands for all that a client needs, so a node that has restarted can answer it, once the
+large arrays are sent again. One message may address several clients: in a simulation, a node
+stands in for many.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, LogSetti
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.privacy.recovery import Circle
+from fedrec_flwr.protocol import held
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 from fedrec_flwr.version import VERSION as RELEASE
 
@@ -130,9 +132,15 @@ class Request:
         asked = [head[name] for name in ("validation", "log", "tables", "batches")]
         return digest_of([setting.run, lasting_settings(setting.config), params, asked], arrays)
 
-    def pack(self, arrays: ArrayRecord) -> RecordDict:
-        """`arrays` holds the question's arrays, serialised once for all messages."""
-        record = ConfigRecord({"head": json.dumps(self._head()), "public": self.setting.public})
+    def pack(
+        self, arrays: ArrayRecord, left_out: Mapping[str, str] = {}, held_public: str | None = None
+    ) -> RecordDict:
+        """`arrays` holds the question's arrays, serialised once for all messages.
+
+        The node holds those that are `left_out`, and the catalogue if its digest is given.
+        """
+        record = ConfigRecord({"head": json.dumps(self._head()), "held": json.dumps(left_out)})
+        record["public"] = held_public or self.setting.public
         return RecordDict({"request": record, "arrays": arrays})
 
     def _head(self) -> dict[str, Any]:
@@ -167,9 +175,11 @@ class Request:
                 f"release mismatch: the server runs {theirs} (protocol {head['version']}), and "
                 f"this node {RELEASE} (protocol {VERSION}); {_SAME_RELEASE}"
             )
+        sent, left_out = from_record(content.array_records["arrays"]), str(record["held"])
+        arrays = held.QUESTION.completed(sent, json.loads(left_out))
+        public = held.public_from(public)
         try:
-            assert isinstance(public, bytes)
-            return cls._of(head, public, from_record(content.array_records["arrays"]))
+            return cls._of(head, public, arrays)
         except (FedrecError, KeyError, TypeError, ValueError) as error:
             # Nothing of the site's is read yet, so the text holds only the server's own words.
             raise Refusal(
@@ -220,6 +230,7 @@ class Reply:
     entries: list[dict[str, Entries]] = field(default_factory=list)  # in place of uploads
     extras: list[Shapes] = field(default_factory=list)  # of what mods added to each upload
     shares: list[bytes] = field(default_factory=list)  # each client's: sealed, or given out
+    holds: list[str] = field(default_factory=list)  # digests; see `held`
 
     def pack(self) -> RecordDict:
         """The content of a message."""
@@ -231,6 +242,8 @@ class Reply:
         )
         if any(self.extras):
             record["extras"] = json.dumps(self.extras)
+        if self.holds:
+            record["holds"] = " ".join(self.holds)
         if self.shares:
             record["shares"] = self.shares
         arrays = (array for part in self.entries for entries in part.values() for array in entries)
@@ -256,6 +269,7 @@ class Reply:
             ],
             [_checked_shapes(shapes) for shapes in json.loads(str(record.get("extras", "[]")))],
             [memoryview(one).tobytes() for one in record.get("shares", [])],  # type: ignore[arg-type,union-attr]
+            str(record.get("holds", "")).split(),
         )
 
     def extras_of(self, place: int) -> Shapes:
