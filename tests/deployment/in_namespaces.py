@@ -137,7 +137,7 @@ def speed(data="ml-100k"):
 def recovery(data="ml-100k"):
     """The same undisturbed run with double masks, and with pairwise masks alone."""
     seconds, app = timed("double-masks", data, 4), copy_of_app(Path("app").absolute())
-    with (app / "fedrec_flwr/protocol.py").open("a") as file:
+    with (app / "fedrec_flwr/protocol/__init__.py").open("a") as file:
         file.write("circle_of = lambda *_: None\n")
     os.environ["PYTHONPATH"] = str(app)  # nodes run their installed code
     print(f"recovery takes {seconds / timed('single-masks', data, 4, app=app):.2f} times as long")
