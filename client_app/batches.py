@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
 
 from client_app.node import ClientRows, Node
 from client_app.record import Release
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.orders import (
+    Orders,
+    all_lines,
+    for_training,
+    guests_of,
+    guests_orders,
+    users_orders,
+)
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.batches import FirstBatches, asked_of, table_name
 from fedrec_flwr.parallel import in_parallel
@@ -19,11 +28,13 @@ from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.log import noise
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, MOST_BATCHES, TEST_BATCH, Batch
 from fedrec_flwr.privacy.log.marks import Marks
-from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer
+from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer, OrderOffers
+from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.protocol import Request
 
 _MOST_APART = 64  # clients in one process that each draw their own noise; more draw it together
 _LEAST_EXACT = 0.25  # of a site's rows; a first batch with fewer is noised like a later one
+Stage = Callable[[], Histories]
 
 
 class Batches:
@@ -73,7 +84,7 @@ class Batches:
         """Of these clients, added up. Each draws its own noise, as it would on its own machine."""
         entries, sites = {}, self._config.partition == "sites"
         rows = [self._node.rows_of(client) for client in clients]
-        pooled = None if sites or len(rows) == 1 else [(clients[0], ClientRows.pooled(rows))]
+        pooled = None if sites or len(rows) == 1 else [(min(clients), ClientRows.pooled(rows))]
         for batch in self._batches:
             groups = list(zip(clients, rows, strict=True))
             if pooled and (len(clients) > _MOST_APART or not self._noises(batch, rows[0])):
@@ -85,7 +96,8 @@ class Batches:
 
     def _entries(self, batch: Batch, group: tuple[int, ClientRows]) -> dict[str, Entries]:
         client, rows = group
-        offer, entries = self._offer(self._offered(batch, client), client, rows), {}
+        batch, entries = self._offered(batch, client), {}
+        offer = replace(self._offer(batch, client, rows), orders=self._orders(batch, client, rows))
         in_rebuild = self._log.rebuild and not self._log.continued
         chance = noise.COUNTING_CHANCE_IN_A_REBUILD if in_rebuild else noise.COUNTING_CHANCE
         for name, form in self._forms[batch.number].items():
@@ -103,16 +115,56 @@ class Batches:
         return replace(batch, since=max(batch.since, record.head.oldest)) if record else batch
 
     def _offer(self, batch: Batch, client: int, rows: ClientRows) -> Offer:
-        catalogue, record = self._node.public.catalogue, self._node.record(client)
         if batch.number == FIT_BATCH and self._counts_all_days:
             return Offer(batch, rows.everything)
+        return self._marked(batch, client, rows.stages)
+
+    def _marked(self, batch: Batch, client: int, stages: Sequence[Stage]) -> Offer:
+        catalogue, record = self._node.public.catalogue, self._node.record(client)
         if not (record and self._log.continued):
-            return FirstBatches(rows.stages, catalogue).offer(batch)
-        everything = rows.everything
+            return FirstBatches(stages, catalogue).offer(batch)
+        everything = stages[TEST_BATCH]()
         if batch.number < self._log.new_batch:
             return Offer(batch, everything, record.marks.of(everything, catalogue.names))
         marks = record.marks.after(everything, catalogue.names, batch.number)
         return Offer(batch, everything, marks)
+
+    def _orders(self, batch: Batch, client: int, rows: ClientRows) -> OrderOffers | None:
+        if rows.data.real.order is None:
+            return None
+
+        def offer(
+            gather: Callable[[Histories], Orders], stages: Sequence[Stage]
+        ) -> tuple[Offer, np.ndarray]:
+            orders = cache(lambda number: gather(stages[number]()))
+            lines = [lambda number=number: orders(number).lines for number in range(len(stages))]
+            latest = TEST_BATCH if self._log.continued else batch.number
+            return self._marked(batch, client, lines), orders(latest).buyer
+
+        # Where one data set is dealt to several clients, the first has its guests.
+        is_dealt = self._node.simulated and self._config.partition != "sites"
+        guests = [] if is_dealt and client else self._guests(client)
+        return OrderOffers(
+            partial(offer, users_orders, rows.stages),
+            partial(offer, guests_orders, guests) if guests else None,
+            self._is_first(client),
+        )
+
+    def _guests(self, client: int) -> list[Stage]:
+        """Their rows at each batch of a first run, if there are any."""
+        dataset, config = self._node.dataset_of(client), self._config
+        if (guests := guests_of(dataset, config)) is None:
+            return []
+        before = partial(for_training, guests, dataset, config)
+        date = self._request.setting.validation.date
+        return [partial(before, date), partial(before, None), lambda: guests]
+
+    def _is_first(self, client: int) -> bool:
+        """On the roster. A server could give two sites one number, but not one place among keys."""
+        keys = self._request.roster.keys
+        if self._node.simulated or not keys:
+            return client == 0
+        return public_key(self._node.store(client).mask_key).hex() == min(keys)
 
     @property
     def _counts_all_days(self) -> bool:
@@ -171,5 +223,7 @@ class Batches:
 
     def _marks_at(self, client: int, before: Marks, number: int) -> Marks:
         rows = self._node.rows_on_record(client)
-        present = rows.everything if self._log.continued else rows.stages[number]()
-        return before.after(present, self._node.public.catalogue.names, number)
+        stage, guests = TEST_BATCH if self._log.continued else number, self._guests(client)
+        present = rows.stages[stage]()
+        lines = all_lines(present, guests[stage]() if guests else None)
+        return before.after_all(present, lines, self._node.public.catalogue.names, number)

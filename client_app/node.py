@@ -15,6 +15,7 @@ from client_app.store import ClientStore
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.data.orders import all_lines, guests_of
 from fedrec_flwr.data.partitioned import histories_of, split_dataset
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.splits import HeldOut, cut_off
@@ -128,8 +129,9 @@ class Node(ABC):
         head, names = record.head, self.public.catalogue.names
         config = self.setting.config.model_copy(update={"use_time": head.use_time})
         rows, following = histories_of(self.dataset_of(client), config), head.last + 1
-        is_new = record.marks.after(rows, names, following).changed_in(following)
-        overlap = astuple(record.marks.overlap(rows, names)) if self.simulated else ()
+        lines = all_lines(rows, guests_of(self.dataset_of(client), config))
+        is_new = record.marks.after_all(rows, lines, names, following).changed_in(following)
+        overlap = astuple(record.marks.overlap(rows, names, lines)) if self.simulated else ()
         return Standing(head.log, head.last, bool(is_new.any()), overlap=overlap)
 
     def amend_run(self, entries: dict[str, Any]) -> None:  # noqa: B027

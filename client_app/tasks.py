@@ -70,8 +70,8 @@ class Tasks:
         if self.policy.masked and not node.in_process:
             signature = node.sign(key := public_key(node.store(client).renew_key()).hex())
         columns = rows.time is not None, rows.rating is not None, rows.dated, rows.owned is not None
-        standing = vars(node.standing(client))
-        return Greeting(*node.introduction(client), key, *columns, signature, standing)
+        standing, orders = vars(node.standing(client)), rows.order is not None
+        return Greeting(*node.introduction(client), key, *columns, signature, standing, orders)
 
     def _check_ratings(self, ratings: np.ndarray | None) -> None:
         low, high = self._model.rating_range

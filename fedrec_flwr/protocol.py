@@ -190,6 +190,7 @@ class Greeting:
     events: bool = False
     signature: str = ""  # of the key, from a site that has partners
     standing: Mapping[str, Any] = field(default_factory=dict)  # the fields of a `Standing`
+    orders: bool = False
 
 
 @dataclass(frozen=True)

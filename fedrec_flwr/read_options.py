@@ -50,6 +50,9 @@ class ReadOptions(BaseModel):
     return_column: str | None = Field(
         default=None, description="Name or position of a flag or status for returns, or none."
     )
+    order_column: str | None = Field(
+        default=None, description="Name or position of the order or basket of a row, or none."
+    )
     title_column: str | None = Field(
         default=None, description="Name of the titles in the items file or among the rows, or none."
     )

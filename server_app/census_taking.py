@@ -59,7 +59,9 @@ class CensusTaking:
         """Given the most users and rows."""
         logged = replace(self.sums.logged, ask=partial(self.sums.open, task=Task.COUNTS))
         catalogue, (users, rows) = self.plan.public.catalogue, limits
-        return Counting(logged, catalogue, self._config.clients, users, rows, self._has_trend)
+        config = self._config
+        orders = self.met["orders"] and not config.pseudo_ratio  # which real orders would undo
+        return Counting(logged, catalogue, config.clients, users, rows, self._has_trend, orders)
 
     @property
     def _has_trend(self) -> bool:

@@ -214,6 +214,7 @@ class Training:
             "dated": all(greeting.dated for greeting in greetings),
             "rated": any(greeting.rated for greeting in greetings),
             "events": any(greeting.events for greeting in greetings),
+            "orders": any(greeting.orders for greeting in greetings),
         }
         met = (
             columns | {"identities": federation.identities, "names": federation.names} | (met or {})

@@ -72,6 +72,9 @@ def recommend(
     attribute: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute of a new user.")
     ] = None,
+    baskets: Annotated[
+        Path | None, typer.Option(help="A file of basket and item: one list for each basket.")
+    ] = None,
     k: Length = 20,
     candidates: Candidates = None,
     exclude: Exclude = None,
@@ -93,26 +96,25 @@ def recommend(
     ] = False,
     form: Form = Format.TABLE,
 ) -> None:
-    """Recommend items to known users, or to a new one."""
-    if everyone == bool(user or liked or attribute):
-        raise FedrecError("Give one of: --user ID, --all, or a new user's --liked and --attribute.")
+    """Recommend items to known users, to a new one, or for baskets."""
+    if everyone + bool(user or liked or attribute) + bool(baskets) != 1:
+        raise FedrecError(
+            "Give one of: --user ID, --all, --baskets FILE, or a new user's --liked and --attribute."
+        )
+    if baskets and repeats not in (None, Repeats.NEVER):
+        raise FedrecError("--repeats needs users, and the baskets of --baskets have none.")
     attributes = _attributes(attribute)
     recommender = opened(run, data, site, new_items)
     if user:
         recommender.require_users(user)
-    parts = recommender.recommend_in_parts(
-        user or None,
-        k,
-        liked=liked or None,
-        attributes=attributes or None,
-        candidates=candidates,
-        exclude=exclude,
-        where=_conditions(where),
-        repeats=repeats,
-        reasons=reasons,
-        shared_only=shared_only,
-    )
-    if everyone:  # an export is kept, and must say what made it
+    options: dict[str, Any] = {"candidates": candidates, "exclude": exclude, "reasons": reasons}
+    options["where"] = _conditions(where)
+    if baskets:
+        parts = recommender.for_baskets_in_parts(baskets, k, **options)
+    else:
+        options |= {"liked": liked or None, "attributes": attributes or None, "repeats": repeats}
+        parts = recommender.recommend_in_parts(user or None, k, shared_only=shared_only, **options)
+    if everyone or baskets:  # an export is kept, and must say what made it
         parts = (part.assign(run=part.attrs["run"]) for part in parts)
     print_frames(_with_notes(parts, "every item that could be is already known or ruled out"), form)
 

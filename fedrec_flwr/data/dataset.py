@@ -30,12 +30,14 @@ class PooledSite:
     min_rating: float | None
     assortment: Assortment | None
     fingerprint: str
+    guests: Interactions | None = None
 
     @classmethod
     def of(cls, name: str, own: Dataset) -> PooledSite:
         """From its data as it was read."""
         columns = _columns(own.interactions), _columns(own.test)
-        return cls(name, *columns, own.report, own.min_rating, own.assortment, own.fingerprint)
+        kept = own.report, own.min_rating, own.assortment, own.fingerprint, own.guests
+        return cls(name, *columns, *kept)
 
 
 def _columns(rows: Interactions | None) -> frozenset[str]:
@@ -58,6 +60,7 @@ class Dataset:
     assortment: Assortment | None = None  # of a site with its own codes or items file
     sites: tuple[PooledSite, ...] = ()  # if it pools several
     test: Interactions | None = None  # the rows of a test file, which `interactions` lacks
+    guests: Interactions | None = None  # the rows with an order and no user; `user` is 0 in all
 
     @property
     def catalogue_shown(self) -> Catalogue:
@@ -79,7 +82,8 @@ class Dataset:
         for array in (self.user_features > 0, rows.user, rows.item, rows.rating, rows.time):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
         tested = () if self.test is None else vars(self.test).values()
-        for extra in (rows.strength, rows.owned, *tested):
+        of_guests = () if self.guests is None else vars(self.guests).values()
+        for extra in (rows.strength, rows.owned, rows.order, *tested, *of_guests):
             digest.update(b"" if extra is None else np.ascontiguousarray(extra).data)
         digest.update(b"" if self.assortment is None else self.assortment.sold.tobytes())
         digest.update("".join(site.fingerprint for site in self.sites).encode())

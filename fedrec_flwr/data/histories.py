@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fedrec_flwr.data.dataset import Dataset
 
 _SORTED_AT_ONCE = 2**17  # rows, which then stay in the processor's cache
-_OF_A_ROW = ("item", "rating", "time", "strength", "owned", "count")
+_OF_A_ROW = ("item", "rating", "time", "strength", "owned", "count", "order")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,7 @@ class Histories:
     events: Histories | None = None  # the rows before repeated pairs were merged, if any were
     sold: np.ndarray | None = None  # bool, sites x items: a list holds only what its site sells
     site: np.ndarray | None = None  # with `sold`: each user's line there
+    order: np.ndarray | None = None  # one a row; see `Interactions`
     _narrowed: dict[bytes, Histories] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -86,6 +87,7 @@ class Histories:
             rows.strength,
             rows.owned,
             repeats=repeats,
+            order=rows.order,
         )
         return users if distinct else users.merged()
 
@@ -109,7 +111,7 @@ class Histories:
         """One row a pair, at the place of its latest."""
         order = np.argsort(pairs := self.pairs, kind="stable")
         rows = Interactions(self.user, self.item, self.rating, self.time, self.strength, self.owned)
-        rows = rows.take(order)
+        rows = replace(rows, order=self.order).take(order)
         last = np.flatnonzero(np.diff(pairs[order], append=-1))
         had = np.ones(len(rows), bool) if rows.strength is None else rows.strength > 0
         count = np.diff(np.cumsum(had)[last], prepend=0).astype(np.float32)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 EARLIEST_DATE = 1e8  # in 1973; smaller times are places in an order, or days of a study
+NO_ORDER = np.uint64(0)
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Interactions:
     time: np.ndarray | None = None  # float64 epoch seconds
     strength: np.ndarray | None = None  # float32: a quantity or an event's weight; a return is < 0
     owned: np.ndarray | None = None  # bool; false for an event short of a purchase, such as a view
+    order: np.ndarray | None = None  # uint64: a hash of the order's id
 
     def __len__(self) -> int:
         return len(self.user)
@@ -40,7 +42,7 @@ class Interactions:
         )
 
     def merged(self) -> Interactions:
-        """One row a pair, with its latest time and rating, and the sum of its strengths.
+        """One row a pair, with its latest time, rating and order, and the sum of its strengths.
 
         A pair whose purchases were all returned gets the strength 0, whatever else was done.
         """
@@ -55,6 +57,8 @@ class Interactions:
             merged = replace(merged, rating=self.rating[latest])
         if self.time is not None:
             merged = replace(merged, time=self.time[last])
+        if self.order is not None:
+            merged = replace(merged, order=self.order[last])
         if self.strength is not None:
             strength, owned = np.add.reduceat(self.strength, first), None
             if self.owned is not None:

@@ -109,6 +109,7 @@ class PartitionedData:
             user_features=dataset.user_features[users],
             interactions=own(dataset.interactions),
             test=dataset.test and own(dataset.test),
+            guests=None if client else dataset.guests,
         )
 
     def rows_of(self, client: int) -> HeldOut:

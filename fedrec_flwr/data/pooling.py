@@ -13,7 +13,7 @@ import pandas as pd
 from fedrec_flwr.data.dataset import Dataset, PooledSite
 from fedrec_flwr.data.hashing import salted
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.interactions import Interactions
+from fedrec_flwr.data.interactions import NO_ORDER, Interactions
 from fedrec_flwr.data.report import Report
 
 SEPARATOR = "/"  # between a site's name and its user's id; no folder's name holds one
@@ -23,6 +23,7 @@ _NEUTRAL = {
     "strength": np.float32(1),
     "owned": np.True_,
     "count": np.float32(1),
+    "order": NO_ORDER,
 }
 
 
@@ -91,6 +92,7 @@ def sites_of(pooled: Dataset) -> list[Dataset]:
                 site.min_rating,
                 site.assortment,
                 test=None if test is None else _of_site(test, users, site.test_columns),
+                guests=site.guests,
             )
         )
     return parts

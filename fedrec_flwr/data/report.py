@@ -70,7 +70,8 @@ class Report:
 def rows_set_aside(dataset: Dataset) -> dict[str, Any]:
     """As a site's summary holds it: the `rows` in use, and the others by their `reasons`."""
     reasons = {reason: _count(kinds) for reason, kinds in _by_reason(dataset.report.lost).items()}
-    return {"rows": len(dataset.interactions) + len(dataset.test or ()), "reasons": reasons}
+    used = dataset.interactions, dataset.test or (), dataset.guests or ()
+    return {"rows": sum(map(len, used)), "reasons": reasons}
 
 
 def describe_set_aside(counts: dict[str, Any]) -> str:
@@ -99,6 +100,8 @@ def describe(dataset: Dataset, short: bool = False) -> str:
     ]
     if dataset.test is not None:
         lines.append(f"Held out for the test: the {len(dataset.test):,} rows of {report.test_file}")
+    if dataset.guests is not None:
+        lines.append(f"Guests: {len(dataset.guests):,} more rows have an order and no user")
     aside = _by_reason(report.set_aside)
     if short:
         counts = ", ".join(f"{_count(kinds):,} {reason}" for reason, kinds in aside.items())
@@ -184,6 +187,8 @@ def _content(dataset: Dataset) -> list[str]:
             f"strengths: from {rows.strength.min():g} to {rows.strength.max():g}; "
             f"{(rows.strength <= 0).sum():,} returns"
         )
+    if rows.order is not None:
+        lines.append(f"users' orders: {np.count_nonzero(np.unique(rows.order)):,}")
     if rows.owned is not None:
         lines.append(f"events: {(~rows.owned).sum():,} stop short of a purchase")
     lines.append(describe_likes(dataset, dataset.min_rating).lower().removesuffix("."))

@@ -81,6 +81,7 @@ class Census:
     pace: float = WEEK  # the window that says best what sells next
     week_shares: Sequence[float] = (0.0, 0.0)  # see `trends.week_share`; for both trends
     first_recent: int | None = None  # of the batches that hold the latest rows, if there are dates
+    orders: bool = False  # whether some client's rows say which order they are in
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,10 @@ class Scorer(ABC):
     def explained(self, users: Histories, private: Arrays) -> tuple[np.ndarray, Explain | None]:
         """`scores`, and a way to their reasons that is quicker than scoring without each row."""
         return self.scores(users, private), None
+
+    def for_baskets(self, sizes: np.ndarray) -> Scorer:
+        """For users of whom so many of the latest rows are being bought just now."""
+        return self
 
     def likeness(self, items: np.ndarray) -> np.ndarray | None:
         """A new array of these items x catalogue, at most about 1. `None` leaves it to `scores`."""

@@ -23,7 +23,7 @@ from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.models.batches import LoggedSums, Wanted
 from fedrec_flwr.privacy.floor.entries import Opened, Table
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, VALIDATION_BATCH, Batch
-from fedrec_flwr.privacy.log.offer import Form
+from fedrec_flwr.privacy.log.offer import MOST_GUESTS, Form
 
 _FEWEST_VISITS = 100  # on the days that open, to tell how the rows spread
 _BEGUN_HOUR = 0.25  # of the sales of the hour before; with fewer, an hour says too little alone
@@ -60,6 +60,7 @@ class Counting:
     users: int
     rows: int
     with_trend: bool = True  # where there are dates
+    orders: bool = False  # whether a client has any. Its guests then add to the counts.
 
     def days(self, number: int = FIT_BATCH, all_rows: bool = False) -> Days:
         """How the rows of a batch spread over the days, or those that a split is made from."""
@@ -161,6 +162,7 @@ class Counting:
             pace=pace,
             week_shares=(fit.week_share, whole.week_share),
             first_recent=None if whole.trend is None else self._first_recent(last),
+            orders=self.orders,
         )
 
     def _first_recent(self, last: int) -> int:
@@ -210,16 +212,16 @@ class Counting:
 
     def _count(self, batches: Sequence[Batch]) -> None:
         users, rows, items = self.users, self.rows, len(self.catalogue)
-        wanted = []
+        wanted, guests = [], self.orders * self.clients * MOST_GUESTS
         for batch in batches:
             keys = batch.periods * items
-            by_period = Table(keys, (users,), min(rows, self.clients * keys))
+            by_period = Table(keys, (users + guests,), min(rows, self.clients * keys))
             tables = {"totals": Table(2, (users, rows, rows * items + 1)), "counts": by_period}
             if batch.number != FIT_BATCH:
                 tables["returns"] = Table(items, (users,), min(rows, self.clients * items))
                 tables |= {} if batch.end is None else {"repeats": by_period}
             wanted.append(Wanted(batch.number, batch, tables))
-        self._release(_COUNTS, wanted)
+        self._release(replace(_COUNTS, params={"guests": True}) if guests else _COUNTS, wanted)
 
     def _release(self, question: Question, wanted: Sequence[Wanted]) -> None:
         self.sums.release(question, census_tables.forms(question, self.catalogue), wanted)

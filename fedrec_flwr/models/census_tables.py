@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,11 +19,12 @@ def forms(question: Question, catalogue: Catalogue) -> dict[str, Form]:
     """Of all its questions."""
     items = KeySpace.grid(catalogue.names)
     returning = partial(_returning, question.params.get("day", 0))
+    counts = _counts_with_guests if question.params.get("guests") else _counts
     return {
         "days": Form(_days, _numbered(DAYS), (1, 1), waits=False),
         "returning": Form(returning, _numbered(1), None, waits=False),
         "totals": Form(_totals, _numbered(2), None, waits=False),
-        "counts": Form(_counts, items, (1,)),
+        "counts": Form(counts, items, (1,)),
         "repeats": Form(_repeats, items, (1,), waits=False),
         "returns": Form.by_arrival(_returns, items, (1,)),
     }
@@ -67,6 +69,17 @@ def _counts(offer: Offer, moves: Moves) -> Entries:
     item, time = liked.item[offered], offer.marks.liked_at[~offer.rows.disliked][offered]
     waiting = moves.waiting_rows(item, time, offer.liked_in[offered])
     return _by_period(offer, item[waiting], time[waiting])
+
+
+def _counts_with_guests(offer: Offer, moves: Moves) -> Entries:
+    """A guest's order is a new user's. It does not wait: it may be an erased user's, and repeat."""
+
+    def of_guests(orders: Offer, _: np.ndarray) -> Entries:
+        batch = replace(orders.batch, since=orders.batch.number)
+        return _counts(replace(orders, batch=batch), moves)
+
+    of_users = _counts(offer, moves)
+    return offer.orders.with_guests(of_users, of_guests, 1) if offer.orders else of_users
 
 
 def _repeats(offer: Offer, _: Moves) -> Entries:

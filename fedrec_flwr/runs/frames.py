@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pandas as pd
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.lists import Lists
+from fedrec_flwr.runs.ranker import NEW_USER
+from fedrec_flwr.runs.request import ListRequest, Repeats
 
 
 def frame_of(
@@ -35,6 +38,21 @@ def frame_of(
     if marked:
         columns["repeat"] = lists.repeat[line, place]
     return pd.DataFrame(columns, copy=False)
+
+
+def basket_frames(
+    listing: Listing, request: ListRequest, baskets: Mapping[str, list[str]], most_rows: int
+) -> Iterator[pd.DataFrame]:
+    """Each basket gets the list of a new user who has `liked` its items."""
+    common = replace(listing.query(request), repeats=Repeats.NEVER)
+    names, ignored = np.array(list(baskets), object), dict.fromkeys(common.ignored)
+    for start in range(0, len(names), step := max(most_rows // common.k, 1)):
+        own = names[start : start + step]
+        queries = [replace(common, liked=listing.rows_of(baskets[name], ignored)) for name in own]
+        lists = listing.ranker.lists(np.full(len(own), NEW_USER), queries)
+        frame = frame_of(listing, ("user", "item"), own, lists)
+        frame.attrs = {"run": listing.ranker.name, "ignored": list(ignored)}
+        yield frame
 
 
 def describe_notes(notes: Mapping[Any, Any]) -> list[str]:

@@ -169,7 +169,7 @@ class Listing:
     def filtered(self, asked: Filters, items: Sequence[str | int], hide: bool = False) -> Query:
         """`items` become `liked`. A basket's are hidden: nobody needs what they are buying."""
         ignored = dict[str, None]()
-        liked = self._rows_of(items, ignored)
+        liked = self.rows_of(items, ignored)
         named = set(map(name_key, asked.where or ()))
         # A request that asks about stock or products decides for itself.
         allowed = self.available
@@ -178,8 +178,8 @@ class Listing:
         variants = None if self._group and name_key(self._group) in named else self._variants
         if asked.candidates is not None or asked.exclude or asked.where or (hide and len(liked)):
             chosen = np.full(len(self.ids), asked.candidates is None)
-            chosen[self._rows_of(asked.candidates or (), ignored)] = True
-            chosen[self._rows_of(asked.exclude or (), ignored)] = False
+            chosen[self.rows_of(asked.candidates or (), ignored)] = True
+            chosen[self.rows_of(asked.exclude or (), ignored)] = False
             chosen[liked if hide else NO_ITEMS] = False
             for name, wanted in (asked.where or {}).items():
                 chosen &= self._matching(name, wanted)
@@ -187,7 +187,8 @@ class Listing:
         k = min(asked.k, len(self.ids))
         return Query(k, liked=liked, allowed=allowed, ignored=[*ignored], variants=variants)
 
-    def _rows_of(self, ids: Sequence[str | int], ignored: dict[str, None]) -> np.ndarray:
+    def rows_of(self, ids: Sequence[str | int], ignored: dict[str, None]) -> np.ndarray:
+        """Each once. Those that the catalogue lacks are added to `ignored`."""
         if not ids:
             return NO_ITEMS
         texts = list(dict.fromkeys(map(str, ids)))

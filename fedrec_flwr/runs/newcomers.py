@@ -42,4 +42,4 @@ def with_baskets(users: Histories, baskets: Sequence[np.ndarray], now: float) ->
         if (column := getattr(users, name)) is not None
     }
     starts = users.starts + starts_of(np.bincount(owners, minlength=len(users)))
-    return replace(users, starts=starts, events=None, **columns)
+    return replace(users, starts=starts, events=None, order=None, **columns)

@@ -172,25 +172,28 @@ class Ranker:
     def lists(self, users: np.ndarray, queries: Sequence[Query]) -> Lists:
         """For each user's number, or `NEW_USER`, and query. All queries share their `kind`."""
         shared_only = queries[0].shared_only
-        lists, kinds = Lists.empty(len(users), queries[0]), defaultdict[str, list[int]](list)
+        lists, kinds = Lists.empty(len(users), queries[0]), defaultdict[Any, list[int]](list)
         for line, (user, query) in enumerate(zip(users.tolist(), queries, strict=True)):
-            kind = "new" if user == NEW_USER else "basket" if query.describes_user else "known"
-            kinds[kind].append(line)
-        size = len(self.public.catalogue)
-        # Lines, their client (0 for none), and whether a query describes their users.
-        pieces = [(block, 0, True) for block in user_blocks(np.array(kinds["new"], int), size)]
-        if len(baskets := np.array(kinds["basket"], int)):
-            together = shared_only or not self.summary.get("client-models")
-            pieces += [(baskets[at], c, True) for at, c in self.pieces(users[baskets], together)]
-        if len(known := np.array(kinds["known"], int)):
-            together = not shared_only and self._joint_arrays is not None
-            pieces += [(known[at], c, False) for at, c in self.pieces(users[known], together)]
+            kinds[user == NEW_USER, query.describes_user, len(query.liked) > 0].append(line)
+        pieces = []  # lines, their client (0 for none), and whether a query describes their users
+        for (is_new, described, _), own in kinds.items():
+            lines = np.array(own)
+            if is_new:
+                pieces += [(at, 0, True) for at in user_blocks(lines, len(self.public.catalogue))]
+                continue
+            if described:
+                together = shared_only or not self.summary.get("client-models")
+            else:
+                together = not shared_only and self._joint_arrays is not None
+            pieces += [(lines[at], c, described) for at, c in self.pieces(users[lines], together)]
         shared = self.shared
 
         def rank(piece: tuple[np.ndarray, int, bool]) -> None:
             lines, client, described = piece
             asked = [queries[line] for line in lines.tolist()]
             model = self.scorer_of(client) if client and not shared_only else shared
+            if len(asked[0].liked):
+                model = model.for_baskets(np.array([len(query.liked) for query in asked]))
             if described:  # a site's own pairs would show what one of its customers has
                 part = self._rank(model, model, self._described(users[lines], asked), {}, asked)
             else:

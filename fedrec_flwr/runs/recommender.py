@@ -19,12 +19,13 @@ import pandas as pd
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.histories import starts_of
 from fedrec_flwr.data.pooling import SEPARATOR
+from fedrec_flwr.data.reading.baskets import read_baskets
 from fedrec_flwr.data.reading.loading import Input, read_items, read_new_items, read_pairs
 from fedrec_flwr.data.sites import named
 from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Scorer
-from fedrec_flwr.runs.frames import frame_of, noted
+from fedrec_flwr.runs.frames import basket_frames, frame_of, noted
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.lists import Lists
 from fedrec_flwr.runs.ranker import NEW_USER, Ranker
@@ -156,6 +157,25 @@ class Recommender:
             shared_only=bool(shared_only),
         )
         yield from self._parts(None if users is None else _texts(users), request)
+
+    def for_baskets(self, baskets: Input, k: int = DEFAULT_K, **options: Any) -> pd.DataFrame:
+        """All of `for_baskets_in_parts` in one frame, and with its options."""
+        parts = list(self.for_baskets_in_parts(baskets, k, **options))
+        return noted(pd.concat(parts, ignore_index=True), parts[-1].attrs)
+
+    def for_baskets_in_parts(
+        self,
+        baskets: Input,
+        k: int = DEFAULT_K,
+        *,
+        candidates: Items | None = None,
+        exclude: Items | None = None,
+        where: Mapping[str, Any] | None = None,
+        reasons: int = 0,
+    ) -> Iterator[pd.DataFrame]:
+        """A list for each basket of a table of `basket` and `item`. The basket is its `user`."""
+        request = ListRequest.of(**_filters(k, candidates, exclude, where), reasons=_plain(reasons))
+        yield from basket_frames(self._listing, request, read_baskets(baskets), _ROWS_A_FRAME)
 
     def _parts(self, users: list[str] | None, request: ListRequest) -> Iterator[pd.DataFrame]:
         everyone = users is None and request.liked is None and request.attributes is None

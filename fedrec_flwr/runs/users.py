@@ -197,14 +197,14 @@ def _stored_state(folder: RunFolder, location: Location) -> list[Arrays]:
 
 def _histories(dataset: Dataset, config: RunConfig) -> Histories:
     """Some users at a time: sorting their rows takes several times the memory of the result."""
-    rows, users, parts = dataset.interactions, len(dataset.user_ids), []
+    rows, users, parts = replace(dataset.interactions, order=None), len(dataset.user_ids), []
     dated, repeats = rows.dated, rows.repeats
     step = max(users * _ROWS_AT_ONCE // max(len(rows), 1), 1)
     for first in range(0, users, step):
         own = slice(first, min(first + step, users))
         some = rows.take(slice(*rows.user.searchsorted(np.array([first, own.stop], np.int32))))
         if some.dated != dated:
-            return replace(histories_of(dataset, config), events=None)
+            return replace(histories_of(dataset, config), events=None, order=None)
         theirs = replace(
             dataset, user_ids=dataset.user_ids[own], user_features=dataset.user_features[own]
         )

@@ -23,6 +23,8 @@ from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.spellings import number_ending, spelled_like
 from fedrec_flwr.data.text import listed, name_key, quoted
 
+_OUTSIDE = "with an item outside the catalogue"
+
 
 def aligned(table: pd.DataFrame | None, ids: list[str], role: str) -> pd.DataFrame:
     """One row, in text order, for each id in the table or in `ids`."""
@@ -170,12 +172,26 @@ def number_rows(
         report.outside += outside
         report.notes.append(f"items outside the catalogue: {listed(outside, 5)}")
     numbered, dropped = replace(rows.values, user=users, item=items), np.zeros(len(table), bool)
-    for reason, mask in {"with an item outside the catalogue": items < 0, **rows.unusable}.items():
+    for reason, mask in {_OUTSIDE: items < 0, **rows.unusable}.items():
         table.put_aside(mask & ~dropped, reason, report)
         dropped |= mask
         if dropped.all():
             raise table.error(f"no row is left once those {reason} are set aside.")
     return sort_rows(numbered.take(~dropped) if dropped.any() else numbered)
+
+
+def number_guests(rows: ParsedRows, catalogue: Catalogue, report: Report) -> Interactions | None:
+    """Their sorted rows. They bring no item into a catalogue, where it could be one guest's."""
+    if rows.guests is None:
+        return None
+    guests = rows.guests.spelled_like("item", rows.items.ids)
+    items = catalogue.rows_of(guests.items.ids).astype(np.int32)[guests.items.codes]
+    dropped = np.zeros(len(items), bool)
+    for reason, mask in {_OUTSIDE: items < 0, **guests.unusable}.items():
+        guests.table.put_aside(mask & ~dropped, reason, report)
+        dropped |= mask
+    numbered = replace(guests.values, user=np.zeros(len(items), np.int32), item=items)
+    return None if dropped.all() else sort_rows(numbered.take(~dropped))
 
 
 def with_column(users: pd.DataFrame, name: str, rows: ParsedRows) -> pd.DataFrame:

@@ -22,12 +22,13 @@ from fedrec_flwr.data.reading.names import (
     columns_named,
 )
 from fedrec_flwr.data.reading.numbers import TRUTH
+from fedrec_flwr.data.reading.order_ids import order_columns
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import DATE
 from fedrec_flwr.data.text import MISSING, listed, name_key, name_words, quoted
 from fedrec_flwr.read_options import ReadOptions
 
-ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title")
+ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title", "order")
 ID_ROLES = ROLES[:2]
 _KEYWORDS = {"rating": "any", "time": "order"}  # unless a column has that name
 _ITEM_ID = re.compile(r"B[0-9A-Z]{9}|\d{9}[\dX]|(?i:item|product|sku|movie|book|i)[-_ ]?\d+")
@@ -237,6 +238,8 @@ def _candidates(
         case "cancellation":
             flags = columns_named(role, names)
             return [at for at in flags if known.declared_only or returned_rows(table, at).any()][:1]
+        case "order":
+            return order_columns(table, names, roles.get("user"))
         case "title":
             # Beside the text of a review, a plain "title" is the review's.
             reviews = columns_named("review", names)

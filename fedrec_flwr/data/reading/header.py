@@ -42,6 +42,7 @@ def named_header(rows: Sample, options: ReadOptions) -> tuple[int, int]:
     """The number of known column names in the likeliest header, and its row; (0, 0) if none."""
     chosen = [options.user_column, options.item_column, options.rating_column, options.time_column]
     chosen += (options.strength_column, options.event_column, options.title_column)
+    chosen += (options.order_column,)
     given = {name_key(name) for name in chosen if name and not name.isdigit()} - {"none", "any"}
     if (lone := _lone_header(rows)) is not None:
         return 1, lone

@@ -35,9 +35,17 @@ class IdColumn:
 
 
 def read_ids(
-    table: Table, columns: dict[str, int], options: ReadOptions, report: Report, tidy: bool = True
+    table: Table,
+    columns: dict[str, int],
+    options: ReadOptions,
+    report: Report,
+    tidy: bool = True,
+    ordered: np.ndarray | None = None,
 ) -> tuple[Table, dict[str, IdColumn]]:
-    """The rows that have an id in each of these columns, and those ids, by role."""
+    """The rows that have an id in each of these columns, and those ids, by role.
+
+    Those that the mask `ordered` selects need no user.
+    """
     missing = pa.array(["", *_missing_ids(options)])
     encoded = {role: distinct(table.columns[column]) for role, column in columns.items()}
     for role, column in columns.items() if tidy and not options.read_as else ():
@@ -55,6 +63,8 @@ def read_ids(
             )
         if absent.true_count:
             unwanted = absent.to_numpy(zero_copy_only=False)[codes]
+            if role == "user" and ordered is not None and not unwanted.all():
+                unwanted &= ~ordered
             kept = kept.without(unwanted[~lost], f"with no {role}", report)
             lost |= unwanted
     if not len(kept):
@@ -64,6 +74,12 @@ def read_ids(
     if lost.any():
         encoded = {role: distinct(kept.columns[column]) for role, column in columns.items()}
     return kept, {role: _checked(kept, at, *encoded[role]) for role, at in columns.items()}
+
+
+def lacks_id(column: IdColumn, options: ReadOptions) -> np.ndarray:
+    """A mask of the rows."""
+    absent = pc.is_in(column.texts, pa.array(["", *_missing_ids(options)]))
+    return np.asarray(absent.to_numpy(zero_copy_only=False)[column.codes])
 
 
 def _in_one_spelling(table: Table, role: str, codes: np.ndarray, ids: pa.Array) -> pa.Array:

@@ -230,7 +230,9 @@ def _read(
     )
     with report.losing():
         if orders is not None:
-            table = with_orders(table, orders, sources.options.order_key, report)
+            table, key = with_orders(table, orders, sources.options.order_key, report)
+            found = replace(known.found, columns={"order": key} | known.found.columns)
+            known = replace(known, found=found)
         rows = read_rows(table, options, known, report)
     del table, orders
     ratings = rows.values.rating
@@ -277,13 +279,14 @@ def _read(
     shown = known.catalogue or public.catalogue
     with report.losing():
         interactions = assembly.number_rows(rows, user_ids, shown, report)
+        guests = assembly.number_guests(rows, shown, report)
         test = None if tested is None else assembly.number_rows(tested, user_ids, shown, report)
     ratings = interactions.rating
     declared = declared_only or public.schema.rating_range
     if ratings is not None and not declared and np.isnan(ratings).all():
         interactions = replace(interactions, rating=None)
     dataset = Dataset(name, public, user_ids, user_table, features, interactions, report)
-    return replace(dataset, min_rating=min_rating, test=test)
+    return replace(dataset, min_rating=min_rating, test=test, guests=guests)
 
 
 def _read_test_rows(
@@ -293,7 +296,8 @@ def _read_test_rows(
     columns, found = report.columns, report.found
     table = read_parts(files, options, report, "interactions")
     with report.losing():
-        rows = read_rows(table, options, replace(known, found=found), report)
+        orderless = options.model_copy(update={"order_column": "none"})  # nobody tests a guest
+        rows = read_rows(table, orderless, replace(known, found=found), report)
     report.columns, report.found, report.test_file = columns, found, table.name
     unusable = {reason: mask for reason, mask in rows.unusable.items() if reason != NO_TIME}
     return replace(rows, values=replace(rows.values, time=None), unusable=unusable)

@@ -24,6 +24,7 @@ _REMARK = re.compile(r"(?<=\w) *[(\[][^()\[\]]*[)\]]$")  # as in "Rating (1-5)"
 
 EXACT_SECONDS = "epoch_seconds"  # a time column of this name is never read in another unit
 EXACT_STRENGTH = "strength"  # here 0 is a returned purchase, and a column `owned` may go with it
+EXACT_ORDER = "order_hash"  # its cells are not hashed again
 YES_OR_NO = _tier("liked like label vote thumbs thumb thumbsup recommended isliked")
 RETURN_ROWS = _tier("return isreturn refund isrefund")  # they flag the return, not the sale
 COUNTS = _tier("plays playcount count listens listencount views clicks quantity qty weight")
@@ -92,6 +93,14 @@ NAMES: dict[str, tuple[frozenset[str], ...]] = {
         _tier("date time when day tdat created dateadded daterated dateread")
         | _tier(_EVENTS, "at on date time datetime timestamp ts"),
     ),
+    "order": (
+        _tier(name_key(EXACT_ORDER)),
+        _tier("order invoice receipt basket", "id uuid key code ref"),
+        _tier("order invoice receipt basket", "no nr num number"),
+        _tier("transaction purchase sale cart checkout", _ID_ENDINGS),
+    ),
+    "basket": (_tier("basket cart", _ID_ENDINGS) | _tier("basket cart"),),
+    "maybe order": (_tier("order invoice receipt basket transaction"),),
     "description": (_DESCRIPTIONS, _tier("overview synopsis plot summary about")),
     "title among rows": (
         _tier(_ITEMS + " lineitem", "title") | _tier("item product lineitem", "name"),

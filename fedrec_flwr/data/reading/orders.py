@@ -38,8 +38,8 @@ def orders_and_lines(names: Sequence[str]) -> tuple[int, list[int]] | None:
     return (orders[0], lines) if lines and len(orders) == 1 else None
 
 
-def with_orders(lines: Table, orders: Table, key: str | None, report: Report) -> Table:
-    """Each line with the columns of its order. A line whose order is missing is set aside."""
+def with_orders(lines: Table, orders: Table, key: str | None, report: Report) -> tuple[Table, str]:
+    """Each line with its order's columns, and the key's name. A line with no order is set aside."""
     if not (orders.header and lines.header):
         raise _unjoined(lines, orders, "both need a header")
     ours, theirs = _named_key(lines, orders, key) if key else _fitting_key(lines, orders)
@@ -62,7 +62,7 @@ def with_orders(lines: Table, orders: Table, key: str | None, report: Report) ->
         header.append(name)
         columns.append(orders.columns[at].take(row).fill_null(""))
     joined = replace(lines, header=header, columns=columns, not_ids=not_ids, open_ended=False)
-    return joined.without(row.is_null().to_numpy(), "with no order", report)
+    return joined.without(row.is_null().to_numpy(), "with no order", report), lines.name_of(ours)
 
 
 def _keys(table: Table, column: int) -> pa.ChunkedArray:

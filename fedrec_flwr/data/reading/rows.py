@@ -13,12 +13,13 @@ from fedrec_flwr.data.calendar import DAY, date_of, last_day
 from fedrec_flwr.data.interactions import EARLIEST_DATE, Interactions
 from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, columns_found, find_roles
 from fedrec_flwr.data.reading.feedback import read_strengths
-from fedrec_flwr.data.reading.ids import IdColumn, read_ids
+from fedrec_flwr.data.reading.ids import IdColumn, lacks_id, read_ids
 from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
+from fedrec_flwr.data.reading.order_ids import has_order, read_orders
 from fedrec_flwr.data.reading.ratings import OFF_SCALE, rating_range, read_ratings
 from fedrec_flwr.data.reading.shopify import with_whole_orders
-from fedrec_flwr.data.reading.table import Table
+from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.reading.times import order_in, read_times
 from fedrec_flwr.data.report import NO_WEIGHT, Report
 from fedrec_flwr.data.spellings import spelled_like
@@ -40,6 +41,15 @@ class ParsedRows:
     items: IdColumn
     values: Interactions  # its users and items are still the codes of those two columns
     unusable: dict[str, np.ndarray]  # masks, by the reason to set rows aside
+    guests: ParsedRows | None = None  # further rows, with an order and no user
+
+    def only(self, rows: np.ndarray) -> ParsedRows:
+        """Those that a mask selects, with no other row's ids."""
+        table = self.table.only(rows)
+        users, items = (IdColumn(*distinct(table.columns[self.roles[role]])) for role in ID_ROLES)
+        values = replace(self.values.take(rows), user=users.codes, item=items.codes)
+        unusable = {reason: mask[rows] for reason, mask in self.unusable.items()}
+        return ParsedRows(table, self.roles, users, items, values, unusable)
 
     def spelled_like(self, role: str, others: Collection[str]) -> ParsedRows:
         """With the users or the items as another column writes them: `7` for `7.0`."""
@@ -51,15 +61,19 @@ class ParsedRows:
 
 
 def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) -> ParsedRows:
-    """Find the columns and parse them; rows without a user or an item are set aside."""
+    """Find the columns and parse them. A row needs an item, and a user or an order."""
     if not options.read_as:
         table = with_whole_orders(table, options, known, report)
-    wanted = tuple(role for role in ROLES if role != "title" or not known.declared_only)
+    # A budget protects users, and nobody can tell which orders are one guest's.
+    unwanted = ("title", "order") if known.declared_only else ("order",) * bool(options.read_as)
+    wanted = tuple(role for role in ROLES if role not in unwanted)
     roles = find_roles(table, options, wanted, known)
     _refuse_cut_cell(table, roles)
     if options.layout != "pairs":
         table = one_item_a_row(table, roles, known.catalogue)
-    table, ids = read_ids(table, {role: roles[role] for role in ID_ROLES}, options, report)
+    ordered = has_order(table, roles["order"]) if "order" in roles else None
+    id_columns = {role: roles[role] for role in ID_ROLES}
+    table, ids = read_ids(table, id_columns, options, report, ordered=ordered)
     readings = dict.fromkeys(ROLES[:4], "none") | {r: table.label(at) for r, at in roles.items()}
     ratings, unusable = None, {}
     if "rating" in roles:
@@ -76,7 +90,7 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
     found += [f"not used: {', '.join(map(table.label, unused[:10]))}"] if unused else []
     report.columns = "Read " + "; ".join(found)
     for at, role in enumerate(ID_ROLES):
-        found[at] += f", such as {listed(ids[role].ids[:3])}"
+        found[at] += f", such as {listed([one for one in ids[role].ids[:4] if one][:3])}"
     report.readings += [f"  {reading}" for reading in found]
 
     unusable |= {} if times is None else {NO_TIME: np.isnan(times)}
@@ -89,7 +103,16 @@ def read_rows(table: Table, options: ReadOptions, known: Known, report: Report) 
     values = Interactions(
         users.codes, items.codes, ratings, times, strengths.strength, strengths.owned
     )
-    return ParsedRows(table, roles, users, items, values, unusable)
+    if "order" not in roles:
+        return ParsedRows(table, roles, users, items, values, unusable)
+    values = replace(values, order=read_orders(table, roles["order"], users))
+    rows, of_guests = (
+        ParsedRows(table, roles, users, items, values, unusable),
+        lacks_id(users, options),
+    )
+    if of_guests.all():
+        raise table.error(f"no row has an id in {table.label(roles['user'])}.")
+    return replace(rows.only(~of_guests), guests=rows.only(of_guests)) if of_guests.any() else rows
 
 
 def _read_time(
@@ -161,7 +184,8 @@ def sort_rows(rows: Interactions) -> Interactions:
     key |= rows.item
     order, key = _sorted(key)
     same = key[1:] == key[:-1]
-    ranks = [v for v in (rows.owned, rows.strength, rows.rating, rows.time) if v is not None]
+    columns = rows.order, rows.owned, rows.strength, rows.rating, rows.time
+    ranks = [values for values in columns if values is not None]
     if ranks and same.any():
         # Only the rows of repeated pairs are ranked: they are usually few.
         shared = np.flatnonzero(np.append(same, False) | np.append(False, same))

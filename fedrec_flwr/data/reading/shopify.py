@@ -19,12 +19,17 @@ _OF_A_PRODUCT = ("vendor", "type", "productcategory", "tags", "status", "publish
 _OF_A_VARIANT = re.compile(r"(variant)?(price|barcode|inventory(qty|quantity))|option\dvalue")
 
 
+def order_name_column(table: Table) -> int | None:
+    """In an export of orders, the column with names such as #1001."""
+    at = _places(table)
+    return None if at.keys().isdisjoint(("lineitemname", "lineitemsku")) else at.get("name")
+
+
 def with_whole_orders(table: Table, options: ReadOptions, known: Known, report: Report) -> Table:
     """An export of orders in which each line has its order's cells; any other table as it is."""
-    at = _places(table)
-    if "name" not in at or at.keys().isdisjoint(("lineitemname", "lineitemsku")):
+    if (named := order_name_column(table)) is None:
         return table
-    order = _cells(table, at["name"])
+    at, order = _places(table), _cells(table, named)
     for column in (at[name] for name in _OF_AN_ORDER if name in at):
         table = table.with_cells(column, _column(_filled(_cells(table, column), order)))
     if "lineitemsku" not in at:

@@ -119,12 +119,16 @@ class Table:
         if not unwanted.any():
             return self
         self.put_aside(unwanted, reason, report)
-        kept = pa.array(~unwanted)
+        return self.only(~unwanted)
+
+    def only(self, rows: np.ndarray) -> Table:
+        """Those that a mask selects."""
+        kept = pa.array(rows)
         return replace(
             self,
             columns=[column.filter(kept) for column in self.columns],
-            lines=self.lines[~unwanted],
-            open_ended=self.open_ended and not unwanted[-1],
+            lines=self.lines[rows],
+            open_ended=self.open_ended and bool(rows[-1]),
         )
 
     def tidied(self, report: Report) -> Table:

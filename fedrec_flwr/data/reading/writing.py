@@ -14,7 +14,7 @@ from fedrec_flwr.data.attributes.encoding import decode
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.public import Catalogue, Public, lowest_like
-from fedrec_flwr.data.reading.names import EXACT_SECONDS, EXACT_STRENGTH
+from fedrec_flwr.data.reading.names import EXACT_ORDER, EXACT_SECONDS, EXACT_STRENGTH
 from fedrec_flwr.data.reading.schema_file import declaration_text
 from fedrec_flwr.data.text import escape_formula
 from fedrec_flwr.errors import FedrecError
@@ -35,7 +35,18 @@ def interactions_frame(dataset: Dataset, rows: Interactions) -> pd.DataFrame:
         columns[EXACT_STRENGTH] = rows.strength
     if rows.owned is not None:
         columns["owned"] = rows.owned.astype(np.int8)
+    if rows.order is not None:
+        orders, codes = np.unique(rows.order, return_inverse=True)
+        texts = [f"h{order:016x}" if order else "" for order in orders.tolist()]
+        columns[EXACT_ORDER] = np.array(texts, object)[codes]
     return pd.DataFrame(columns)
+
+
+def _with_guests(dataset: Dataset, rows: pd.DataFrame) -> pd.DataFrame:
+    if dataset.guests is None:
+        return rows
+    theirs = interactions_frame(dataset, dataset.guests).assign(user="")
+    return pd.concat([rows, theirs.set_axis(rows.columns, axis=1)], ignore_index=True)
 
 
 def users_frame(dataset: Dataset) -> pd.DataFrame:
@@ -58,9 +69,8 @@ def write_dataset(dataset: Dataset, folder: str | os.PathLike[str]) -> None:
     """Write a data folder that loads back to the same fingerprint."""
     with _new_folder(Path(folder)) as path:
         _write_public(dataset.public, path)
-        _write_private(
-            users_frame(dataset), interactions_frame(dataset, dataset.interactions), path
-        )
+        rows = _with_guests(dataset, interactions_frame(dataset, dataset.interactions))
+        _write_private(users_frame(dataset), rows, path)
 
 
 def write_sites(dataset: Dataset, client_of_user: np.ndarray, out: str | os.PathLike[str]) -> None:
@@ -70,6 +80,7 @@ def write_sites(dataset: Dataset, client_of_user: np.ndarray, out: str | os.Path
     sites = range(int(client_of_user.max()) + 1)
     if idle := [site for site in sites if site not in rows_of]:
         raise FedrecError(f"site-{idle[0]} would have no interactions. Use fewer clients.")
+    rows_of[0] = _with_guests(dataset, rows_of[0])  # as in a simulation
     with _new_folder(Path(out)) as path:
         _write_public(dataset.public, path / "public")
         for site in sites:

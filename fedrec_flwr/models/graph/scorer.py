@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.models.base import Explain, Scorer
+from fedrec_flwr.models.graph.baskets import BasketScorer
 from fedrec_flwr.models.graph.description import Description
 from fedrec_flwr.models.graph.examples import Examples
 from fedrec_flwr.models.graph.forward import NumpyRanker
@@ -22,6 +24,7 @@ from fedrec_flwr.models.graph.subgraphs import SubgraphBuilder, Subgraphs, centr
 from fedrec_flwr.models.parts.base import Graph, add_to
 from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.models.parts.own_pairs import own_rows
+from fedrec_flwr.models.parts.together import TOGETHER
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 USES_RANKER = "uses-ranker"  # 1 or 0, as validation has found
@@ -67,6 +70,15 @@ class GcnScorer(Scorer):
             return scores, None
         return scores, RowEffects(self.signals, self.weights, scored, ranked)
 
+    def for_baskets(self, sizes: np.ndarray) -> Scorer:
+        if (weights := self.description.baskets) is None or TOGETHER not in self.signals.part_of:
+            return self
+        other = copy.copy(self)
+        other.weights, other._wanted, other._ranks = weights.basket, set(weights.basket), False
+        other._arrays = {"blend": np.array([[*weights.basket.values()]] * 2, np.float32)}
+        other._whole = self._whole
+        return BasketScorer(other, weights.user, sizes)
+
     @property
     def leading_items(self) -> np.ndarray:
         return self.graph.items
@@ -88,7 +100,7 @@ class GcnScorer(Scorer):
         scored = self.signals.of(users, unprefixed("site", private), self._wanted)
         has_rows = scored.users.known.sizes > 0
         blend = self._arrays["blend"][has_rows.astype(int)].T
-        weights = dict(zip(self.description.signals, blend, strict=True))
+        weights = dict(zip(self.weights, blend, strict=True))
         scores, (columns, outside) = scored.blended(weights), choice
         others = scores[:, :0]
         if outside:

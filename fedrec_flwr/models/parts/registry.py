@@ -10,6 +10,7 @@ PARTS = [
     "low_rank:LowRank",
     "neighbours:Neighbours",
     "steps:Steps",
+    "together:Together",
     "own_pairs:OwnPairs",
     "content:Content",
     "popularity:Popularity",

@@ -1,8 +1,11 @@
-"""For each pair of a user and an item: the batches in which it arrived, and changed."""
+"""For each pair of a user and an item: the batches in which it arrived, and changed.
+
+The lines of orders have marks too. There the order takes the user's place.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,12 +30,14 @@ class Marks:
     liked_at: np.ndarray  # epoch seconds; 0 without dates
     latest: np.ndarray  # the time of its latest row
     previous: np.ndarray  # `latest` before batch `repeated`
+    is_line: np.ndarray  # of an order
 
     @classmethod
     def blank(cls, count: int = 0) -> Marks:
         """Of pairs that no batch has seen."""
         batches = (np.full(count, value, np.int16) for value in (NEVER, NEVER, NEVER, -1, -1))
-        return cls(np.zeros(count, np.uint64), *batches, *np.zeros((3, count), np.uint32))
+        times, is_line = np.zeros((3, count), np.uint32), np.zeros(count, bool)
+        return cls(np.zeros(count, np.uint64), *batches, *times, is_line)
 
     def take(self, rows: np.ndarray) -> Marks:
         """Those that a mask or positions select."""
@@ -63,6 +68,20 @@ class Marks:
         marks.present[:] = batch
         return marks
 
+    def after_all(
+        self, rows: Histories, lines: Histories | None, item_names: np.ndarray, batch: int
+    ) -> Marks:
+        """`after`, for these rows and then for the lines of orders."""
+        marks = self.after(rows, item_names, batch)
+        if lines is None:
+            return marks
+        of_lines = self.after(lines, item_names, batch)
+        of_lines.is_line[:] = True
+        return marks._followed_by(of_lines)
+
+    def _followed_by(self, other: Marks) -> Marks:
+        return Marks(*map(np.append, vars(self).values(), vars(other).values()))
+
     def changed_in(self, batch: int) -> np.ndarray:
         """A mask of those for which a batch has brought anything."""
         batches = self.seen, self.liked, self.returned, self.repeated
@@ -78,16 +97,19 @@ class Marks:
     def updated(self, present: Marks, oldest_batch: int = 0) -> Marks:
         """With these in place of their like. A missing pair is kept, as it may come back."""
         kept = self.take(self.present >= oldest_batch)
-        both = Marks(
-            *(np.append(getattr(present, f.name), getattr(kept, f.name)) for f in fields(Marks))
-        )
+        both = present._followed_by(kept)
         order = np.argsort(both.pair, kind="stable" if len(kept.pair) else None)
         pair = both.pair[order]
         return both.take(order[np.append(True, pair[1:] != pair[:-1])[: len(pair)]])
 
-    def overlap(self, rows: Histories, item_names: np.ndarray) -> Overlap:
+    def overlap(
+        self, rows: Histories, item_names: np.ndarray, lines: Histories | None = None
+    ) -> Overlap:
         """Of these rows with those that the data held at the last batch."""
-        before = self.take(self.present == self.present.max(initial=0))
+        held = self.present == self.present.max(initial=0)
+        before, lost = self.take(held & ~self.is_line), self.pair[held & self.is_line]
+        if lines is not None:
+            lost = lost[~np.isin(lost, _pair_hashes(lines, item_names))]
         pair, time = _pair_hashes(rows, item_names), _seconds(rows)
         missing = before.take(~np.isin(before.pair, pair))
         expired = missing.latest < time.min(initial=2**32 - 1)
@@ -96,7 +118,7 @@ class Marks:
         return Overlap(
             kept,
             int((~np.isin(pair, before.pair)).sum()),
-            int(expired.sum()),
+            int(expired.sum()) + len(lost),
             int((~expired & ~stayed).sum()),
             int((~expired & stayed).sum()),
             int(time.max(initial=0) > before.latest.max(initial=0)),

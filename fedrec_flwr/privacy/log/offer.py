@@ -19,6 +19,7 @@ from fedrec_flwr.privacy.log.keys import KeySpace, narrowest
 from fedrec_flwr.privacy.log.marks import Marks
 
 _MOST_DENSE = 2**24  # keys in a block, for an array with a place for each
+MOST_GUESTS = 2**14  # orders that one client adds to a key in one batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +54,18 @@ class Moves:
 
     def waiting(self, entries: Entries, arrival: int) -> Entries:
         """Those of one batch's arrivals that have not left."""
+        if not self._moves:
+            return entries
+        waits = np.flatnonzero(self.wait(entries.keys, arrival))
+        return Entries(*(part.take(waits, axis=-1) for part in entries))
+
+    def wait(self, keys: np.ndarray, arrival: int | np.ndarray) -> np.ndarray:
+        """A mask of the entries that have not left, from their keys and batches of arrival."""
+        waits = np.ones(len(keys), bool)
         for since, last_of in self._last.items():
-            if since <= arrival:
-                waits = np.flatnonzero(last_of(entries.keys) < arrival)
-                entries = Entries(*(part.take(waits, axis=-1) for part in entries))
-        return entries
+            if np.any(since <= arrival):
+                waits &= (last_of(keys) < arrival) | (since > arrival)
+        return waits
 
     def waiting_rows(self, item: np.ndarray, time: np.ndarray, arrival: np.ndarray) -> np.ndarray:
         """The same in a table of periods x items, where each batch has periods of its own."""
@@ -95,6 +103,7 @@ class Offer:
     batch: Batch
     rows: Histories
     marks: Marks | None = None
+    orders: OrderOffers | None = None
 
     @cached_property
     def liked_in(self) -> np.ndarray:
@@ -118,6 +127,30 @@ class Offer:
         active[liked.user[new]] = True
         kept = inside[liked.item] & (self.liked_in <= number) & active[liked.user]
         return liked.keep(kept).of_users(np.flatnonzero(active)).on(items), new[kept]
+
+
+@dataclass(frozen=True, eq=False)
+class OrderOffers:
+    """A client's orders at one batch, each as a history. They are gathered only if asked for.
+
+    One guest may order many times, and at several sites. So all guests together count as one user
+    of a key, and only at the one client whose `guests_count`.
+    """
+
+    of_users: Callable[[], tuple[Offer, np.ndarray]]  # with each order's buyer
+    of_guests: Callable[[], tuple[Offer, np.ndarray]] | None
+    guests_count: bool
+
+    def with_guests(
+        self, of_users: Entries, entries_of: Callable[[Offer, np.ndarray], Entries], unit: int
+    ) -> Entries:
+        """Their values join the users' in one sum. One order adds at most `unit`."""
+        if self.of_guests is None:
+            return of_users
+        keys, users, values = entries_of(*self.of_guests())
+        counted = users.clip(max=int(self.guests_count))
+        values = np.minimum(values, MOST_GUESTS * unit)
+        return added([of_users, Entries(keys, counted, values)])
 
 
 @dataclass(frozen=True)

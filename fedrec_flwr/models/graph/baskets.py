@@ -1,0 +1,66 @@
+"""A list for a basket: what goes with its items, with the user's earlier rows as a hint.
+
+The blend and the ranker have learned what a user has weeks later. Fitting these weights on orders
+would take another sum over them, so they are fixed: chosen inside Online Retail's training rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.models.base import Explain, Scorer
+from fedrec_flwr.models.graph.description import BasketWeights
+from fedrec_flwr.models.parts.repeats import HAD
+from fedrec_flwr.models.parts.together import TOGETHER
+from fedrec_flwr.storage import Arrays
+
+if TYPE_CHECKING:
+    from fedrec_flwr.models.graph.scorer import GcnScorer
+
+_OF_ITEMS = {TOGETHER: 2.0, "content": 1.6, "forward": 0.8, "backward": 0.6}
+_WITH_TREND = {"popularity": -0.6, "week": 0.6, "month": 1.1, "stopped": -2.5}
+_WITHOUT_TREND = {"popularity": 0.6}
+_HINT = {"middle": 1.0} | HAD
+
+
+def basket_weights(used: Collection[str]) -> BasketWeights:
+    """Among the signals that a model's blend uses."""
+    weights = _OF_ITEMS | (_WITH_TREND if "month" in used else _WITHOUT_TREND)
+    return BasketWeights(
+        basket={name: w for name, w in weights.items() if name in used or name == TOGETHER},
+        user={name: w for name, w in _HINT.items() if name in used},
+    )
+
+
+@dataclass(frozen=True)
+class BasketScorer(Scorer):
+    """For users whose latest rows are their baskets, which have these `sizes`."""
+
+    model: GcnScorer  # with the basket's weights
+    hint: dict[str, float]
+    sizes: np.ndarray
+
+    def scores(self, users: Histories, private: Arrays) -> np.ndarray:
+        return self.explained(users, private)[0]
+
+    def explained(self, users: Histories, private: Arrays) -> tuple[np.ndarray, Explain]:
+        """The reasons are items of the basket."""
+        in_basket = users.age < self.sizes[users.user]
+        scores, explain = self.model.explained(users.keep(in_basket), {})
+        if not in_basket.all():
+            hinted = self.model.signals.of(users.keep(~in_basket), {}, self.hint)
+            hint = hinted.blended(self.hint) * (hinted.users.liked.sizes > 0)[:, None]
+            scores[:, self.model.graph.items] += hint
+
+        def reasons(targets: np.ndarray) -> np.ndarray:
+            assert explain is not None
+            effects = np.zeros((targets.shape[1], len(users.liked.item)), np.float32)
+            effects[:, in_basket[~users.disliked]] = explain(targets)
+            return effects
+
+        return scores, reasons
