@@ -140,13 +140,14 @@ class Counting:
         since = cut if since is None else since
         totals = {n: o.spread(2)[:, 0].tolist() for n, o in self._each("totals", last)}
         oldest, latest = min(totals), max(totals)
-        users, rows, _ = totals[latest]
+        # The log also holds the users of a site that was away for the latest batch.
+        users, rows = (max(of_batch[place] for of_batch in totals.values()) for place in (0, 1))
         before = totals[max(number for number in totals if number < cut or number == oldest)][2]
         later = totals[latest][2] - (before if since == cut else 0)
         fit, whole = (self._items(number, windows) for number in (cut - 1, last))
         pace = trends.WEEK
         if fit.trend is not None:
-            pace = trends.best_pace(fit.trend, fit.counts, whole.counts - fit.counts)
+            pace = trends.best_pace(fit.trend, fit.counts, (whole.counts - fit.counts).clip(min=0))
         return Census(
             users,
             max(rows, 1),

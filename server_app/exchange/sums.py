@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fedrec_flwr.budget import SLACK
+from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Question
@@ -16,8 +18,9 @@ from fedrec_flwr.models.batches import LoggedSums
 from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.store import Log
+from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.progress import Progress
-from fedrec_flwr.protocol import UNEVEN_EXTRAS, Shapes, Task, topics_of
+from fedrec_flwr.protocol import Shapes, Task, topics_of
 from fedrec_flwr.storage import Arrays
 from server_app.checkpoints import Checkpoints
 from server_app.exchange import client_models
@@ -26,6 +29,8 @@ from server_app.exchange.floored import FlooredSums
 from server_app.exchange.retries import Result, Retries
 from server_app.exchange.robust import plausible, typical_sum
 from server_app.exchange.rosters import Rosters
+from server_app.exchange.secure import SecureSum
+from server_app.log_choice import leave_out
 
 
 class FederatedSums:
@@ -35,7 +40,6 @@ class FederatedSums:
         self, federation: Federation, checkpoints: Checkpoints, progress: Progress, robust: bool
     ) -> None:
         self._federation, self._checkpoints, self._progress = federation, checkpoints, progress
-        self._config, self._policy = federation.setting.config, federation.policy
         self._robust = robust
         self._floored = FlooredSums(federation, self.total)
         self.logged = LoggedSums(Log(), self.open)  # until the run has chosen its log
@@ -44,6 +48,14 @@ class FederatedSums:
         self._asked = 0
         self._waits = True
         self.spent: float = checkpoints.load("spent") or 0.0  # share of the budget
+
+    @property
+    def _config(self) -> RunConfig:
+        return self._federation.setting.config
+
+    @property
+    def _policy(self) -> UploadPolicy:
+        return self._federation.policy
 
     @property
     def left(self) -> float:
@@ -77,10 +89,15 @@ class FederatedSums:
                 f"model={self._config.model!r} asks for a floored sum ({question.name}), which is "
                 "exact, and which epsilon forbids."
             )
-        typical = self._typical(task, question)
-        return self._of_everyone(
-            task, question, lambda: self._floored.open(task, question, typical)
-        )
+        typical, names = self._typical(task, question), self._federation.names
+
+        def open_among(called: list[int]) -> dict[str, Opened]:
+            opened = self._floored.open(task, question, called, typical)
+            absent = [name for client, name in enumerate(names) if client not in called]
+            leave_out(self.logged.log, absent, question.batches)
+            return opened
+
+        return self._of_everyone(task, question, open_among)
 
     def count_users(self) -> tuple[int, int]:
         """All users and all rows. Clients who mask agree their group key in the same exchange."""
@@ -88,9 +105,7 @@ class FederatedSums:
         if self._floored.keyed:
             along = {"totals": Expected((2,), dtype=np.uint64)}
             total = self._of_everyone(
-                Task.CENSUS,
-                question,
-                lambda: self._floored.agree_key(self._federation.present, along),
+                Task.CENSUS, question, lambda called: self._floored.agree_key(called, along)
             )
         elif self._policy.budget or self._robust:
             total = self.ask_everyone(Task.CENSUS, question)
@@ -102,7 +117,7 @@ class FederatedSums:
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """In here, a question fails at once if a client's node is not online."""
+        """In here, a question fails at once if it needs a client that was lost before it."""
         self._waits = False
         try:
             yield
@@ -111,18 +126,32 @@ class FederatedSums:
 
     def ask_everyone(self, task: Task, question: Question) -> Arrays:
         """A dense sum."""
-        federation = self._federation
-        return self._of_everyone(
-            task, question, lambda: self.total(task, [(question, federation.present)])
-        )
+        return self._of_everyone(task, question, lambda of: self.total(task, [(question, of)]))
 
-    def _of_everyone(self, task: Task, question: Question, ask: Callable[[], Result]) -> Result:
-        """Sums of one question over two rosters would reveal the difference, so all must answer."""
-        federation = self._federation
+    def _of_everyone(
+        self, task: Task, question: Question, ask: Callable[[list[int]], Result]
+    ) -> Result:
+        """Sums of one topic over two rosters would reveal the difference, so its first is awaited.
+
+        A new topic is put to the sites that are left. Simulated clients must all answer.
+        """
+        federation, topics = self._federation, topics_of(task, question, self._config)
         self._progress.step(question.name)
-        needed = federation.quorum if self._typical(task, question) else self._config.clients
-        retries = Retries(federation, self._progress, needed, self._waits)
-        return retries.until_done(f"The sum for {question.name}", ask)
+        at_sites = self._policy.masked and not federation.simulated
+        any_will_do = at_sites or self._typical(task, question)
+        needed = federation.quorum if any_will_do else self._config.clients
+        retries, result = Retries(federation, self._progress, needed, self._waits), None
+
+        def first_roster() -> list[int] | None:
+            return next(filter(None, map(self.rosters.of, topics)), None)
+
+        while result is None:
+            if first := first_roster():
+                federation.wait_for(first, self._waits or bool(retries.failures))
+            result = retries.attempt(
+                f"The sum for {question.name}", lambda: ask(first_roster() or federation.present)
+            )
+        return result
 
     def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
@@ -131,9 +160,12 @@ class FederatedSums:
         return self._robust and not self._policy.masked and not exact
 
     def total(self, task: Task, calls: Sequence[Call]) -> Arrays:
-        """The sum over the called clients. Raises `ClientsLost` unless all of them answer."""
+        """The sum over the called clients. Raises `ClientsLost` unless all of them answer.
+
+        A secure sum that is paid for is rather opened over those who do.
+        """
         if self._policy.masked:
-            return self._secure_sum(task, *self._paid(calls))
+            return self.secure_sum(task, calls, needs_all=not calls[0][0].share)[0]
         uploads = (upload for _, upload in self.each(task, calls))
         if self._typical(task, calls[0][0]):
             # A few bad clients cannot move a median, and one that is caught need not answer.
@@ -144,16 +176,30 @@ class FederatedSums:
         self._federation.require_all([client for _, clients in calls for client in clients])
         return total
 
+    def secure_sum(
+        self,
+        task: Task,
+        calls: Sequence[Call],
+        dropped: Set[int] = frozenset(),
+        needs_all: bool = False,
+    ) -> tuple[Arrays, list[int]]:
+        """The sum over the survivors, and who they are. Raises `ClientsLost` if too few are."""
+        calls, form = self._paid(calls)
+        secure = SecureSum(self._federation, self.rosters, task, calls, dropped)
+        return secure.open(partial(self._with_extras, task, form), needs_all)
+
     def test(self, question: Question) -> tuple[Arrays | None, int]:
         """The totals of the final test, and over how many clients. Any quorum will do.
 
-        Under masks it is asked of one roster only. If that stays incomplete, there are no totals.
+        Under masks it is asked of one roster only. If too few of it are left, there are no totals.
         """
         federation, totals = self._federation, None
         retries = Retries(federation, self._progress, federation.quorum)
         try:
             while totals is None:
-                if first := self.rosters.of("test"):
+                if (first := self.rosters.of("test")) == []:
+                    raise ClientsLost("They were summed once without a site, and cannot be again.")
+                if first:
                     federation.wait_for(first)
                 totals = retries.attempt("The test", lambda: self._test_once(question))
         except ClientsLost as error:
@@ -163,8 +209,8 @@ class FederatedSums:
             if not self.rosters.of("test"):  # otherwise they have the model already
                 calls = [(replace(question, expects={}), federation.present)]
                 list(federation.exchange(Task.FINISH, calls))
-            return None, 0
-        return totals
+        federation.catch_up(question, served=federation.present, last=question.params["final"])
+        return totals or (None, 0)
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
         federation = self._federation
@@ -174,7 +220,10 @@ class FederatedSums:
         models = self._checkpoints.load(client_models.CHECKPOINT) or []
         calls = client_models.calls_by_model(question, called, models)
         if self._policy.masked:
-            return self.total(Task.FINISH, calls), len(called)
+            total, survivors = self.secure_sum(Task.FINISH, calls)
+            if lost := sorted(set(called) - set(survivors)):
+                self._progress.say(f"The test leaves out {federation.explain(lost)}")
+            return total, len(survivors)
         self.tested_apart = dict(self.each(Task.FINISH, calls))
         uploads = list(self.tested_apart.values())
         federation.require(federation.quorum)
@@ -200,7 +249,7 @@ class FederatedSums:
                     yield client, upload
 
     def in_vain(self, task: Task, calls: Sequence[Call], dropped: Set[int]) -> None:
-        """A secure sum that cannot be opened, as simulated clients drop out. It is paid for."""
+        """A secure sum of which too many simulated clients drop out. It is paid for."""
         for _ in self._federation.exchange(task, self._paid(calls)[0], dropped):
             pass
 
@@ -208,27 +257,6 @@ class FederatedSums:
         """Where a run takes no extras, an upload that has some is of the wrong shape."""
         takes = task == Task.TRAIN and self._config.mods and not self._policy.noises
         return self._policy.with_extras(form, shapes) if takes else form
-
-    def _secure_sum(self, task: Task, calls: Sequence[Call], form: UploadFormat) -> Arrays:
-        called = [client for _, clients in calls for client in clients]
-        for topic in topics_of(task, calls[0][0], self._config):
-            self.rosters.record(topic, called)
-        total, summed_form = None, form
-        for clients, reply in self._federation.exchange(task, calls):
-            own = self._with_extras(task, form, reply.extras_of(0))
-            if [(w.shape, w.dtype) for w in reply.uploads] != [((own.word_count,), own.word)]:
-                self._federation.lose(clients, "it sent a wrong shape")
-            elif total is None:
-                total, summed_form = reply.uploads[0].copy(), own
-            elif own == summed_form:
-                total += reply.uploads[0]
-            else:
-                self._federation.lose(clients, UNEVEN_EXTRAS)
-        self._federation.require_all(called)
-        assert total is not None
-        if (arrays := self._policy.decode(total, summed_form, len(called))) is None:
-            raise ClientsLost("The sum is unsound: some client's upload or mask was wrong.")
-        return arrays
 
     def _paid(self, calls: Sequence[Call]) -> tuple[Sequence[Call], UploadFormat]:
         """A release counts once it is asked for, whether or not its sum arrives."""

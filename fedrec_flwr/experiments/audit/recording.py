@@ -21,7 +21,8 @@ from fedrec_flwr.privacy.floor.masked import MaskedFloor
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, Batch
 from fedrec_flwr.privacy.log.offer import Moves, Offer
 from fedrec_flwr.privacy.policy import upload_policy
-from fedrec_flwr.protocol import Reply, Request, Task, step_of
+from fedrec_flwr.privacy.recovery import unmask
+from fedrec_flwr.protocol import Reply, Request, Task, circle_of, step_of
 from fedrec_flwr.simulation.local import with_masks
 from fedrec_flwr.storage import Arrays, unprefixed
 
@@ -36,11 +37,19 @@ class Listener:
         self.requests: dict[str, Request] = {}  # the last of each name
         self.request_of: dict[str, Request] = {}  # by table
         self._sums: dict[tuple[str, ...], list[Arrays]] = defaultdict(list)  # by their tables
+        self._masked: tuple[Request, Reply]  # a sum that waits for its second exchange
 
     def __call__(self, message: Message, context: Context) -> Message:
         reply = with_masks(message, context)
-        if not reply.has_error():
-            self._keep(Request.unpack(message.content), Reply.unpack(reply.content), context)
+        if reply.has_error():
+            return reply
+        request, sent = Request.unpack(message.content), Reply.unpack(reply.content)
+        if request.task == Task.UNMASK:
+            self._keep(*_unmasked(*self._masked, sent), context)
+        elif sent.shares:
+            self._masked = request, sent
+        else:
+            self._keep(request, sent, context)
         return reply
 
     def _keep(self, request: Request, reply: Reply, context: Context) -> None:
@@ -68,14 +77,23 @@ class Listener:
         return tables
 
 
+def _unmasked(request: Request, summed: Reply, shares: Reply) -> tuple[Request, Reply]:
+    """One node answers for all clients here, and none drops out."""
+    clients, words = request.roster.size, summed.uploads[0].copy()
+    circle = circle_of(request.task, request.question, request.setting, clients)
+    assert circle is not None
+    unmask(words, circle, set(range(clients)), dict(enumerate(shares.shares)))
+    return request, Reply([words])
+
+
 class Recording(Listener):
     """Of a first run, with what a large member knows of it."""
 
     def __init__(self, data: PartitionedData) -> None:
         super().__init__()
         self.data = data
-        self.updates: list[np.ndarray] = []  # of the items' rows, summed over all clients
-        self.foreign_updates: list[np.ndarray] = []  # the same, less the member's part
+        self.rounds: list[tuple[Request, Arrays]] = []  # of FedAvg, each with its sum
+        self._clients: dict[int, ClientData] = {}
         self.sifting: tuple[bytes, np.ndarray] | None = None  # the pairs' group key and bitmap
 
     def _keep(self, request: Request, reply: Reply, context: Context) -> None:
@@ -87,41 +105,50 @@ class Recording(Listener):
                 store = open_node(request.setting, context.node_config).store(0)
                 key = release_key(request, store, release + request.question_digest)
                 self.sifting = key, step.arrays["0/pairs"]
-        elif request.task == Task.TRAIN and len(self.updates) < _ROUNDS:
-            total = form.unflatten(form.from_words(reply.uploads[0]))
-            if "update/embedding" in total and "fixed/items" in question.arrays:
-                self.trained_items = question.arrays["fixed/items"]
-                self.updates.append(total["update/embedding"])
-                self.foreign_updates.append(self._foreign_update(request))
+        elif request.task == Task.TRAIN and len(self.rounds) < _ROUNDS:
+            self.rounds.append((request, form.unflatten(form.from_words(reply.uploads[0]))))
+
+    @cached_property
+    def changes(self) -> list[Arrays]:
+        """Of the weights in each round, summed over all clients."""
+        return [unprefixed("update", total) for _, total in self.rounds]
+
+    @cached_property
+    def foreign_changes(self) -> list[Arrays]:
+        """The same, less the member's part."""
+        return [self._foreign_change(request) for request, _ in self.rounds]
 
     def by_period(self, table: str) -> np.ndarray:
         """Periods x items, of a table of counts."""
         items = self.data.rows.known.items
         return self.opened[table].spread(self.protocol(table).tables[table].keys // items, items)[0]
 
-    def _foreign_update(self, request: Request) -> np.ndarray:
+    def _foreign_change(self, request: Request) -> Arrays:
         """Training is repeatable, and the member's own four fifths would take longer."""
         question, config = request.question, request.setting.config
         model, params = build_model(config, self.data.dataset.public), question.params
         fixed, weights = (unprefixed(name, question.arrays) for name in ("fixed", "weights"))
-        total = np.zeros_like(weights["embedding"])
+        total = {name: np.zeros_like(array) for name, array in weights.items()}
         for client in set(request.clients) - set(range(MEMBER_CLIENTS)):
-            data = self._data_of(request, client)
+            data = self.data_of(request, client)
             turn = Round(
                 params["after-round"] + 1, fixed, weights, {}, data, params["instructions"]
             )
             update, _ = train_round(model, upload_policy(config), turn)
-            total += update.examples * update.change["embedding"]
+            total = {n: part + update.examples * update.change[n] for n, part in total.items()}
         return total
 
-    def _data_of(self, request: Request, client: int) -> ClientData:
-        setting = request.setting
-        return ClientData(self.data.rows_of(client).known, setting.config.seed, setting.validation)
+    def data_of(self, request: Request, client: int) -> ClientData:
+        """As the client has it for a request after the census."""
+        if client not in self._clients:
+            rows, setting = self.data.rows_of(client).known, request.setting
+            self._clients[client] = ClientData(rows, setting.config.seed, setting.validation)
+        return self._clients[client]
 
     def rows(self, clients: range) -> ClientData:
         """Of some clients, split as they were when the pairs were counted."""
         request = self.requests.get("pairs") or self.requests["counts"]
-        return ClientData.pooled([self._data_of(request, client) for client in clients])
+        return ClientData.pooled([self.data_of(request, client) for client in clients])
 
     @cached_property
     def member_entries(self) -> dict[str, Entries]:
