@@ -209,7 +209,7 @@ def test_a_run_s_own_test_rows_are_not_fresh(write_store, train, rewrite, ask, p
     follower = Follower(run.path, site="a" if partition == "sites" else None)
     before = ids(ask(follower, "/recommend?k=60"))
     assert before == run.recommend(liked=[], k=60)["item"].tolist()
-    sales = pd.DataFrame({"user": range(30), "item": before[-1], "date": "2024-07-02"})
+    sales = pd.DataFrame({"user": range(100), "item": before[-1], "date": "2024-07-02"})
     rewrite(f"{folders[0]}/interactions.csv", lambda rows: pd.concat([rows, sales]))
     follower.refresh()
     assert before[-1] in ids(ask(follower, "/recommend?k=10"))
