@@ -13,22 +13,16 @@ import numpy as np
 from client_app.node import ClientRows, Node
 from client_app.record import Release
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.data.orders import (
-    Orders,
-    all_lines,
-    for_training,
-    guests_of,
-    guests_orders,
-    users_orders,
-)
+from fedrec_flwr.data.orders import Orders, all_lines, guest_stages, guests_orders, users_orders
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.batches import FirstBatches, asked_of, table_name
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.log import noise
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, MOST_BATCHES, TEST_BATCH, Batch
+from fedrec_flwr.privacy.log.guests import as_no_user, as_one_user
 from fedrec_flwr.privacy.log.marks import Marks
-from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer, OrderOffers
+from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.protocol import Request
 
@@ -97,14 +91,25 @@ class Batches:
     def _entries(self, batch: Batch, group: tuple[int, ClientRows]) -> dict[str, Entries]:
         client, rows = group
         batch, entries = self._offered(batch, client), {}
-        offer = replace(self._offer(batch, client, rows), orders=self._orders(batch, client, rows))
+        offer, guests = self._offer(batch, client, rows), self._own_guests(client)
+        if rows.data.real.order is not None:
+            of_users = partial(self._orders, batch, client, users_orders, rows.stages)
+            offer = replace(offer, orders=of_users)
         in_rebuild = self._log.rebuild and not self._log.continued
         chance = noise.COUNTING_CHANCE_IN_A_REBUILD if in_rebuild else noise.COUNTING_CHANCE
         for name, form in self._forms[batch.number].items():
-            entries[name] = form.entries(offer, self._moves_of(client, name, form))
+            moves = self._moves_of(client, name, form)
+            parts = [form.entries(offer, moves)]
+            if guests and form.of_guests and form.units:
+                orders = self._orders(batch, client, guests_orders, guests)
+                parts.append(as_one_user(form.of_guests(orders, moves), form.units))
             if form.units and self._noises(batch, rows):
                 generator = self._generator(client, rows, table_name(batch, name))
-                entries[name] = noise.noised(entries[name], form.units, chance, generator)
+                parts = [noise.noised(part, form.units, chance, generator) for part in parts]
+            # After the noise, or a server could have it drawn anew by reordering the roster.
+            if len(parts) > 1 and not self._is_first(client):
+                parts[1] = as_no_user(parts[1])
+            entries[name] = added(parts)
         return entries
 
     def _offered(self, batch: Batch, client: int) -> Batch:
@@ -129,42 +134,33 @@ class Batches:
         marks = record.marks.after(everything, catalogue.names, batch.number)
         return Offer(batch, everything, marks)
 
-    def _orders(self, batch: Batch, client: int, rows: ClientRows) -> OrderOffers | None:
-        if rows.data.real.order is None:
-            return None
-
-        def offer(
-            gather: Callable[[Histories], Orders], stages: Sequence[Stage]
-        ) -> tuple[Offer, np.ndarray]:
-            orders = cache(lambda number: gather(stages[number]()))
-            lines = [lambda number=number: orders(number).lines for number in range(len(stages))]
-            latest = TEST_BATCH if self._log.continued else batch.number
-            return self._marked(batch, client, lines), orders(latest).buyer
-
-        # Where one data set is dealt to several clients, the first has its guests.
-        is_dealt = self._node.simulated and self._config.partition != "sites"
-        guests = [] if is_dealt and client else self._guests(client)
-        return OrderOffers(
-            partial(offer, users_orders, rows.stages),
-            partial(offer, guests_orders, guests) if guests else None,
-            self._is_first(client),
-        )
+    def _orders(
+        self,
+        batch: Batch,
+        client: int,
+        gather: Callable[[Histories], Orders],
+        stages: Sequence[Stage],
+    ) -> Offer:
+        orders = cache(lambda number: gather(stages[number]()))
+        lines = [partial(lambda number: orders(number).lines, n) for n in range(len(stages))]
+        latest = orders(TEST_BATCH if self._log.continued else batch.number)
+        return replace(self._marked(batch, client, lines), buyer=latest.buyer)
 
     def _guests(self, client: int) -> list[Stage]:
-        """Their rows at each batch of a first run, if there are any."""
-        dataset, config = self._node.dataset_of(client), self._config
-        if (guests := guests_of(dataset, config)) is None:
-            return []
-        before = partial(for_training, guests, dataset, config)
         date = self._request.setting.validation.date
-        return [partial(before, date), partial(before, None), lambda: guests]
+        return guest_stages(self._node.dataset_of(client), self._config, date)
+
+    def _own_guests(self, client: int) -> list[Stage]:
+        """Where one data set is dealt to several clients, the first has its guests."""
+        is_dealt = self._node.simulated and self._config.partition != "sites"
+        return [] if is_dealt and client else self._guests(client)
 
     def _is_first(self, client: int) -> bool:
-        """On the roster. A server could give two sites one number, but not one place among keys."""
+        """A server could give two sites one number. The masks cancel only under one roster."""
         keys = self._request.roster.keys
         if self._node.simulated or not keys:
             return client == 0
-        return public_key(self._node.store(client).mask_key).hex() == min(keys)
+        return public_key(self._node.store(client).mask_key).hex() == keys[0]
 
     @property
     def _counts_all_days(self) -> bool:

@@ -19,7 +19,7 @@ from fedrec_flwr.storage import Arrays
 
 # Entries are kept from step to step. Of large ones, a process keeps only its last client's.
 _LARGE_BYTES = 2**27
-_large: dict[tuple[str, bytes], dict[str, Entries]] = {}
+_large: dict[tuple[object, ...], dict[str, Entries]] = {}
 
 
 def answer_step(
@@ -34,7 +34,8 @@ def answer_step(
     `commit` gets the keys that are about to open.
     """
     step, release = step_of(request.question)
-    name = release + request.question_digest, public_key(store.mask_key)
+    # Guests count at the first site, so entries that were made under another first do not fit.
+    name = release + request.question_digest, public_key(store.mask_key), *request.roster.keys[:1]
     entries = data.cache.pop(name, None) or _large.pop(name, None) or entries_of()
     floor, roster = request.setting.config.min_shared_users, request.roster
     protocol = MaskedFloor(request.question.tables, floor, roster.size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +28,10 @@ class Orders(NamedTuple):
 
 
 def users_orders(users: Histories) -> Orders:
-    """Rows that were merged and have lost their `events` are in their latest order alone."""
+    """Without what a user has come to dislike, or has returned."""
     rows = users.events or users
+    if users.events and users.disliked.any():
+        rows = rows.without(users.keep(users.disliked))
     order = np.full(len(rows.item), NO_ORDER) if rows.order is None else rows.order
     at = np.flatnonzero((order != NO_ORDER) & ~rows.disliked)
     at = at[np.lexsort((rows.item[at], order[at], rows.user[at]))]
@@ -87,12 +91,20 @@ def guests_of(dataset: Dataset, config: RunConfig) -> Histories | None:
     )
 
 
-def for_training(
-    guests: Histories, dataset: Dataset, config: RunConfig, before: float | None
-) -> Histories:
-    """Without what the test's rows could be told from: later dates, and cold items."""
-    if config.split == "cold-items":
-        guests = guests.keep(~cold_items(config, dataset.public.catalogue)[guests.item])
-    if before is None and config.split == "calendar" and config.split_date:
-        before = seconds_of(config.split_date)
-    return guests if before is None or guests.time is None else guests.keep(guests.time < before)
+def guest_stages(
+    dataset: Dataset, config: RunConfig, validation_date: float | None
+) -> list[Callable[[], Histories]]:
+    """Their rows at each batch of a first run, if there are any."""
+    if (guests := guests_of(dataset, config)) is None:
+        return []
+
+    def before(date: float | None) -> Histories:
+        """Also without what would give the test away: its dates, and its cold items."""
+        rows = guests
+        if config.split == "cold-items":
+            rows = rows.keep(~cold_items(config, dataset.public.catalogue)[rows.item])
+        if date is None and config.split == "calendar" and config.split_date:
+            date = seconds_of(config.split_date)
+        return rows if date is None or rows.time is None else rows.keep(rows.time < date)
+
+    return [partial(before, validation_date), partial(before, None), lambda: guests]

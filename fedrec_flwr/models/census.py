@@ -23,7 +23,8 @@ from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.models.batches import LoggedSums, Wanted
 from fedrec_flwr.privacy.floor.entries import Opened, Table
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, VALIDATION_BATCH, Batch
-from fedrec_flwr.privacy.log.offer import MOST_GUESTS, Form
+from fedrec_flwr.privacy.log.guests import MOST_GUESTS
+from fedrec_flwr.privacy.log.offer import Form
 
 _FEWEST_VISITS = 100  # on the days that open, to tell how the rows spread
 _BEGUN_HOUR = 0.25  # of the sales of the hour before; with fewer, an hour says too little alone

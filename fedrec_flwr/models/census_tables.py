@@ -19,12 +19,12 @@ def forms(question: Question, catalogue: Catalogue) -> dict[str, Form]:
     """Of all its questions."""
     items = KeySpace.grid(catalogue.names)
     returning = partial(_returning, question.params.get("day", 0))
-    counts = _counts_with_guests if question.params.get("guests") else _counts
+    of_guests = _counts_of_guests if question.params.get("guests") else None
     return {
         "days": Form(_days, _numbered(DAYS), (1, 1), waits=False),
         "returning": Form(returning, _numbered(1), None, waits=False),
         "totals": Form(_totals, _numbered(2), None, waits=False),
-        "counts": Form(counts, items, (1,)),
+        "counts": Form(_counts, items, (1,), of_guests=of_guests),
         "repeats": Form(_repeats, items, (1,), waits=False),
         "returns": Form.by_arrival(_returns, items, (1,)),
     }
@@ -71,15 +71,9 @@ def _counts(offer: Offer, moves: Moves) -> Entries:
     return _by_period(offer, item[waiting], time[waiting])
 
 
-def _counts_with_guests(offer: Offer, moves: Moves) -> Entries:
-    """A guest's order is a new user's. It does not wait: it may be an erased user's, and repeat."""
-
-    def of_guests(orders: Offer, _: np.ndarray) -> Entries:
-        batch = replace(orders.batch, since=orders.batch.number)
-        return _counts(replace(orders, batch=batch), moves)
-
-    of_users = _counts(offer, moves)
-    return offer.orders.with_guests(of_users, of_guests, 1) if offer.orders else of_users
+def _counts_of_guests(orders: Offer, moves: Moves) -> Entries:
+    """Each order is a new user's. None waits: it may be an erased user's, and counted already."""
+    return _counts(replace(orders, batch=replace(orders.batch, since=orders.batch.number)), moves)
 
 
 def _repeats(offer: Offer, _: Moves) -> Entries:

@@ -14,7 +14,6 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Explain, Scorer
-from fedrec_flwr.models.graph.description import BasketWeights
 from fedrec_flwr.models.parts.repeats import HAD
 from fedrec_flwr.models.parts.together import TOGETHER
 from fedrec_flwr.storage import Arrays
@@ -28,13 +27,15 @@ _WITHOUT_TREND = {"popularity": 0.6}
 _HINT = {"middle": 1.0} | HAD
 
 
-def basket_weights(used: Collection[str]) -> BasketWeights:
-    """Among the signals that a model's blend uses."""
+def basket_weights(used: Collection[str]) -> dict[str, float]:
+    """For the basket's items alone, among the signals that a model's blend uses."""
     weights = _OF_ITEMS | (_WITH_TREND if "month" in used else _WITHOUT_TREND)
-    return BasketWeights(
-        basket={name: w for name, w in weights.items() if name in used or name == TOGETHER},
-        user={name: w for name, w in _HINT.items() if name in used},
-    )
+    return {name: weight for name, weight in weights.items() if name in used or name == TOGETHER}
+
+
+def hint_weights(used: Collection[str]) -> dict[str, float]:
+    """The same for the user's earlier rows."""
+    return {name: weight for name, weight in _HINT.items() if name in used}
 
 
 @dataclass(frozen=True)

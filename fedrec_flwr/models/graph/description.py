@@ -23,19 +23,11 @@ class RankerInputs(BaseModel):
     repeats: bool = False  # whether it has learned from candidates that their user had had
 
 
-class BasketWeights(BaseModel):
-    """By signal, for a request with a basket."""
-
-    basket: dict[str, float]  # of the basket's items alone
-    user: dict[str, float]  # of the user's earlier rows
-
-
 class Description(BaseModel):
     """It is stored among the model's arrays, as JSON."""
 
     signals: list[str]  # the columns of the array `blend`
     ranker: RankerInputs | None = None
-    baskets: BasketWeights | None = None  # if the data had orders
     embedding_hints: int = 48  # eigenvectors, from which an item without a learned row gets one
 
     @classmethod

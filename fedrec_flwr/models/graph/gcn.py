@@ -13,7 +13,6 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.evaluation.totals import validation_layout
 from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums, Trained
 from fedrec_flwr.models.graph import carrying, eigenvectors
-from fedrec_flwr.models.graph.baskets import basket_weights
 from fedrec_flwr.models.graph.blend import Blend
 from fedrec_flwr.models.graph.description import Description, RankerInputs
 from fedrec_flwr.models.graph.embedding import EmbeddingScorer, EmbeddingTraining
@@ -167,11 +166,7 @@ class Gcn(Model):
             sources=SOURCE_FEATURES,
             repeats=self.config.repeats,
         )
-        return Description(
-            signals=list(used),
-            ranker=inputs if self.config.rounds else None,
-            baskets=basket_weights(used) if census.orders and self.options.neighbours else None,
-        )
+        return Description(signals=list(used), ranker=inputs if self.config.rounds else None)
 
     def _fitted_blend(self, sums: Sums, fixed: Arrays, census: Census) -> Arrays:
         blend, params = self._blend(fixed)[0], {"users": census.users}

@@ -78,7 +78,8 @@ class Opening:
         # The later range's estimate holds the earlier one's, if it offers what waits from there.
         for entries in map(self._entries, self.census.pairs[since < first :]):
             tables += [entries["pairs"], *[entries.get("steps", 0) // 2] * 2]
-            tables += [entries["pairs"] // 4] * self.census.orders
+            if self.census.orders:
+                tables.append(entries["pairs"] // 4)  # about so many lie within one order
         stairs, share = within_upload(counts[order], tables, most_bytes)
         if stairs.reach is None:
             return self
@@ -104,7 +105,7 @@ class Opening:
         logged.release(question, forms, [one for one in wanted if one.first <= one.batch.number])
 
         def total(name: str, one: Wanted) -> Opened:
-            weight_of = partial(self._weight, logged.log, name in ("pairs", "steps", "together"))
+            weight_of = partial(self._weight, logged.log, forms[name].space.kind != "grid")
             return logged.total(name, forms[name], one.first, one.batch.number, weight_of)
 
         ranges = [{name: total(name, one) for name in one.tables} for one in wanted]

@@ -12,7 +12,7 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.models.base import Explain, Scorer
-from fedrec_flwr.models.graph.baskets import BasketScorer
+from fedrec_flwr.models.graph.baskets import BasketScorer, basket_weights, hint_weights
 from fedrec_flwr.models.graph.description import Description
 from fedrec_flwr.models.graph.examples import Examples
 from fedrec_flwr.models.graph.forward import NumpyRanker
@@ -71,13 +71,18 @@ class GcnScorer(Scorer):
         return scores, RowEffects(self.signals, self.weights, scored, ranked)
 
     def for_baskets(self, sizes: np.ndarray) -> Scorer:
-        if (weights := self.description.baskets) is None or TOGETHER not in self.signals.part_of:
+        if TOGETHER not in self.signals.part_of or "neighbours" not in self.weights:
             return self
-        other = copy.copy(self)
-        other.weights, other._wanted, other._ranks = weights.basket, set(weights.basket), False
-        other._arrays = {"blend": np.array([[*weights.basket.values()]] * 2, np.float32)}
+        return BasketScorer(self._of_baskets, hint_weights(self.weights), sizes)
+
+    @cached_property
+    def _of_baskets(self) -> GcnScorer:
+        """The same parts under a basket's weights, without the ranker."""
+        other, weights = copy.copy(self), basket_weights(self.weights)
+        other.weights, other._wanted, other._ranks = weights, set(weights), False
+        other._arrays = {"blend": np.array([[*weights.values()]] * 2, np.float32)}
         other._whole = self._whole
-        return BasketScorer(other, weights.user, sizes)
+        return other
 
     @property
     def leading_items(self) -> np.ndarray:

@@ -20,8 +20,9 @@ from fedrec_flwr.models.parts.hops import Hop, strongest
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums, TableSizes
 from fedrec_flwr.privacy.coarse import power_of_two
 from fedrec_flwr.privacy.floor.entries import Entries, Table, added
+from fedrec_flwr.privacy.log.guests import MOST_GUESTS
 from fedrec_flwr.privacy.log.keys import KeySpace
-from fedrec_flwr.privacy.log.offer import MOST_GUESTS, Form, Moves, Offer
+from fedrec_flwr.privacy.log.offer import Form, Moves, Offer
 from fedrec_flwr.storage import Arrays, prefixed
 
 TOGETHER = "together"
@@ -51,14 +52,13 @@ class Together(Part):
 
     @classmethod
     def forms(cls, question: GraphQuestion) -> dict[str, Form]:
-        def entries(offer: Offer, moves: Moves) -> Entries:
-            if offer.orders is None:  # other sites have them
-                return _NO_ENTRIES
-            of = partial(order_entries, question, moves)
-            return offer.orders.with_guests(of(*offer.orders.of_users()), of, _HEAVIEST)
+        of_orders = partial(order_entries, question)
+
+        def of_users(offer: Offer, moves: Moves) -> Entries:
+            return of_orders(offer.orders(), moves) if offer.orders else _NO_ENTRIES
 
         space = KeySpace("pairs", question.names, question.names, question.stairs.widths)
-        return {TOGETHER: Form(entries, space, (_HEAVIEST,))}
+        return {TOGETHER: Form(of_users, space, (_HEAVIEST,), of_guests=of_orders)}
 
     @classmethod
     def arrays(cls, sums: GraphSums) -> Arrays:
@@ -84,10 +84,9 @@ class Together(Part):
         return self._hop.falls(users, targets, scores, self.graph.row_weights)
 
 
-def order_entries(
-    question: GraphQuestion, moves: Moves, orders: Offer, buyer: np.ndarray
-) -> Entries:
+def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entries:
     """The pairs within these orders that wait. A pair arrives with the later of its lines."""
+    assert orders.buyer is not None
     lines, batch, stairs = orders.rows, orders.batch, question.stairs
     weights = power_of_two(_LARGEST / lines.sizes.clip(min=1), _HEAVIEST)
     offered = (batch.since <= orders.liked_in) & (orders.liked_in <= batch.number)
@@ -96,7 +95,7 @@ def order_entries(
     lines, arrival = lines.keep(kept).on(question.items), orders.liked_in[kept]
 
     parts = [_NO_ENTRIES]
-    for rows, own_buyer in _by_buyers(lines, buyer):
+    for rows, own_buyer in _by_buyers(lines, orders.buyer):
         later = lines.age[rows].astype(np.int32)
         first = np.repeat(rows, later)
         second = first + np.arange(1, len(first) + 1) - np.repeat(starts_of(later)[:-1], later)

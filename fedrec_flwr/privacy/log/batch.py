@@ -63,9 +63,7 @@ class Overlap:
 
     kept: int = 0
     gained: int = 0
-    expired: int = (
-        0  # missing rows that are older than all present ones, and missing lines of orders
-    )
+    expired: int = 0  # missing rows that are older than all present ones, and lines of orders
     erased: int = 0  # other missing rows, of users who are gone
     withheld: int = 0  # and of users who are still there
     ends_later: int = 0  # 1 or 0

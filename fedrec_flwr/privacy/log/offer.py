@@ -19,7 +19,6 @@ from fedrec_flwr.privacy.log.keys import KeySpace, narrowest
 from fedrec_flwr.privacy.log.marks import Marks
 
 _MOST_DENSE = 2**24  # keys in a block, for an array with a place for each
-MOST_GUESTS = 2**14  # orders that one client adds to a key in one batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +102,8 @@ class Offer:
     batch: Batch
     rows: Histories
     marks: Marks | None = None
-    orders: OrderOffers | None = None
+    orders: Callable[[], Offer] | None = None  # the same users', each order as a history
+    buyer: np.ndarray | None = None  # of each history, if those are orders
 
     @cached_property
     def liked_in(self) -> np.ndarray:
@@ -129,30 +129,6 @@ class Offer:
         return liked.keep(kept).of_users(np.flatnonzero(active)).on(items), new[kept]
 
 
-@dataclass(frozen=True, eq=False)
-class OrderOffers:
-    """A client's orders at one batch, each as a history. They are gathered only if asked for.
-
-    One guest may order many times, and at several sites. So all guests together count as one user
-    of a key, and only at the one client whose `guests_count`.
-    """
-
-    of_users: Callable[[], tuple[Offer, np.ndarray]]  # with each order's buyer
-    of_guests: Callable[[], tuple[Offer, np.ndarray]] | None
-    guests_count: bool
-
-    def with_guests(
-        self, of_users: Entries, entries_of: Callable[[Offer, np.ndarray], Entries], unit: int
-    ) -> Entries:
-        """Their values join the users' in one sum. One order adds at most `unit`."""
-        if self.of_guests is None:
-            return of_users
-        keys, users, values = entries_of(*self.of_guests())
-        counted = users.clip(max=int(self.guests_count))
-        values = np.minimum(values, MOST_GUESTS * unit)
-        return added([of_users, Entries(keys, counted, values)])
-
-
 @dataclass(frozen=True)
 class Form:
     """One table of the log, as both sides derive it from a question."""
@@ -161,6 +137,7 @@ class Form:
     space: KeySpace
     units: tuple[int, ...] | None  # of each value's noise: about the most that one user adds
     waits: bool = True  # if not, an entry is offered only to the batch that brings it
+    of_guests: Callable[[Offer, Moves], Entries] | None = None  # from their orders; see `guests`
 
     @classmethod
     def by_arrival(
