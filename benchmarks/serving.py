@@ -31,6 +31,11 @@ import uvloop
 CONNECTIONS = 32
 
 
+def users_rows(data: str) -> pd.DataFrame:
+    """Without guests' rows."""
+    return pd.read_csv(f"{data}/interactions.csv", usecols=["user", "item"], dtype=str).dropna()
+
+
 def serve_als(data: str) -> None:
     import uvicorn
     from fastapi import FastAPI
@@ -38,7 +43,7 @@ def serve_als(data: str) -> None:
     from scipy import sparse
     from threadpoolctl import threadpool_limits
 
-    rows = pd.read_csv(f"{data}/interactions.csv", usecols=["user", "item"], dtype=str)
+    rows = users_rows(data)
     (user, users), (item, items) = (pd.factorize(rows[column]) for column in ("user", "item"))
     matrix = sparse.csr_matrix((np.ones(len(rows), np.float32), (user, item)))
     threadpool_limits(1, "blas")  # as implicit asks
@@ -120,7 +125,7 @@ def main() -> None:
     given = parser.parse_args()
     if given.serve_als:
         return serve_als(given.data)
-    pairs = pd.read_csv(f"{given.data}/interactions.csv", usecols=["user", "item"], dtype=str)
+    pairs = users_rows(given.data)
     generator = np.random.default_rng(0)
     users = generator.permutation(pairs["user"].unique()).tolist()
     plain = [get(f"/recommend?user={quote(user)}&k={given.k}") for user in users]

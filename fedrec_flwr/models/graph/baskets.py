@@ -16,15 +16,16 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Explain, Scorer
 from fedrec_flwr.models.parts.repeats import HAD
 from fedrec_flwr.models.parts.together import TOGETHER
+from fedrec_flwr.models.parts.trend import STOPPED
 from fedrec_flwr.storage import Arrays
 
 if TYPE_CHECKING:
     from fedrec_flwr.models.graph.scorer import GcnScorer
 
-_OF_ITEMS = {TOGETHER: 2.0, "content": 1.6, "forward": 0.8, "backward": 0.6}
-_WITH_TREND = {"popularity": -0.6, "week": 0.6, "month": 1.1, "stopped": -2.5}
+_OF_ITEMS = {TOGETHER: 2.5, "content": 1.6, "forward": 1.1, "backward": 0.6}
+_WITH_TREND = {"popularity": -0.3, "week": 0.3, "month": 0.7, "stopped": STOPPED}
 _WITHOUT_TREND = {"popularity": 0.6}
-_HINT = {"middle": 1.0} | HAD
+_HINT = {"content": 1.6} | HAD
 
 
 def basket_weights(used: Collection[str]) -> dict[str, float]:
