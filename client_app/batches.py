@@ -103,7 +103,7 @@ class Batches:
             if guests and form.of_guests and form.units:
                 orders = self._orders(batch, client, guests_orders, guests)
                 parts.append(as_one_user(form.of_guests(orders, moves), form.units))
-            if form.units and self._noises(batch, rows):
+            if form.units and self._noises(batch, rows, form.links):
                 generator = self._generator(client, rows, table_name(batch, name))
                 parts = [noise.noised(part, form.units, chance, generator) for part in parts]
             # After the noise, or a server could have it drawn anew by reordering the roster.
@@ -176,10 +176,11 @@ class Batches:
             self._moves[id(record), name] = Moves(record.moves(name, self._digest), form.space)
         return self._moves[id(record), name]
 
-    def _noises(self, batch: Batch, rows: ClientRows) -> bool:
+    def _noises(self, batch: Batch, rows: ClientRows, links: bool = True) -> bool:
+        """In a first run no entry waits, so a later batch's counts are only more periods."""
         if self._config.min_shared_users == 1 or self._config.budget:
             return False
-        if batch.number != FIT_BATCH or self._log.continued or self._log.rebuild:
+        if (links and batch.number != FIT_BATCH) or self._log.continued or self._log.rebuild:
             return True
         if self._node.simulated:
             return False

@@ -33,7 +33,7 @@ def test_orders_and_lines_give_what_their_join_gives(tmp_path_factory, seed, key
     for table, key, name in zip((orders, lines), keys, names, strict=True):
         table.rename(columns={"key": key}).to_csv(folder / f"{name}.csv", index=False)
     dataset, joined = load_dataset(folder), lines.merge(orders, on="key")
-    assert dataset.fingerprint == load_dataset(joined).fingerprint
+    assert dataset.fingerprint == load_dataset(joined, ReadOptions(order_column="key")).fingerprint
     assert sum(len(kind.lines) for kind in dataset.report.lost) == len(lines) - len(joined)
 
 
