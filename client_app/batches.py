@@ -19,7 +19,7 @@ from fedrec_flwr.models.batches import FirstBatches, asked_of, table_name
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.log import noise
-from fedrec_flwr.privacy.log.batch import FIT_BATCH, MOST_BATCHES, TEST_BATCH, Batch
+from fedrec_flwr.privacy.log.batch import FIT_BATCH, MOST_BATCHES, TEST_BATCH, VALIDATION_BATCH, Batch
 from fedrec_flwr.privacy.log.guests import as_no_user, as_one_user
 from fedrec_flwr.privacy.log.marks import Marks
 from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer
@@ -93,7 +93,7 @@ class Batches:
         batch, entries = self._offered(batch, client), {}
         offer, guests = self._offer(batch, client, rows), self._own_guests(client)
         if rows.data.real.order is not None:
-            of_users = partial(self._orders, batch, client, users_orders, rows.stages)
+            of_users = partial(self._orders, batch, client, users_orders, _ahead(rows.stages))
             offer = replace(offer, orders=of_users)
         in_rebuild = self._log.rebuild and not self._log.continued
         chance = noise.COUNTING_CHANCE_IN_A_REBUILD if in_rebuild else noise.COUNTING_CHANCE
@@ -101,7 +101,8 @@ class Batches:
             moves = self._moves_of(client, name, form)
             parts = [form.entries(offer, moves)]
             if guests and form.of_guests and form.units:
-                orders = self._orders(batch, client, guests_orders, guests)
+                stages = _ahead(guests) if form.links else guests
+                orders = self._orders(batch, client, guests_orders, stages)
                 parts.append(as_one_user(form.of_guests(orders, moves), form.units))
             if form.units and self._noises(batch, rows, form.links):
                 generator = self._generator(client, rows, table_name(batch, name))
@@ -221,6 +222,12 @@ class Batches:
     def _marks_at(self, client: int, before: Marks, number: int) -> Marks:
         rows = self._node.rows_on_record(client)
         stage, guests = TEST_BATCH if self._log.continued else number, self._guests(client)
-        present = rows.stages[stage]()
-        lines = all_lines(present, guests[stage]() if guests else None)
-        return before.after_all(present, lines, self._node.public.catalogue.names, number)
+        of_guests = _ahead(guests)[stage]() if guests else None
+        lines = all_lines(_ahead(rows.stages)[stage](), of_guests)
+        names = self._node.public.catalogue.names
+        return before.after_all(rows.stages[stage](), lines, names, number)
+
+
+def _ahead(stages: Sequence[Stage]) -> list[Stage]:
+    """Nothing is validated on pairs within orders, so the first batch has all training rows'."""
+    return [stages[VALIDATION_BATCH], *stages[VALIDATION_BATCH:]]

@@ -22,9 +22,9 @@ from fedrec_flwr.storage import Arrays
 if TYPE_CHECKING:
     from fedrec_flwr.models.graph.scorer import GcnScorer
 
-_OF_ITEMS = {TOGETHER: 2.5, "content": 1.6, "forward": 1.1, "backward": 0.6}
-_WITH_TREND = {"popularity": -0.3, "week": 0.3, "month": 0.7, "stopped": STOPPED}
-_WITHOUT_TREND = {"popularity": 0.6}
+_OF_ITEMS = {TOGETHER: 3.0, "content": 1.2, "forward": 0.5, "backward": 0.4}
+_WITH_TREND = {"popularity": -0.2, "week": 0.3, "month": 0.3, "stopped": STOPPED}
+_WITHOUT_TREND = {"popularity": 0.4}
 _HINT = {"content": 1.6} | HAD
 
 

@@ -105,7 +105,7 @@ class Opening:
         logged.release(question, forms, [one for one in wanted if one.first <= one.batch.number])
 
         def total(name: str, one: Wanted) -> Opened:
-            weight_of = partial(self._weight, logged.log, forms[name].space.kind != "grid")
+            weight_of = partial(self._weight, logged.log, name in ("pairs", "steps"))
             return logged.total(name, forms[name], one.first, one.batch.number, weight_of)
 
         ranges = [{name: total(name, one) for name in one.tables} for one in wanted]
@@ -124,6 +124,8 @@ class Opening:
         shortest = log.pin("shortest", max(shortest, 1) if floored else 1)
         params = {"events": census.events, "shortest": shortest}
         params["window"] = pairs.window_for(census.rows)
+        if census.orders and census.ends[1] is not None:
+            params["end"] = int(census.ends[1])
         arrays = {"items": self.items} | ({} if self.reach is None else {"reach": self.reach})
         return Question("pairs", {}, arrays, params)
 

@@ -31,11 +31,13 @@ class GraphQuestion:
     events: bool  # whether rows tell views from purchases
     shortest: int  # no history weighs more than one of this length
     window: int  # how many rows apart a step may reach
+    end: int | None = None  # of the training rows, where they have orders and dates
 
     @classmethod
     def of(cls, question: Question, public: Public, seed: int) -> GraphQuestion:
         """Checked, since it may come from another party."""
-        params = (question.params[name] for name in ("events", "shortest", "window"))
+        params = [question.params[name] for name in ("events", "shortest", "window")]
+        params.append(question.params.get("end"))
         read = cls(public, seed, question.arrays["items"], question.arrays.get("reach"), *params)
         if len(np.unique(read.names)) != len(read.names):
             raise Refusal("the question names an item twice")

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.models.base import Census
 from fedrec_flwr.models.graph import pairs
@@ -27,10 +28,12 @@ from fedrec_flwr.storage import Arrays, prefixed
 
 TOGETHER = "together"
 _LARGEST = 128  # items; a larger order says little about any two of them
-_HEAVIEST, _WEIGHT_BITS = 4, 3
-_BUYER_BITS = 24
+_DOUBLING_AGES = np.array([30, 90]) * DAY  # below each, an order weighs twice as much
+_SMALL_WEIGHT, _HEAVIEST, _WEIGHT_BITS = 4, 16, 5
+_BUYER_BITS = 23
 _PAIRS_AT_ONCE = 2**22  # and so fewer buyers than those bits hold
 _NEIGHBOURS = 256
+_DOUBT = 30  # users, added to each item's, so that a rare one is nobody's neighbour by chance
 _NO_ENTRIES = Entries(np.zeros(0, int), np.zeros(0, int), np.zeros((1, 0), int))
 
 
@@ -68,7 +71,10 @@ class Together(Part):
         if not any(len(table.keys) for table in tables):
             return {}
         matrix = pairs.pair_matrix(tables, len(question.items), sums.rounding, question.reach)
-        return prefixed(TOGETHER, strongest(matrix, sums.own_counts, _NEIGHBOURS))
+        # An item's users do not tell how often it is in orders now. Its pairs do.
+        totals = (matrix @ np.ones((len(question.items), 1), np.float32))[:, 0]
+        counts = totals * (sums.own_counts.sum() / max(totals.sum(), 1)) + _DOUBT
+        return prefixed(TOGETHER, strongest(matrix, counts, _NEIGHBOURS))
 
     def signals(self) -> dict[str, Prior]:
         return {TOGETHER: Prior()} if f"{TOGETHER}/starts" in self.graph.arrays else {}
@@ -88,7 +94,7 @@ def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entri
     """The pairs within these orders that wait. A pair arrives with the later of its lines."""
     assert orders.buyer is not None
     lines, batch, stairs = orders.rows, orders.batch, question.stairs
-    weights = power_of_two(_LARGEST / lines.sizes.clip(min=1), _HEAVIEST)
+    weights = order_weights(lines, question.end)
     offered = (batch.since <= orders.liked_in) & (orders.liked_in <= batch.number)
     wanted = (lines.per_user(offered) > 0) & (lines.sizes <= _LARGEST)
     kept = wanted[lines.user] & np.isin(lines.item, question.items)
@@ -108,6 +114,14 @@ def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entri
         packed = keys << _BUYER_BITS + _WEIGHT_BITS | whose
         parts.append(_once_a_buyer(packed[moves.wait(keys, arrived[at])]))
     return added(parts).narrowed()
+
+
+def order_weights(orders: Histories, end: int | None) -> np.ndarray:
+    """Small and recent ones weigh more. Without dates, all are recent."""
+    weights = power_of_two(_LARGEST / orders.sizes.clip(min=1), _SMALL_WEIGHT)
+    if end is None or orders.time is None:
+        return weights << len(_DOUBLING_AGES)
+    return weights << (end - orders.time[orders.starts[:-1], None] < _DOUBLING_AGES).sum(axis=1)
 
 
 def _by_buyers(lines: Histories, buyer: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
