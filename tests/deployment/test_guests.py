@@ -1,6 +1,5 @@
 """One guest may order at every site."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,9 @@ import pytest
 from sites import SiteGrid, model_of
 
 import fedrec_flwr
+from client_app.batches import Batches
 from fedrec_flwr.runs.disclosures import read_disclosures
 from fedrec_flwr.runs.folder import RunFolder
-from server_app.exchange.federation import Federation
 
 
 @pytest.fixture
@@ -46,13 +45,9 @@ def test_the_guests_of_all_sites_count_as_one_user(shops, monkeypatch, protected
     assert knows_the_guest_s_pair(RunFolder(Path("run"))) != protected
 
 
-def test_a_server_that_calls_each_site_the_first_gains_nothing(shops, monkeypatch):
-    deliver = Federation._deliver
-
-    def renumbered(self, requests):
-        return deliver(self, [(n, replace(r, clients=[0]) if r.question.tables else r) for n, r in requests])
-
-    monkeypatch.setattr(Federation, "_deliver", renumbered)
+def test_sites_that_are_all_given_the_number_0_still_count_one_guest(shops, monkeypatch):
+    entries = Batches.entries
+    monkeypatch.setattr(Batches, "entries", lambda self, _: entries(self, [0]))
     SiteGrid(shops).train(rounds=0, split="none")
     assert not knows_the_guest_s_pair(RunFolder(Path("run")))
 
