@@ -15,7 +15,7 @@ from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.request import Repeats
 
 # Of `repeat_features`, chosen on validation rows of Online Retail at three dates.
-_REPEAT_WEIGHTS = np.array([0.8, 1.3, 0.5, 2.0], np.float32)
+_REPEAT_WEIGHTS = np.array([1.2, 2.1, 1.7, 2.4], np.float32)
 
 
 class Lists(NamedTuple):
