@@ -19,7 +19,13 @@ from fedrec_flwr.models.batches import FirstBatches, asked_of, table_name
 from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.log import noise
-from fedrec_flwr.privacy.log.batch import FIT_BATCH, MOST_BATCHES, TEST_BATCH, VALIDATION_BATCH, Batch
+from fedrec_flwr.privacy.log.batch import (
+    FIT_BATCH,
+    MOST_BATCHES,
+    TEST_BATCH,
+    VALIDATION_BATCH,
+    Batch,
+)
 from fedrec_flwr.privacy.log.guests import as_no_user, as_one_user
 from fedrec_flwr.privacy.log.marks import Marks
 from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer

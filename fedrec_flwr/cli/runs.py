@@ -101,7 +101,8 @@ def recommend(
     """Recommend items to known users, to a new one, or for baskets."""
     if everyone + bool(user or liked or attribute) + bool(baskets) != 1:
         raise FedrecError(
-            "Give one of: --user ID, --all, --baskets FILE, or a new user's --liked and --attribute."
+            "Give one of: --user ID, --all, --baskets FILE, or a new user's --liked and "
+            "--attribute."
         )
     if baskets and repeats not in (None, Repeats.NEVER):
         raise FedrecError("--repeats needs users, and the baskets of --baskets have none.")

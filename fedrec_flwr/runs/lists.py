@@ -10,12 +10,11 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.ranking import top_k
-from fedrec_flwr.models.parts.repeats import repeat_features
+from fedrec_flwr.models.parts.repeats import HAD_BONUS, repeat_features
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.request import Repeats
 
-# Of `repeat_features`, chosen on validation rows of Online Retail at three dates.
-_REPEAT_WEIGHTS = np.array([1.2, 2.1, 1.7, 2.4], np.float32)
+_REPEAT_WEIGHTS = np.array([*HAD_BONUS.values()], np.float32)
 
 
 class Lists(NamedTuple):

@@ -96,7 +96,9 @@ def test_a_guest_brings_no_item_into_the_catalogue():
 
 def test_under_a_budget_no_order_is_read():
     items = pd.DataFrame({"item": ["mug", "cap", "pen"]})
-    dataset = load_dataset(SALES, public=load_dataset(SALES, items=items).public, declared_only=True)
+    dataset = load_dataset(
+        SALES, public=load_dataset(SALES, items=items).public, declared_only=True
+    )
     assert dataset.guests is None and not orders(dataset)
 
 

@@ -12,13 +12,15 @@ from fedrec_flwr.serving.following import Follower
 
 
 def sales():
-    """Everyone keeps to the `a` or the `b` items, and buys cup N with saucer N in one order.
+    """Everyone keeps to the `a` or the `b` items. Most buy cup N with saucer N in one order.
 
-    A user's orders share one moment, so only the order tells which saucer goes with a cup.
+    All who have the cup also have plate N, from another order, so without orders the plate leads.
     """
     luck, rows = np.random.default_rng(0), []
     for user in range(160):
-        sets = [(f"cup{n}", f"saucer{n}") for n in luck.choice(8, 5, replace=False)]
+        own = luck.choice(8, 4, replace=False)
+        sets = [(f"cup{n}", f"saucer{n}") for n in own[1:]] + [(f"cup{own[0]}",)]
+        sets += [(f"plate{n}",) for n in own]
         sets += [(f"{'ab'[user % 2]}{n}",) for n in luck.choice(6, 3, replace=False)]
         moment = 1_704_067_200 + 86_400 * luck.integers(120)
         rows += [(f"u{user}", i, moment, f"{user}-{n}") for n, own in enumerate(sets) for i in own]
@@ -39,8 +41,10 @@ def firsts(run):
     return [run.recommend(liked=f"cup{n}", k=1)["item"].item() for n in range(8)]
 
 
-def test_a_cup_brings_its_saucer(run):
+def test_a_cup_brings_its_saucer_only_where_orders_are_known(run, train):
     assert firsts(run) == [f"saucer{n}" for n in range(8)]
+    unordered = train(sales(), order_column="none")
+    assert sum(item.startswith("plate") for item in firsts(unordered)) > 4
 
 
 def test_the_basket_leads_and_the_user_is_a_hint(run):
@@ -57,13 +61,15 @@ def test_the_basket_leads_and_the_user_is_a_hint(run):
 
 def test_repeats_and_filters_hold_for_a_basket(run):
     had = set(sales().query("user == 'u0'")["item"])
-    n = next(n for n in range(8) if f"cup{n}" in had)
+    n = next(n for n in range(8) if f"saucer{n}" in had)
     ask = {"liked": f"cup{n}", "k": 30}
     assert f"saucer{n}" not in set(run.recommend("u0", **ask)["item"])
     mixed = run.recommend("u0", **ask, repeats="mix")
     assert mixed["item"][0] == f"saucer{n}" and mixed["repeat"].equals(mixed["item"].isin(had))
     assert set(run.recommend("u0", **ask, repeats="only")["item"]) == had - {f"cup{n}"}
-    assert run.recommend(**ask, where={"kind": "a"})["item"].str.match(r"a\d").tolist() == [True] * 6
+    assert (
+        run.recommend(**ask, where={"kind": "a"})["item"].str.match(r"a\d").tolist() == [True] * 6
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
@@ -104,6 +110,24 @@ def test_orders_leave_a_user_s_own_list_as_it_was(run, train):
     unordered = train(run.path.parent / "data", order_column="none")
     assert not [name for name in unordered._ranker.arrays if "together" in name]
     pd.testing.assert_frame_equal(run.recommend(k=5), unordered.recommend(k=5))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "dnn"},
+        {"repeats": True, "split": "calendar", "train_alone": True},
+        {"clients": 70, "split": "random"},
+        {"min_shared_users": 1, "secure_sum": False, "model_options": {"pairs-mb": 0.001}},
+    ],
+    ids=str,
+)
+def test_other_runs_learn_the_pairs_too(train, settings):
+    rows = sales().assign(rating=lambda rows: 4 + rows.index % 2)
+    rows.loc[rows["user"].str.endswith("7"), "user"] = ""
+    run = train(rows, **settings)
+    assert firsts(run) == [f"saucer{n}" for n in range(8)]
+    assert len(run.recommend("u0", liked="cup1", k=3, reasons=1)) == 3
 
 
 def test_a_log_that_began_without_orders_takes_them_up(train):

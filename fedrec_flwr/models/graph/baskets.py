@@ -14,7 +14,7 @@ import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Explain, Scorer
-from fedrec_flwr.models.parts.repeats import HAD
+from fedrec_flwr.models.parts.repeats import HAD_BONUS
 from fedrec_flwr.models.parts.together import TOGETHER
 from fedrec_flwr.models.parts.trend import STOPPED
 from fedrec_flwr.storage import Arrays
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _OF_ITEMS = {TOGETHER: 3.0, "content": 1.2, "forward": 0.5, "backward": 0.4}
 _WITH_TREND = {"popularity": -0.2, "week": 0.3, "month": 0.3, "stopped": STOPPED}
 _WITHOUT_TREND = {"popularity": 0.4}
-_HINT = {"content": 1.6} | HAD
+_HINT_BY_CONTENT, _HINT_BY_TASTE = {"content": 1.6}, {"middle": 1.0}
 
 
 def basket_weights(used: Collection[str]) -> dict[str, float]:
@@ -36,7 +36,8 @@ def basket_weights(used: Collection[str]) -> dict[str, float]:
 
 def hint_weights(used: Collection[str]) -> dict[str, float]:
     """The same for the user's earlier rows."""
-    return {name: weight for name, weight in _HINT.items() if name in used}
+    weights = (_HINT_BY_CONTENT if "content" in used else _HINT_BY_TASTE) | HAD_BONUS
+    return {name: weight for name, weight in weights.items() if name in used}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from fedrec_flwr.privacy.log.offer import Form, Offer
 from fedrec_flwr.storage import Arrays
 
 HAD = {"had": 0.8, "had-often": 0.8, "had-lately": 0.5, "had-most": 0.5}
+# Where no blend has fitted them. Chosen on validation rows of Online Retail at three dates.
+HAD_BONUS = dict(zip(HAD, (1.2, 2.1, 1.7, 2.4), strict=True))
 _DOUBT = 10  # users who bought once, with whom an item's share of repeaters starts
 
 
