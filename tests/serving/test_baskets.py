@@ -115,7 +115,7 @@ def test_orders_leave_a_user_s_own_list_as_it_was(run, train):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model": "dnn"},
+        {"model": "dnn", "rounds": 1},
         {"repeats": True, "split": "calendar", "train_alone": True},
         {"clients": 70, "split": "random"},
         {"min_shared_users": 1, "secure_sum": False, "model_options": {"pairs-mb": 0.001}},
