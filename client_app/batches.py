@@ -106,10 +106,10 @@ class Batches:
         for name, form in self._forms[batch.number].items():
             moves = self._moves_of(client, name, form)
             parts = [form.entries(offer, moves)]
-            if guests and form.of_guests and form.units:
+            if guests and form.of_guests:
                 stages = _ahead(guests) if form.links else guests
                 orders = self._orders(batch, client, guests_orders, stages)
-                parts.append(as_one_user(form.of_guests(orders, moves), form.units))
+                parts.append(as_one_user(form.of_guests(orders, moves), form))
             if form.units and self._noises(batch, rows, form.links):
                 generator = self._generator(client, rows, table_name(batch, name))
                 parts = [noise.noised(part, form.units, chance, generator) for part in parts]

@@ -19,7 +19,7 @@ from fedrec_flwr.storage import Arrays
 
 # Entries are kept from step to step. Of large ones, a process keeps only its last client's.
 _LARGE_BYTES = 2**27
-_large: dict[tuple[object, ...], dict[str, Entries]] = {}
+_large: dict[tuple[str, bytes, str], dict[str, Entries]] = {}
 
 
 def answer_step(
@@ -35,7 +35,11 @@ def answer_step(
     """
     step, release = step_of(request.question)
     # Guests count at the first site, so entries that were made under another first do not fit.
-    name = release + request.question_digest, public_key(store.mask_key), *request.roster.keys[:1]
+    name = (
+        release + request.question_digest,
+        public_key(store.mask_key),
+        str(request.roster.keys[:1]),
+    )
     entries = data.cache.pop(name, None) or _large.pop(name, None) or entries_of()
     floor, roster = request.setting.config.min_shared_users, request.roster
     protocol = MaskedFloor(request.question.tables, floor, roster.size)

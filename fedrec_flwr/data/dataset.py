@@ -35,9 +35,9 @@ class PooledSite:
     @classmethod
     def of(cls, name: str, own: Dataset) -> PooledSite:
         """From its data as it was read."""
-        columns = _columns(own.interactions), _columns(own.test)
+        columns, test_columns = _columns(own.interactions), _columns(own.test)
         kept = own.report, own.min_rating, own.assortment, own.fingerprint, own.guests
-        return cls(name, *columns, *kept)
+        return cls(name, columns, test_columns, *kept)
 
 
 def _columns(rows: Interactions | None) -> frozenset[str]:

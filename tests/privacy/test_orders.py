@@ -58,8 +58,10 @@ def test_a_series_opens_each_order_s_pairs_once_and_by_users(tmp_path_factory, s
                     waiting[pair] |= {(user, order, pair)} - left
             expected = {}
             for pair, entries in waiting.items():
-                if len({user for user, _, _ in entries}) >= 3:  # all guests are the user ""
-                    expected[pair] = 16 * len({user or order for user, order, _ in entries})
+                if (
+                    users := len({user for user, _, _ in entries})
+                ) >= 3:  # all guests are the user ""
+                    expected[pair] = 16 * users
                     left |= entries
             earlier = folder / str(week - 1) if week else "none"
             frame = pd.DataFrame(sorted(rows), columns=COLUMNS)
@@ -101,13 +103,27 @@ def test_guests_add_to_an_item_s_count_but_cannot_open_it():
     assert [counts[item] for item in ("i3", "one", "two")] == [users["i3"] + 50, 0, 52]
 
 
-def test_a_standing_order_counts_once_and_a_returned_item_not_at_all():
-    rows = shop([["i0", "i7", "i8"]] * 30).assign(quantity=1)
-    bought = rows[rows["item"] == "i9"]
-    returns = bought[bought["user"] != "u0"].assign(quantity=-1, order_id="back")
-    once = together(*overheard(shop([["i0", "i7", "i8"]]), "once"))
+def test_a_frequent_guest_weighs_no_more_in_a_common_pair_than_a_single_order():
+    once, often = (
+        together(*overheard(shop([["i7", "i8"]] * n), str(n), continue_from="none"))
+        for n in (1, 30)
+    )
+    assert once == often and once[frozenset(["i7", "i8"])]
+
+
+def test_a_standing_order_counts_once():
+    once, often = (
+        overheard(shop([["i0", "i7", "i8"]] * n), str(n), continue_from="none")[1] for n in (1, 30)
+    )
+    assert once.opened["0/counts"].values.sum() == often.opened["0/counts"].values.sum()
+
+
+def test_a_returned_item_is_in_no_pair():
+    rows = shop([]).assign(quantity=1)
+    returns = rows[rows["item"] == "i9"][1:].assign(quantity=-1, order_id="back")
+    kept = together(*overheard(rows, "kept"))
     opened = together(*overheard(pd.concat([rows, returns]), continue_from="none"))
-    assert opened == {pair: value for pair, value in once.items() if "i9" not in pair} != once
+    assert opened == {pair: value for pair, value in kept.items() if "i9" not in pair} != kept
 
 
 def test_guests_orders_from_the_test_s_dates_wait_for_the_last_batch():

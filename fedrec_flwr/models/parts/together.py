@@ -21,7 +21,6 @@ from fedrec_flwr.models.parts.hops import Hop, strongest
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums, TableSizes
 from fedrec_flwr.privacy.coarse import power_of_two
 from fedrec_flwr.privacy.floor.entries import Entries, Table, added
-from fedrec_flwr.privacy.log.guests import MOST_GUESTS
 from fedrec_flwr.privacy.log.keys import KeySpace
 from fedrec_flwr.privacy.log.offer import Form, Moves, Offer
 from fedrec_flwr.storage import Arrays, prefixed
@@ -50,7 +49,7 @@ class Together(Part):
     def tables(cls, sizes: TableSizes) -> dict[str, Table]:
         if not sizes.census.orders:
             return {}
-        most = (sizes.census.users + sizes.config.clients * MOST_GUESTS) * _HEAVIEST
+        most = (sizes.census.users + sizes.config.clients) * _HEAVIEST
         return {TOGETHER: Table(sizes.question.stairs.keys, (most,), sizes.co_occurrences["pairs"])}
 
     @classmethod

@@ -35,9 +35,10 @@ class Marks:
     @classmethod
     def blank(cls, count: int = 0) -> Marks:
         """Of pairs that no batch has seen."""
-        batches = (np.full(count, value, np.int16) for value in (NEVER, NEVER, NEVER, -1, -1))
-        times, is_line = np.zeros((3, count), np.uint32), np.zeros(count, bool)
-        return cls(np.zeros(count, np.uint64), *batches, *times, is_line)
+        numbers = NEVER, NEVER, NEVER, -1, -1
+        columns = [np.full(count, number, np.int16) for number in numbers]
+        columns += [*np.zeros((3, count), np.uint32), np.zeros(count, bool)]
+        return cls(np.zeros(count, np.uint64), *columns)
 
     def take(self, rows: np.ndarray) -> Marks:
         """Those that a mask or positions select."""
