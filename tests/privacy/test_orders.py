@@ -103,12 +103,11 @@ def test_guests_add_to_an_item_s_count_but_cannot_open_it():
     assert [counts[item] for item in ("i3", "one", "two")] == [users["i3"] + 50, 0, 52]
 
 
-def test_a_frequent_guest_weighs_no_more_in_a_common_pair_than_a_single_order():
-    once, often = (
-        together(*overheard(shop([["i7", "i8"]] * n), str(n), continue_from="none"))
-        for n in (1, 30)
-    )
-    assert once == often and once[frozenset(["i7", "i8"])]
+def test_a_frequent_guest_weighs_one_user_in_a_common_pair():
+    without = together(*overheard(shop([]), "without"))
+    pair = max(without, key=without.get)
+    opened = together(*overheard(shop([pair] * 30), continue_from="none"))
+    assert opened == without | {pair: without[pair] + 16}
 
 
 def test_a_standing_order_counts_once():
