@@ -39,7 +39,7 @@ def test_nodes_that_pin_keys_train_the_same_model_and_read_their_data_once_a_run
     [
         ({}, {"model": "bpr", "rounds": 1}, "models are gcn, dnn, popularity, .* 'bpr'"),
         ({}, {"min_shared_users": 2}, "min-shared-users is 3"),
-        ({}, {"model": "gcn", "rounds": 1, "min_item_users": 1}, "min-shared-users is 3"),
+        ({}, {"model": "dnn", "rounds": 1, "min_item_users": 1}, "min-shared-users is 3"),
         ({}, {"secure_sum": False}, "require-secure-sum"),
         ({"min-shared-users": 5}, {}, "min-shared-users is 5"),
         ({"min-partners": 4}, {}, "min-partners is 4"),
@@ -51,6 +51,11 @@ def test_a_term_is_kept_and_the_site_is_named(grid, terms, settings, cause):
     grid.configs[1] |= terms
     with pytest.raises(FedrecError, match=f"site-1: this node[^.]*{cause}"):
         grid.train(**QUICK | settings)
+
+
+def test_a_high_floor_is_not_held_against_a_model_without_item_rows(grid):
+    grid.configs[1]["min-shared-users"] = 6  # above the default of min-item-users
+    assert grid.train(rounds=1, min_shared_users=6)["rounds"] == 1
 
 
 def test_a_site_may_allow_more_and_sees_what_is_left_of_its_budget(grid, sites):
@@ -76,23 +81,6 @@ def test_too_few_partners_in_one_round_are_refused(grid):
 def answer_to(grid, site, request):
     message = Message(request.pack(to_record(request.question.arrays)), 2, "query")
     return app(message, Context(1, 2, grid.configs[site], RecordDict(), {}))
-
-
-def refusals(grid, change):
-    """Why site-0 refuses a changed copy of each request of the counts."""
-    reasons = set()
-
-    def fault(site, request, answer):
-        reply = answer()
-        if site == 0 and request.task == "counts":
-            fresh = replace(request, roster=replace(request.roster, nonce=secrets.token_hex(16)))
-            reasons.add(answer_to(grid, 0, change(fresh)).error.reason)
-        return reply
-
-    grid.fault = fault
-    grid.train(**QUICK)
-    (reason,) = reasons
-    return reason
 
 
 def with_roster(request, **changes):
@@ -124,21 +112,32 @@ def with_model(request):
     return replace(request, setting=replace(request.setting, config=config))
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (swapped_key, "the key given for site-3 is not one that it signed"),
-        (own_group_key, "agreed no group key"),
-        (without_last, "answered that question among other sites"),
-        (lambda r: with_roster(r, signatures=[]), "not signed"),
-        (lambda r: with_roster(r, size=9), "size"),
-        (lambda r: replace(r, setting=replace(r.setting, run="other")), "not one that it signed"),
-        (with_model, "'planted:Model'"),
-    ],
-)
-def test_a_changed_request_is_refused(grid, change, cause):
-    reason = refusals(grid, change)
-    assert reason.startswith("[site-0] ") and cause in reason and not Path("marker").exists()
+CHANGES = [
+    (swapped_key, "the key given for site-3 is not one that it signed"),
+    (own_group_key, "agreed no group key"),
+    (without_last, "answered that question among other sites"),
+    (lambda r: with_roster(r, signatures=[]), "not signed"),
+    (lambda r: with_roster(r, size=9), "size"),
+    (lambda r: replace(r, setting=replace(r.setting, run="other")), "not one that it signed"),
+    (with_model, "'planted:Model'"),
+]
+
+
+def test_a_changed_copy_of_each_request_of_the_counts_is_refused(grid):
+    refusals = []
+
+    def fault(site, request, answer):
+        reply = answer()
+        for change, cause in CHANGES if site == 0 and request.task == "counts" else ():
+            fresh = with_roster(request, nonce=secrets.token_hex(16))
+            refusals.append((cause, answer_to(grid, 0, change(fresh)).error.reason))
+        return reply
+
+    grid.fault = fault
+    grid.train(**QUICK)
+    assert len(refusals) > len(CHANGES) and not Path("marker").exists()
+    for cause, reason in refusals:
+        assert reason.startswith("[site-0] ") and cause in reason
 
 
 def test_a_site_outside_a_node_s_own_roster_gets_no_sum_with_it(grid):
