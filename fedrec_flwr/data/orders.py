@@ -17,6 +17,7 @@ from fedrec_flwr.data.interactions import NO_ORDER
 from fedrec_flwr.data.partitioned import lowest_liked
 from fedrec_flwr.data.splits import cold_items
 
+LARGEST = 128  # items; a larger order says little about any of them
 _TELLING = 3  # items; two guests' orders with so many, and all the same, are one person's
 
 
@@ -61,7 +62,7 @@ def guests_orders(guests: Histories) -> Orders:
             by_age = np.argsort(lines.time[firsts], kind="stable")
         kept = lines.sizes < _TELLING
         kept[by_age[np.unique(content[by_age], return_index=True)[1]]] = True
-        lines = lines.of_users(np.flatnonzero(kept))
+        lines = lines.of_users(np.flatnonzero(kept & (lines.sizes <= LARGEST)))
     return Orders(lines, np.arange(len(lines)))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.data.histories import Histories, starts_of
+from fedrec_flwr.data.orders import LARGEST
 from fedrec_flwr.models.base import Census
 from fedrec_flwr.models.graph import pairs
 from fedrec_flwr.models.parts.base import Block, Part, Prior, Scores
@@ -26,7 +27,6 @@ from fedrec_flwr.privacy.log.offer import Form, Moves, Offer
 from fedrec_flwr.storage import Arrays, prefixed
 
 TOGETHER = "together"
-_LARGEST = 128  # items; a larger order says little about any two of them
 _DOUBLING_AGES = np.array([30, 90]) * DAY  # below each, an order weighs twice as much
 _SMALL_WEIGHT, _HEAVIEST, _WEIGHT_BITS = 4, 16, 5
 _BUYER_BITS = 23
@@ -95,7 +95,7 @@ def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entri
     lines, batch, stairs = orders.rows, orders.batch, question.stairs
     weights = order_weights(lines, question.end)
     offered = (batch.since <= orders.liked_in) & (orders.liked_in <= batch.number)
-    wanted = (lines.per_user(offered) > 0) & (lines.sizes <= _LARGEST)
+    wanted = (lines.per_user(offered) > 0) & (lines.sizes <= LARGEST)
     kept = wanted[lines.user] & np.isin(lines.item, question.items)
     lines, arrival = lines.keep(kept).on(question.items), orders.liked_in[kept]
 
@@ -117,7 +117,7 @@ def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entri
 
 def order_weights(orders: Histories, end: int | None) -> np.ndarray:
     """Small and recent ones weigh more. Without dates, all are recent."""
-    weights = power_of_two(_LARGEST / orders.sizes.clip(min=1), _SMALL_WEIGHT)
+    weights = power_of_two(LARGEST / orders.sizes.clip(min=1), _SMALL_WEIGHT)
     if end is None or orders.time is None:
         return weights << len(_DOUBLING_AGES)
     return weights << (end - orders.time[orders.starts[:-1], None] < _DOUBLING_AGES).sum(axis=1)
