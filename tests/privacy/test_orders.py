@@ -117,6 +117,16 @@ def test_a_standing_order_counts_once():
     assert once.opened["0/counts"].values.sum() == often.opened["0/counts"].values.sum()
 
 
+def test_a_very_large_order_gives_no_pair_and_a_guest_s_no_count():
+    rows, items = shop([]), [f"i{n}" for n in range(129)]
+    large = pd.DataFrame([(u, f"{u} large", i) for u in ("", "u1", "u2", "u3") for i in items])
+    large.columns = COLUMNS
+    ids, heard = overheard(pd.concat([rows, large]), "large", model="popularity")
+    assert heard.opened["0/counts"].spread(len(ids))[0][list(ids).index("i128")] == 3
+    opened = together(*overheard(pd.concat([rows, large]), continue_from="none"))
+    assert opened and frozenset(["i0", "i1"]) not in opened
+
+
 def test_a_returned_item_is_in_no_pair():
     rows = shop([]).assign(quantity=1)
     returns = rows[rows["item"] == "i9"][1:].assign(quantity=-1, order_id="back")
