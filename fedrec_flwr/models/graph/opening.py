@@ -78,6 +78,8 @@ class Opening:
         # The later range's estimate holds the earlier one's, if it offers what waits from there.
         for entries in map(self._entries, self.census.pairs[since < first :]):
             tables += [entries["pairs"], *[entries.get("steps", 0) // 2] * 2]
+            if self.census.orders:
+                tables.append(entries["pairs"] // 4)  # about so many lie within one order
         stairs, share = within_upload(counts[order], tables, most_bytes)
         if stairs.reach is None:
             return self
@@ -122,6 +124,8 @@ class Opening:
         shortest = log.pin("shortest", max(shortest, 1) if floored else 1)
         params = {"events": census.events, "shortest": shortest}
         params["window"] = pairs.window_for(census.rows)
+        if census.orders and census.ends[1] is not None:
+            params["end"] = int(census.ends[1])
         arrays = {"items": self.items} | ({} if self.reach is None else {"reach": self.reach})
         return Question("pairs", {}, arrays, params)
 

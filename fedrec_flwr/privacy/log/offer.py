@@ -53,11 +53,18 @@ class Moves:
 
     def waiting(self, entries: Entries, arrival: int) -> Entries:
         """Those of one batch's arrivals that have not left."""
+        if not self._moves:
+            return entries
+        waits = np.flatnonzero(self.wait(entries.keys, arrival))
+        return Entries(*(part.take(waits, axis=-1) for part in entries))
+
+    def wait(self, keys: np.ndarray, arrival: int | np.ndarray) -> np.ndarray:
+        """A mask of the entries that have not left, from their keys and batches of arrival."""
+        waits = np.ones(len(keys), bool)
         for since, last_of in self._last.items():
-            if since <= arrival:
-                waits = np.flatnonzero(last_of(entries.keys) < arrival)
-                entries = Entries(*(part.take(waits, axis=-1) for part in entries))
-        return entries
+            if np.any(since <= arrival):
+                waits &= (last_of(keys) < arrival) | (since > arrival)
+        return waits
 
     def waiting_rows(self, item: np.ndarray, time: np.ndarray, arrival: np.ndarray) -> np.ndarray:
         """The same in a table of periods x items, where each batch has periods of its own."""
@@ -95,6 +102,8 @@ class Offer:
     batch: Batch
     rows: Histories
     marks: Marks | None = None
+    orders: Callable[[], Offer] | None = None  # the same users', each order as a history
+    buyer: np.ndarray | None = None  # of each history, if those are orders
 
     @cached_property
     def liked_in(self) -> np.ndarray:
@@ -130,6 +139,7 @@ class Form:
     waits: bool = True  # if not, an entry is offered only to the batch that brings it
     # Whether a key joins two things of one user. Only such sums can be factorised into histories.
     links: bool = True
+    of_guests: Callable[[Offer, Moves], Entries] | None = None  # from their orders; see `guests`
 
     @classmethod
     def by_arrival(
