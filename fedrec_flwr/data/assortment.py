@@ -17,6 +17,7 @@ class Assortment(Catalogue):
     """The same row numbers, under the site's own codes and titles. An id is "" without a code."""
 
     sold: np.ndarray  # a mask of the items that its lists may hold
+    in_stock: np.ndarray  # those of them that its items file had on offer when it was read
     row_of_code: Mapping[str, int]  # an item may have several codes
 
     def rows_of(self, ids: Iterable[str]) -> np.ndarray:

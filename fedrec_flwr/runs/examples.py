@@ -22,7 +22,7 @@ _LENGTH = 5
 def example_lists(shared: Scorer, public: Public, shown: Catalogue) -> list[dict[str, Any]]:
     """For a few new users who each liked one item, from the shared model alone.
 
-    A site's hold what it sells, under the titles or codes that `shown` gives them.
+    A site's hold what it has in stock, under the titles or codes that `shown` gives them.
     """
     try:
         return _example_lists(shared, public, shown)
@@ -47,7 +47,7 @@ def _example_lists(shared: Scorer, public: Public, shown: Catalogue) -> list[dic
     pool = shared_pool([shared.leading_items], len(shown))
     items = np.arange(len(shown)) if pool is None else pool
     score = shared.scores if pool is None else shared.among(pool)
-    sold = shown.sold[items] if isinstance(shown, Assortment) else None
+    sold = shown.in_stock[items] if isinstance(shown, Assortment) else None
 
     def listed(liked: list[np.ndarray], k: int) -> list[np.ndarray]:
         users = newcomers(public, liked)

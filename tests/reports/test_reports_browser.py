@@ -25,7 +25,7 @@ CUT_OFF = """() => [...document.querySelectorAll("main *:not(svg *, .plot)")].fi
 
 @pytest.fixture(scope="module")
 def shops(small_data, tmp_path_factory):
-    """Each member sells two thirds of the items."""
+    """Each member sells two thirds of the items, and has half of those in stock."""
     folder = tmp_path_factory.mktemp("shops")
     rows, items = (pd.read_csv(small_data / f"{name}.csv") for name in ("interactions", "items"))
     (folder / "public").mkdir()
@@ -34,6 +34,7 @@ def shops(small_data, tmp_path_factory):
     for number, name in enumerate(MEMBERS):
         (folder / name).mkdir()
         sold = items[items["item"] % 3 != number]
+        sold = sold.assign(in_stock=sold["item"] % 2)
         sold.to_csv(folder / name / "items.csv", index=False)
         own = rows[(rows["user"] % 3 == number) & rows["item"].isin(sold["item"])]
         own.to_csv(folder / name / "interactions.csv", index=False)
@@ -121,5 +122,5 @@ def test_one_epsilon_gives_a_bar_for_each_figure(page, pages):
 def test_each_example_holds_only_what_its_member_sells(shops, run):
     assert {example["member"] for example in run.summary["examples"]} == set(MEMBERS)
     for example in run.summary["examples"]:
-        sold = pd.read_csv(shops / example["member"] / "items.csv")["title"]
+        sold = pd.read_csv(shops / example["member"] / "items.csv").query("in_stock == 1")["title"]
         assert len(example["items"]) == 5 and {example["liked"], *example["items"]} <= {*sold}

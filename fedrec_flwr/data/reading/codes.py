@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.data.assortment import OWN_ITEM, Assortment
+from fedrec_flwr.data.availability import unavailable_by_column
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.columns import column_called
 from fedrec_flwr.data.reading.entities import read_entities
@@ -86,9 +87,11 @@ class OwnItems:
         rows = pd.Series(catalogue.rows_of(item_of.values()), list(item_of))
         own_rows = pd.Series(catalogue.rows_of(added.values()), list(added))
         rows = pd.concat([rows[rows >= 0], own_rows])
-        sold = rows
+        sold = in_stock = rows
         if self.on_sale is not None:
             sold = rows[rows.index.isin([*self.on_sale.index.tolist(), *added])]
+            gone = np.any([*unavailable_by_column(self.on_sale).values()], axis=0)
+            in_stock = sold[~sold.index.isin(self.on_sale.index[gone])] if gone.any() else sold
         codes, titles = np.full(len(ids), "", object), catalogue.titles
         first = pd.concat([sold, rows]).drop_duplicates()
         codes[first.to_numpy()] = first.index.to_numpy(object)
@@ -101,5 +104,6 @@ class OwnItems:
             catalogue.attributes,
             catalogue.features,
             sold=np.bincount(sold.to_numpy(), minlength=len(ids)) > 0,
+            in_stock=np.bincount(in_stock.to_numpy(), minlength=len(ids)) > 0,
             row_of_code=dict(zip(rows.index.tolist(), rows.tolist(), strict=True)),
         )

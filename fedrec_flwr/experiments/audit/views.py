@@ -61,9 +61,9 @@ class SeriesListener(Listener):
 
     def _matrix(self, name: str, opened: Opened, request: Request) -> sparse.csr_array:
         arrays = request.question.arrays
-        if name in ("pairs", "steps"):
+        if name in ("pairs", "steps", "together"):
             build, items = (
-                pairs.pair_matrix if name == "pairs" else pairs.step_matrix,
+                pairs.step_matrix if name == "steps" else pairs.pair_matrix,
                 arrays["items"],
             )
             matrix = sparse.csr_array(build([opened], len(items), None, arrays.get("reach")))
