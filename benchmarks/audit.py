@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from fedrec_flwr.offline import switch_off_reports
+from fedrec_flwr.system.offline import switch_off_reports
 
 switch_off_reports()
 
@@ -21,7 +21,7 @@ from fedrec_flwr.config import parse  # noqa: E402
 from fedrec_flwr.data.dataset import Dataset  # noqa: E402
 from fedrec_flwr.data.partitioned import read_data  # noqa: E402
 from fedrec_flwr.experiments.audit.reconstruction import COLUMNS, reconstruction  # noqa: E402
-from fedrec_flwr.progress import Progress  # noqa: E402
+from fedrec_flwr.system.progress import Progress  # noqa: E402
 
 
 def data_of(case: str, seed: int) -> Dataset:

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from measure import Measured, measure
 
-from fedrec_flwr.offline import SWITCHES
 from fedrec_flwr.privacy import masks
+from fedrec_flwr.system.offline import SWITCHES
 
 _IDLE_PROJECT = """
 [project]

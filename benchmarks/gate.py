@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedrec_flwr.offline import switch_off_reports
+from fedrec_flwr.system.offline import switch_off_reports
 
 switch_off_reports()
 sys.path.append(str(Path(__file__).parents[1] / "tests/deployment"))

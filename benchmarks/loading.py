@@ -25,8 +25,8 @@ import pyarrow as pa
 import pyarrow.csv
 import sqlalchemy.dialects.postgresql  # noqa: F401 - no import is timed
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.loading import load_dataset
-from fedrec_flwr.read_options import ReadOptions
 
 TABLE = "fedrec_loading_benchmark"
 

@@ -17,7 +17,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from fedrec_flwr.offline import switch_off_reports
+from fedrec_flwr.system.offline import switch_off_reports
 
 switch_off_reports()
 
@@ -27,9 +27,9 @@ from fedrec_flwr.data.dataset import Dataset  # noqa: E402
 from fedrec_flwr.data.partitioned import read_data  # noqa: E402
 from fedrec_flwr.experiments.audit.series import series  # noqa: E402
 from fedrec_flwr.privacy.log import store  # noqa: E402
-from fedrec_flwr.progress import Progress  # noqa: E402
 from fedrec_flwr.runs.recommender import Recommender  # noqa: E402
 from fedrec_flwr.simulation.launch import launch  # noqa: E402
+from fedrec_flwr.system.progress import Progress  # noqa: E402
 
 WEEK = 7 * DAY
 

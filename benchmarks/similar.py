@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from fedrec_flwr import load
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import Ranker
 
 
-def first_reason_wins(ranker: Ranker, users: int = 300, k: int = 10) -> tuple[float, float]:
+def first_reason_wins(list_maker: ListMaker, users: int = 300, k: int = 10) -> tuple[float, float]:
     """How often it lowers the score more than another liked row; how many items have a reason."""
-    generator, rows = np.random.default_rng(0), ranker.known.rows
+    generator, rows = np.random.default_rng(0), list_maker.known.rows
     chosen = generator.permutation(np.flatnonzero(rows.liked.sizes > 1))[:users]
-    lists = ranker.lists(chosen, [Query(k, 1)] * len(chosen))
+    lists = list_maker.lists(chosen, [Query(k, 1)] * len(chosen))
     wins = []
     for user, items, because in zip(chosen, lists.items, lists.because[:, :, 0], strict=True):
         items, because = items[because >= 0], because[because >= 0]
@@ -28,27 +28,27 @@ def first_reason_wins(ranker: Ranker, users: int = 300, k: int = 10) -> tuple[fl
             others = [generator.choice(liked[liked != reason]) for reason in because]
             copies = rows.of_users(np.full(2 * len(items), user))
             fewer = copies.keep(copies.item != np.append(because, others)[copies.user])
-            scores = ranker.shared.scores(fewer, {})[np.arange(len(fewer)), np.tile(items, 2)]
+            scores = list_maker.shared.scores(fewer, {})[np.arange(len(fewer)), np.tile(items, 2)]
             wins += list(np.less(*np.split(scores, 2)))
     return float(np.mean(wins)), len(wins) / lists.items.size
 
 
-def sharing_a_genre(ranker: Ranker, k: int = 10) -> float:
+def sharing_a_genre(list_maker: ListMaker, k: int = 10) -> float:
     """Among the first k of every item that someone has had."""
-    catalogue, items = ranker.public.catalogue, np.unique(ranker.known.rows.item)
+    catalogue, items = list_maker.public.catalogue, np.unique(list_maker.known.rows.item)
     names = [a.name for a in catalogue.attributes for _ in a.labels]
     genres = catalogue.features[:, [name.startswith("genre") for name in names]] > 0
-    similar = ranker.similar(items, [Query(k)] * len(items)).items
+    similar = list_maker.similar(items, [Query(k)] * len(items)).items
     return float((genres[similar] & genres[items, None]).any(axis=2).mean())
 
 
 def main() -> None:
     run, *items = sys.argv[1:]
-    ranker = Ranker.open(Path(run))
-    wins, explained = first_reason_wins(ranker)
+    list_maker = ListMaker.open(Path(run))
+    wins, explained = first_reason_wins(list_maker)
     print(f"the first reason beats a random row: {wins:.1%}; items with one: {explained:.1%}")
-    if ranker.public.catalogue.attributes:
-        print(f"similar items that share a genre: {sharing_a_genre(ranker):.1%}")
+    if list_maker.public.catalogue.attributes:
+        print(f"similar items that share a genre: {sharing_a_genre(list_maker):.1%}")
     if items:
         print(load(run).similar(items, 5).to_string(index=False))
 

@@ -19,8 +19,6 @@ from client_app.stand_in import simulated_node
 from client_app.tasks import Tasks
 from client_app.terms import NodeConfig, site_name
 from fedrec_flwr.errors import FedrecError, Refusal
-from fedrec_flwr.offline import keep_flwr_run_private
-from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries
 from fedrec_flwr.protocol import (
     HANDLER_RAISED,
@@ -34,6 +32,8 @@ from fedrec_flwr.protocol import (
     from_site,
     held,
 )
+from fedrec_flwr.system.offline import keep_flwr_run_private
+from fedrec_flwr.system.parallel import in_parallel
 
 keep_flwr_run_private()
 app = ClientApp()

@@ -16,7 +16,6 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.orders import Orders, all_lines, guest_stages, guests_orders, users_orders
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.models.batches import FirstBatches, asked_of, table_name
-from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.log import noise
 from fedrec_flwr.privacy.log.batch import (
@@ -31,6 +30,7 @@ from fedrec_flwr.privacy.log.marks import Marks
 from fedrec_flwr.privacy.log.offer import Form, Move, Moves, Offer
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.protocol import Request
+from fedrec_flwr.system.parallel import in_parallel
 
 _MOST_APART = 64  # clients in one process that each draw their own noise; more draw it together
 _LEAST_EXACT = 0.25  # of a site's rows; a first batch with fewer is noised like a later one

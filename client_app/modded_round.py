@@ -17,9 +17,9 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, MetricRecord, RecordDict
 
 from client_app.store import ClientStore
+from fedrec_flwr.config.mod_names import Mod, load_mod, split_mods
 from fedrec_flwr.errors import FedrecError, Refusal
 from fedrec_flwr.extras import GRADIENT_SHIFT, MEAN_GRADIENT, add_extras, extras_of
-from fedrec_flwr.mod_names import Mod, load_mod, split_mods
 from fedrec_flwr.models.base import Model, Round, Trained
 from fedrec_flwr.privacy.policy import Update, UploadPolicy
 from fedrec_flwr.protocol import FIRST_NODE_ID, Request, from_record, to_record

@@ -17,19 +17,19 @@ from client_app.node import ClientRows, Node, SiteCache
 from client_app.site_log import SiteLog
 from client_app.store import ClientStore
 from client_app.terms import NodeConfig, site_name
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.export import Export
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.sites import check_set_aside, read_site
 from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Refusal
-from fedrec_flwr.models.graph.forward import PREFIX
 from fedrec_flwr.models.registry import build_model
+from fedrec_flwr.models.two_stage.forward import PREFIX
 from fedrec_flwr.privacy.log.batch import Standing
 from fedrec_flwr.privacy.partners import Partners
 from fedrec_flwr.protocol import Request, Setting, Task, topics_of
-from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs.disclosures import disclosure_of
 from fedrec_flwr.runs.findings import keep_findings

@@ -11,9 +11,9 @@ from typing import Any
 from client_app.node import ClientRows, Node, SiteCache
 from client_app.store import ClientStore
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.partitioned import data_of_run, loaded_by_run
 from fedrec_flwr.data.public import Public
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.data.sites import find_sites, read_simulated_site
 from fedrec_flwr.errors import Damaged, FedrecError, Refusal
 from fedrec_flwr.privacy.log.batch import SECRET, Standing

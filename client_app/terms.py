@@ -10,14 +10,14 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, ValidationError
 
 from fedrec_flwr.config import RunConfig, explain
+from fedrec_flwr.config.database_url import without_password
+from fedrec_flwr.config.mod_names import split_mods
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.folders import located
-from fedrec_flwr.database_url import without_password
 from fedrec_flwr.errors import Refusal
-from fedrec_flwr.mod_names import split_mods
 from fedrec_flwr.models.base import Model
-from fedrec_flwr.plugins import names_a_file
 from fedrec_flwr.protocol import Setting
-from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.system.plugins import names_a_file
 
 # The defaults of `fedrec node`. A stock SuperNode runs the server's code, so it has none.
 STRICT_TERMS = {

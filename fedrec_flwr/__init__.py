@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.limits import limit_threads
+from fedrec_flwr.system.limits import limit_threads
 from fedrec_flwr.version import VERSION as __version__
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 
 from fedrec_flwr.config import parse, read_toml
+from fedrec_flwr.config.mod_names import mods_setting
 from fedrec_flwr.data.reading.loading import Input
-from fedrec_flwr.mod_names import mods_setting
 from fedrec_flwr.models.registry import is_module
-from fedrec_flwr.plugins import reference_to
-from fedrec_flwr.progress import Progress, ProgressBar
 from fedrec_flwr.runs.recommender import Recommender
+from fedrec_flwr.system.plugins import reference_to
+from fedrec_flwr.system.progress import Progress, ProgressBar
 
 
 def train(

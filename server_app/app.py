@@ -13,10 +13,10 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.offline import switch_off_reports
-from fedrec_flwr.progress import LoggedProgress, Progress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.text import describe_run
+from fedrec_flwr.system.offline import switch_off_reports
+from fedrec_flwr.system.progress import LoggedProgress, Progress
 from server_app.daemon import check_working_directory
 from server_app.flower_internals import on_exit, overridden_keys, simulates_nodes
 from server_app.run import ServerRun, cause_of, open_run, record_failure

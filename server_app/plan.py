@@ -20,12 +20,12 @@ from fedrec_flwr.data.site_catalogue import public_of_sites
 from fedrec_flwr.data.sites import find_sites, with_own_split
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import build_model, refuse_unused, with_defaults
-from fedrec_flwr.plugins import anchored, names_a_file
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
 from fedrec_flwr.protocol import OPEN_ON_RESUMING
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.users import IN_MEMORY
+from fedrec_flwr.system.plugins import anchored, names_a_file
 from server_app.strategy_choice import (
     build_strategy,
     is_robust,

@@ -13,9 +13,9 @@ from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.models.rounds import Rounds, RoundState
 from fedrec_flwr.models.validation import Judgement, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Task, validation_topic
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.system.progress import Progress
 from server_app import dropouts, strategy_state
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.client_models import CHECKPOINT, ClientModel, calls_by_model

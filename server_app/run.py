@@ -17,9 +17,6 @@ from fedrec_flwr.data.calendar import date_of
 from fedrec_flwr.data.export import Export
 from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Resumable
-from fedrec_flwr.memory import check_memory
-from fedrec_flwr.plugins import describe_failure
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import first_client
 from fedrec_flwr.reports.run import write_report
 from fedrec_flwr.runs import format_1, format_2
@@ -31,8 +28,11 @@ from fedrec_flwr.runs.logs import Logs
 from fedrec_flwr.runs.promotion import moment_after
 from fedrec_flwr.runs.text import how_to_resume
 from fedrec_flwr.runs.users import keep_copy
+from fedrec_flwr.system.plugins import describe_failure
+from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
 from server_app.flower_internals import pinned_workers
+from server_app.memory import check_memory
 from server_app.plan import Plan, make_plan, new_run_name
 from server_app.training import Training
 

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.loading import NAMES
 from fedrec_flwr.data.splits import is_for_serving
 from fedrec_flwr.errors import FedrecError, Resumable
@@ -19,7 +20,6 @@ from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.log.batch import SECRET, LogSetting, Standing, is_logged
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.protocol import OPEN_ON_RESUMING, Greeting, digest_of
-from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.logs import RECORDS, SUMS, Logs
 from fedrec_flwr.storage import write_secret

@@ -12,8 +12,8 @@ from flwr.serverapp.strategy import Strategy
 import strategies
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.plugins import describe_failure, dropped_in, load_object, only_subclass
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.system.plugins import describe_failure, dropped_in, load_object, only_subclass
 from server_app.strategy_settings import training_settings
 from strategies.weighted_fedavg import clients_a_round
 

@@ -6,10 +6,10 @@ from flwr.serverapp import strategy as flower
 from flwr.serverapp.strategy import Strategy
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.mod_names import load_mod, name_of, split_mods
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.mod_names import load_mod, name_of, split_mods
 from fedrec_flwr.models.registry import model_class, with_defaults
-from fedrec_flwr.plugins import anchored
+from fedrec_flwr.system.plugins import anchored
 from server_app.strategy_settings import with_wrapped
 
 # Without it, the wrapper's noise would be scaled to a bound that no client keeps.

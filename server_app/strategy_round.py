@@ -16,10 +16,10 @@ from flwr.serverapp.strategy import Strategy
 from fedrec_flwr.errors import FedrecError, Resumable
 from fedrec_flwr.extras import add_extras, extras_of
 from fedrec_flwr.models.base import Model, Question
-from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.protocol import FIRST_NODE_ID, Task, from_record, to_record
 from fedrec_flwr.round_budget import RECORD, SHARE_KEY, RoundBudget
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.system.plugins import describe_failure
 from server_app.client_grid import ClientGrid
 from server_app.exchange.client_models import ClientModel
 from server_app.exchange.federation import Call, ClientsLost, Federation

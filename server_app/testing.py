@@ -8,12 +8,12 @@ from typing import Any
 
 from fedrec_flwr.models.base import Census, Model, Question
 from fedrec_flwr.models.baselines.lists import baseline_lists
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import SERVE, Task
 from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.system.progress import Progress
 from server_app.exchange.federation import Federation
 from server_app.exchange.sums import FederatedSums
 

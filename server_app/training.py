@@ -12,18 +12,18 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.mod_names import mods_floor_gap
 from fedrec_flwr.data.splits import Validation
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.mod_names import mods_floor_gap
 from fedrec_flwr.models.base import Census, shared_part
 from fedrec_flwr.models.registry import build_model
 from fedrec_flwr.privacy.log.batch import TEST_BATCH, Batch
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Setting
 from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.examples import example_lists, simulated_examples
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, write_json
+from fedrec_flwr.system.progress import Progress
 from server_app.census_taking import CensusTaking, decided_settings
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fedrec_flwr.offline import SWITCHES
+from fedrec_flwr.system.offline import SWITCHES
 
 ROOT = Path(__file__).parent.parent
 _HOME = Path(tempfile.mkdtemp(prefix="fedrec-tests-"))

@@ -16,8 +16,8 @@ from fedrec_flwr.catalogue.matching import match
 from fedrec_flwr.catalogue.members import read_member
 from fedrec_flwr.catalogue.public_items import public_items, schema_text
 from fedrec_flwr.catalogue.review import Review
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.text import listed
-from fedrec_flwr.read_options import ReadOptions
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fedrec_flwr.catalogue import identifiers
 from fedrec_flwr.catalogue.titles import TitleKeys, keys_of, words_of
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.files import read_table
 from fedrec_flwr.data.reading.folders import options_of
 from fedrec_flwr.data.reading.loading import read_items
@@ -18,7 +19,6 @@ from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import name_key, name_words, printable, quoted, unescape_formula
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _YEAR = r"1[5-9]\d\d|20\d\d"
 _BRACKETED_YEAR = re.compile(rf"(?<=\S)\s*[(\[]({_YEAR})[)\]]")

@@ -15,8 +15,8 @@ from fedrec_flwr.data.attributes.encoding import Attribute, to_number
 from fedrec_flwr.data.attributes.inference import holds_lists, infer_attributes
 from fedrec_flwr.data.public import Catalogue, Public, Schema
 from fedrec_flwr.data.reading.names import columns_named
-from fedrec_flwr.data.reading.schema_file import declaration_text
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.schema_file import declaration_text
 from fedrec_flwr.data.text import escape_formula, name_key, name_words, unescape_formula
 
 _TEXTS = ["title", "description"]

@@ -10,12 +10,12 @@ from pathlib import Path
 import pandas as pd
 
 from fedrec_flwr.catalogue.members import Listing
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.files import read_bytes, read_table
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import escape_formula, name_key, printable, unescape_formula
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _COLUMNS = ("same", "item", "title", "other item", "other title", "why")
 _NEEDED = ("same", "item", "other item")

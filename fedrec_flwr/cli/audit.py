@@ -12,8 +12,8 @@ from fedrec_flwr.cli.output import Format, print_frame
 from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.offline import switch_off_reports
-from fedrec_flwr.progress import ProgressBar
+from fedrec_flwr.system.offline import switch_off_reports
+from fedrec_flwr.system.progress import ProgressBar
 
 if TYPE_CHECKING:
     import pandas as pd

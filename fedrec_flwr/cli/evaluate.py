@@ -10,7 +10,7 @@ import typer
 from fedrec_flwr.cli.output import Format, print_prose
 from fedrec_flwr.cli.runs import Form, NewItems, Run, Site, opened
 from fedrec_flwr.cli.settings import with_settings
-from fedrec_flwr.read_options import LATER_READING
+from fedrec_flwr.config.read_options import LATER_READING
 
 
 @with_settings(only=LATER_READING)

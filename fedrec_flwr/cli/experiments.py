@@ -15,7 +15,7 @@ from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.choices import OPEN_IN_A_REPRODUCTION, VARIED_IN_A_COMPARISON
-from fedrec_flwr.progress import ProgressBar
+from fedrec_flwr.system.progress import ProgressBar
 
 if TYPE_CHECKING:
     from fedrec_flwr.experiments.publishing import Findings

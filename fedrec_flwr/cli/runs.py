@@ -15,8 +15,8 @@ from fedrec_flwr.cli.output import Format, print_frame, print_frames
 from fedrec_flwr.cli.settings import with_settings
 from fedrec_flwr.config import parse
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.progress import ProgressBar
 from fedrec_flwr.runs.request import Repeats
+from fedrec_flwr.system.progress import ProgressBar
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 
 from fedrec_flwr.config import KEYS, RunConfig, read_toml
-from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.config.read_options import ReadOptions
 
 Command = Callable[..., None]
 READING = tuple(ReadOptions.model_fields)

@@ -26,12 +26,12 @@ from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.reading.writing import interactions_frame, write_dataset
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.registry import model_class, with_defaults
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.recommender import Recommender
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import Arrays, read_arrays
+from fedrec_flwr.system.progress import Progress
 
 _USERS = 211  # a prime above the number of items, so that no other size is a multiple of it
 _ITEMS, _ROWS = 130, 4500

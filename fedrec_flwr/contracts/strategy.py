@@ -18,11 +18,11 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.privacy.floor.entries import Entries
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request, Task
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.system.progress import Progress
 from server_app.strategy_choice import is_robust, runs_on_sums, strategy_class
 
 _ROUNDS = 4

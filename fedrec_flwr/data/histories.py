@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fedrec_flwr.data.hashing import keys_of, salted, scramble
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.system.parallel import in_parallel
 
 if TYPE_CHECKING:
     from fedrec_flwr.data.dataset import Dataset

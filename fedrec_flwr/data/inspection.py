@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.database_url import is_url
+from fedrec_flwr.data.description import describe, describe_public
 from fedrec_flwr.data.partitioned import read_data
 from fedrec_flwr.data.reading.folders import find_sources, holds_sites
 from fedrec_flwr.data.reading.loading import NAMES, is_public_folder, load_public, resolve_source
-from fedrec_flwr.data.report import describe, describe_public
 from fedrec_flwr.data.site_catalogue import public_of_sites
 from fedrec_flwr.data.sites import find_sites, named, read_site, site_options
-from fedrec_flwr.database_url import is_url
 
 
 def inspected(config: RunConfig, public_folder: Path | None) -> Iterator[str]:

@@ -12,13 +12,13 @@ import numpy as np
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.calendar import Days
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe, describe_likes
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.partitions import assign_clients, deals_by_id, partition_column
 from fedrec_flwr.data.pooling import side_by_side, site_of_user, sites_of
 from fedrec_flwr.data.reading.loading import NAMES, load_dataset
 from fedrec_flwr.data.reading.stamps import data_stamp
-from fedrec_flwr.data.report import describe, describe_likes
 from fedrec_flwr.data.site_catalogue import read_all_sites
 from fedrec_flwr.data.splits import (
     HeldOut,

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.pooling import pool
 from fedrec_flwr.data.public import Public, Schema
@@ -33,8 +34,7 @@ from fedrec_flwr.data.sites import (
 )
 from fedrec_flwr.data.text import name_key, name_words, printable, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.parallel import cores
-from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.system.parallel import cores
 
 _SAMPLE = 10_000  # of the ids that several sites have
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.products import describe_offer
 from fedrec_flwr.data.public import Catalogue, Public, Schema
 from fedrec_flwr.data.reading.codes import OwnItems, read_codes
@@ -21,11 +23,10 @@ from fedrec_flwr.data.reading.loading import (
     load_dataset,
     resolve_source,
 )
-from fedrec_flwr.data.report import NO_WEIGHT, Report, describe_set_aside, rows_set_aside
+from fedrec_flwr.data.report import NO_WEIGHT, Report
 from fedrec_flwr.data.splits import wants_test_file
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _MOST_SET_ASIDE = 0.5
 

@@ -10,8 +10,8 @@ import tomli_w
 
 from fedrec_flwr.deployment.compose import TOKEN, server_compose, site_compose
 from fedrec_flwr.deployment.topology import SERVER, SiteEntry, Topology
-from fedrec_flwr.offline import SWITCHES
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
+from fedrec_flwr.system.offline import SWITCHES
 
 _FIRST_FREE_PORT = 1024  # Linux keeps the lower ones for root
 READY = "The SuperLink is ready for its nodes."

@@ -19,11 +19,11 @@ from client_app.app import handle
 from client_app.node import SiteCache
 from client_app.terms import STRICT_TERMS, NodeConfig, site_name
 from fedrec_flwr.config import read_toml
+from fedrec_flwr.config.database_url import is_url
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.reading.folders import located
 from fedrec_flwr.data.reading.loading import load_public
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.data.sites import check_set_aside, read_site
-from fedrec_flwr.database_url import is_url
 from fedrec_flwr.deployment import flower_internals
 from fedrec_flwr.deployment.flower_internals import SuperNodeTasks, without_web_proxy
 from fedrec_flwr.errors import FedrecError

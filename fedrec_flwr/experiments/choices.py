@@ -1,6 +1,6 @@
 """Which run settings each experiment takes. The command line reads this without heavy imports."""
 
-from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.config.read_options import ReadOptions
 
 VARIED_IN_A_COMPARISON = ("model", "strategy", "epsilon", "trust", "mechanism")
 OPEN_IN_A_REPRODUCTION = (

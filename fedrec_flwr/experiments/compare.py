@@ -18,7 +18,7 @@ from fedrec_flwr.experiments.publishing import Findings, publish
 from fedrec_flwr.experiments.study import conduct, seeds_from
 from fedrec_flwr.models.alone import centralised as centralised_config
 from fedrec_flwr.models.registry import refuse_unused, unused_settings, with_defaults
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 from server_app.strategy_choice import is_robust, strategy_class
 
 

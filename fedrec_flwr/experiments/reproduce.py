@@ -15,9 +15,9 @@ from fedrec_flwr.experiments.papers.peng import Peng
 from fedrec_flwr.experiments.publishing import Findings, failure_blocks, publish, seeds_text
 from fedrec_flwr.experiments.study import Study, conduct, seeds_from
 from fedrec_flwr.experiments.trials import experiment_config
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.reports.content import Fact, Page, Section
 from fedrec_flwr.reports.wording import setting_text
+from fedrec_flwr.system.progress import Progress
 
 PAPERS: dict[str, type[Paper]] = {"peng": Peng, "ganesan": Ganesan}
 _DEFAULTS = {"data": "ml-100k", "split": "random", "min-rating": "none"}

@@ -11,7 +11,7 @@ import tomli_w
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.reading.loading import resolve_source
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.plugins import anchored
+from fedrec_flwr.system.plugins import anchored
 
 _PATHS = ("data", "users-file", "items-file", "test-file")
 

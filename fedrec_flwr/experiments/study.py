@@ -12,13 +12,13 @@ from typing import Any, Generic, TypeVar
 from filelock import FileLock, Timeout
 
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.report import describe
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments.results import Result
 from fedrec_flwr.experiments.trials import Trial, Within, digest, identity, train_once
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.storage import read_json, write_json
+from fedrec_flwr.system.progress import Progress
 
 Name = TypeVar("Name")
 _MARKER = "experiment.json"

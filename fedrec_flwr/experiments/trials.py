@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from fedrec_flwr.config import RunConfig, parse
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.partitioned import decided, lowest_liked
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import model_class, without_unused
-from fedrec_flwr.progress import Progress, round_text
-from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.system.progress import Progress, round_text
 from server_app.plan import Plan, make_plan
 
 RunRecord: TypeAlias = dict[str, Any]  # a run's summary, and its `history`

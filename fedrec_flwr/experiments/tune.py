@@ -13,15 +13,15 @@ import pandas as pd
 
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.partitioned import read_data
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.experiments import search_space, settings_file, trials
 from fedrec_flwr.experiments.search_space import Range, Space
 from fedrec_flwr.models.registry import model_class
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.reports.wording import metric_name, setting_text
+from fedrec_flwr.system.progress import Progress
 
 _SIGNS = {"ndcg@20": 1, "rmse": -1, "mae": -1}  # 1 where more is better
 _RANDOM_TRIALS = 5  # before the sampler follows the scores

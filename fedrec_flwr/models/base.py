@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from fedrec_flwr.config import RunConfig, explain
+from fedrec_flwr.config.read_options import DASHED_KEYS
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Public
@@ -27,7 +28,6 @@ from fedrec_flwr.models.question import Question as Question
 from fedrec_flwr.models.trends import WEEK
 from fedrec_flwr.privacy.floor.entries import Entries, Opened
 from fedrec_flwr.privacy.log.offer import Form
-from fedrec_flwr.read_options import DASHED_KEYS
 from fedrec_flwr.storage import Arrays
 
 

@@ -10,12 +10,12 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Model
 from fedrec_flwr.models.unused import unused_by
-from fedrec_flwr.plugins import dropped_in, load_object, only_subclass
+from fedrec_flwr.system.plugins import dropped_in, load_object, only_subclass
 
 # By reference, so that a run imports only its own model.
 MODELS = {
-    "gcn": "graph.gcn:Gcn",
-    "dnn": "graph.dnn:Dnn",
+    "gcn": "two_stage.gcn:Gcn",
+    "dnn": "two_stage.dnn:Dnn",
     "paper-gcn": "networks.paper_gcn:PaperGcn",
     "paper-dnn": "networks.paper_dnn:PaperDnn",
     "popularity": "baselines.popularity:Popularity",

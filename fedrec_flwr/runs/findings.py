@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.reading.known import Findings
+from fedrec_flwr.data.report import Findings
 from fedrec_flwr.runs.private import PrivateFolder
 from fedrec_flwr.storage import read_object, write_json
 

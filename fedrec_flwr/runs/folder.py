@@ -14,9 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedrec_flwr.config.read_options import as_recorded
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import Damaged, FedrecError
-from fedrec_flwr.read_options import as_recorded
 from fedrec_flwr.runs import format_2
 from fedrec_flwr.runs.format_1 import (
     add_checksums,

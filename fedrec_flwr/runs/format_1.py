@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fedrec_flwr.config import parse
+from fedrec_flwr.config.read_options import format_1_reading
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.errors import Damaged, FedrecError
 from fedrec_flwr.models.cold import for_every_item
 from fedrec_flwr.models.graph.description import Description
 from fedrec_flwr.models.graph.eigenvectors import BANDS, gain
 from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.read_options import format_1_reading
 from fedrec_flwr.runs.newcomers import newcomers
 from fedrec_flwr.storage import (
     Arrays,

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fedrec_flwr.models.graph.description import Description, RankerInputs
-from fedrec_flwr.models.graph.gcn import FEWEST_EXAMPLES
-from fedrec_flwr.models.graph.subgraphs import SOURCE_FEATURES, USER_FEATURES
 from fedrec_flwr.models.trends import WEEK
+from fedrec_flwr.models.two_stage.gcn import FEWEST_EXAMPLES
+from fedrec_flwr.models.two_stage.subgraphs import SOURCE_FEATURES, USER_FEATURES
 from fedrec_flwr.storage import Arrays, prefixed, read_tree, unprefixed, write_tree
 
 # The columns of its blend, which had no names.

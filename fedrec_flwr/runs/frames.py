@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.data.text import listed, quoted
+from fedrec_flwr.runs.list_maker import NEW_USER
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.lists import Lists
-from fedrec_flwr.runs.ranker import NEW_USER
 from fedrec_flwr.runs.request import ListRequest, Repeats
 
 
@@ -49,9 +49,9 @@ def basket_frames(
     for start in range(0, len(names), step := max(most_rows // common.k, 1)):
         own = names[start : start + step]
         queries = [replace(common, liked=listing.rows_of(baskets[name], ignored)) for name in own]
-        lists = listing.ranker.lists(np.full(len(own), NEW_USER), queries)
+        lists = listing.list_maker.lists(np.full(len(own), NEW_USER), queries)
         frame = frame_of(listing, ("user", "item"), own, lists)
-        frame.attrs = {"run": listing.ranker.name, "ignored": list(ignored)}
+        frame.attrs = {"run": listing.list_maker.name, "ignored": list(ignored)}
         yield frame
 
 

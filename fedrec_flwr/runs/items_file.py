@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.reading.entities import read_entities
 from fedrec_flwr.data.reading.files import Source
@@ -14,9 +15,8 @@ from fedrec_flwr.data.reading.folders import find_sources
 from fedrec_flwr.data.reading.loading import NAMES
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import RELEASES, cache_folder
-from fedrec_flwr.read_options import ReadOptions
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.runs.location import Location
-from fedrec_flwr.runs.ranker import Ranker
 from fedrec_flwr.runs.users import IN_MEMORY
 
 
@@ -33,13 +33,13 @@ def items_source(location: Location) -> tuple[Source | None, ReadOptions]:
     return None, options
 
 
-def read_items_file(ranker: Ranker) -> tuple[pd.DataFrame | None, ReadOptions]:
+def read_items_file(list_maker: ListMaker) -> tuple[pd.DataFrame | None, ReadOptions]:
     """Text columns, indexed by the ids that requests use; and how such a file is read."""
-    location = ranker.location
+    location = list_maker.location
     if location.as_site:
         folder = location.path or location.home
         options = find_sources(folder).options.under(location.config) if folder else location.config
-        return ranker.own_items.on_sale if ranker.own_items else None, options
+        return list_maker.own_items.on_sale if list_maker.own_items else None, options
     source, options = items_source(location)
     return None if source is None else read_entities(source, "item", options, Report()), options
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import rows_set_aside
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.reading.folders import find_sources
 from fedrec_flwr.data.reading.loading import Input, load_dataset
-from fedrec_flwr.data.report import rows_set_aside
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.read_options import ReadOptions
-from fedrec_flwr.runs.ranker import NEW_USER, Ranker
+from fedrec_flwr.runs.list_maker import NEW_USER, ListMaker
 
 _NEARLY_ALL = 0.9
 
@@ -35,10 +35,10 @@ class LaterRows:
     counts: Counter[str]  # of the rows in use: `all`, `disliked`, `new-items`, `early`, ...
 
     @classmethod
-    def read(cls, ranker: Ranker, later: Input, reading: Mapping[str, Any]) -> LaterRows:
-        """`ranker` has one party's users. The options in `reading` win over the run's."""
-        dataset, known = _read(ranker, later, reading), ranker.known
-        trained_until = ranker.location.found.latest_time
+    def read(cls, list_maker: ListMaker, later: Input, reading: Mapping[str, Any]) -> LaterRows:
+        """`list_maker` has one party's users. The options in `reading` win over the run's."""
+        dataset, known = _read(list_maker, later, reading), list_maker.known
+        trained_until = list_maker.location.found.latest_time
         numbers = np.array([known.number_of(user, NEW_USER) for user in dataset.user_ids], int)
         history = known.rows.of_users(numbers.clip(min=0))
         history = history.keep((numbers != NEW_USER)[history.user])
@@ -75,19 +75,21 @@ class LaterRows:
         return cls(numbers, HeldOut(history, hidden), +set_aside, counted)
 
 
-def _read(ranker: Ranker, later: Input, reading: Mapping[str, Any]) -> Dataset:
+def _read(list_maker: ListMaker, later: Input, reading: Mapping[str, Any]) -> Dataset:
     """As the run read its own rows, and once more if that leaves out unknown items."""
-    location = ranker.location
+    location = list_maker.location
     options: ReadOptions = location.config.changed(items_file=None, users_file=None, **reading)
     if location.home:
         options = find_sources(location.home).options.under(options)
-    read = partial(load_dataset, later, options, own_items=ranker.own_items, found=location.found)
-    dataset = read(public=ranker.public)
+    read = partial(
+        load_dataset, later, options, own_items=list_maker.own_items, found=location.found
+    )
+    dataset = read(public=list_maker.public)
     for warning in dataset.report.warnings:
         logging.getLogger("fedrec").warning("%s", warning)
     if not (unknown := dataset.report.outside):
         return dataset
-    wider = ranker.with_items(pd.DataFrame({"item": unknown})).public
+    wider = list_maker.with_items(pd.DataFrame({"item": unknown})).public
     return read(public=wider)
 
 

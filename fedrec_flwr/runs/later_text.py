@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from fedrec_flwr.data.report import describe_set_aside
+from fedrec_flwr.data.description import describe_set_aside
 from fedrec_flwr.evaluation.metrics import HEADLINE
 from fedrec_flwr.runs.gain_text import gain_parts
 

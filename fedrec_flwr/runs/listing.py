@@ -22,8 +22,8 @@ from fedrec_flwr.data.text import listed, name_key, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.columns import Column, FileColumn, KeptColumn
 from fedrec_flwr.runs.items_file import read_items_file
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.runs.query import NO_ITEMS, Query
-from fedrec_flwr.runs.ranker import Ranker
 from fedrec_flwr.runs.request import BadField, Filters, ListRequest
 from fedrec_flwr.runs.variants import Variants
 
@@ -31,7 +31,7 @@ _MASKS_AT_HAND = 64
 
 
 class Listing:
-    """It turns requests into queries for `ranker`, whose catalogue has gained the new items.
+    """It turns requests into queries for `list_maker`, whose catalogue has gained the new items.
 
     `items` stands in for the data's items file, which wins over the `further` ones. An item that
     is `withdrawn` stays out while no file has it.
@@ -39,26 +39,26 @@ class Listing:
 
     def __init__(
         self,
-        ranker: Ranker,
+        list_maker: ListMaker,
         items: pd.DataFrame | None = None,
         further: Sequence[pd.DataFrame] = (),
         withdrawn: Sequence[str] = (),
     ) -> None:
-        main, self._options = read_items_file(ranker)
+        main, self._options = read_items_file(list_maker)
         main = main if items is None else items.set_index("item")
         table = _joined(main, [one.set_index("item") for one in further])
-        rows = _rows_in(ranker.shown.catalogue, table.index)
+        rows = _rows_in(list_maker.shown.catalogue, table.index)
         if main is not None and (rows[: len(main)] < 0).all():
             raise FedrecError(
                 f"None of the items file's ids ({listed(main.index, 3)}) is in the run's catalogue "
-                f"({listed(ranker.shown.catalogue.ids[:3])}, ...)."
+                f"({listed(list_maker.shown.catalogue.ids[:3])}, ...)."
             )
         if (rows < 0).any():
-            ranker = ranker.with_items(table[rows < 0].reset_index(names="item"))
-            rows = _rows_in(ranker.shown.catalogue, table.index)
-        self.ranker, self._table, self._columns = ranker, table, dict[str, Column]()
+            list_maker = list_maker.with_items(table[rows < 0].reset_index(names="item"))
+            rows = _rows_in(list_maker.shown.catalogue, table.index)
+        self.list_maker, self._table, self._columns = list_maker, table, dict[str, Column]()
         self._masks: dict[str, np.ndarray] = {}
-        self._shown = catalogue = ranker.shown.catalogue
+        self._shown = catalogue = list_maker.shown.catalogue
         self.ids, unavailable = catalogue.ids, unavailable_by_column(table)
         self._line = _lines(rows, len(catalogue), [*unavailable.values()])
         if isinstance(catalogue, Assortment):  # of two codes for one item, the one that is in stock
@@ -86,7 +86,7 @@ class Listing:
 
     def _was_listed(self, main: pd.DataFrame, withdrawn: Sequence[str]) -> np.ndarray:
         """What only the rows ever named has not been removed, unless the file lists stock."""
-        catalogue = self.ranker.public.catalogue
+        catalogue = self.list_maker.public.catalogue
         if not catalogue.derived or self._unavailable or self._line.min() >= 0:
             return np.ones(len(catalogue), bool)
         described = catalogue.features.sum(axis=1) > 0
@@ -155,14 +155,14 @@ class Listing:
         if asked.attributes:
             given = {name: str(value) for name, value in asked.attributes.items()}
             try:
-                features = encode_values(self.ranker.public.schema.user_attributes, given)
+                features = encode_values(self.list_maker.public.schema.user_attributes, given)
             except FedrecError as error:
                 raise BadField("attributes", error) from None
         return replace(
             query,
             reasons=asked.reasons,
             features=features,
-            repeats=asked.repeats or self.ranker.repeats,
+            repeats=asked.repeats or self.list_maker.repeats,
             shared_only=asked.shared_only,
         )
 

@@ -15,10 +15,9 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.folders import Sources, find_sources, holds_sites, site_folders
-from fedrec_flwr.data.reading.known import Findings
 from fedrec_flwr.data.reading.loading import NAMES, Input
 from fedrec_flwr.data.reading.site_file import FolderOptions
-from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.report import Findings, Report
 from fedrec_flwr.data.sites import site_options
 from fedrec_flwr.runs.findings import read_findings
 from fedrec_flwr.runs.folder import RunFolder

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedrec_flwr.database_url import without_password
+from fedrec_flwr.config.database_url import without_password
 from fedrec_flwr.errors import Damaged
 from fedrec_flwr.runs.ledger_file import LEDGER, read_ledger
 from fedrec_flwr.storage import Arrays, read_arrays, read_object, stored_checksum, write_json

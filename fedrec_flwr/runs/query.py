@@ -1,4 +1,4 @@
-"""A request in the terms of one catalogue, as the ranker takes it."""
+"""A request in the terms of one catalogue, as the list maker takes it."""
 
 from __future__ import annotations
 

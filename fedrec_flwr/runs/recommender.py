@@ -26,9 +26,9 @@ from fedrec_flwr.data.text import listed, quoted
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.runs.frames import basket_frames, frame_of, noted
+from fedrec_flwr.runs.list_maker import NEW_USER, ListMaker
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.lists import Lists
-from fedrec_flwr.runs.ranker import NEW_USER, Ranker
 from fedrec_flwr.runs.request import DEFAULT_K, Filters, ListRequest, Repeats
 
 _ROWS_A_FRAME = 200_000
@@ -49,8 +49,12 @@ class Recommender:
         users: pd.DataFrame | None = None,
         items: pd.DataFrame | None = None,
     ) -> None:
-        self._ranker = ranker = Ranker.open(Path(run)).on(data, users)
-        self.path, self.summary, self.config = ranker.folder.path, ranker.summary, ranker.config
+        self._list_maker = list_maker = ListMaker.open(Path(run)).on(data, users)
+        self.path, self.summary, self.config = (
+            list_maker.folder.path,
+            list_maker.summary,
+            list_maker.config,
+        )
         self._adding = threading.Lock()
         self._sites: dict[str, Recommender] = {}
         self._items, self._added = items, list[pd.DataFrame]()
@@ -62,13 +66,13 @@ class Recommender:
         with self._adding:
             if self._listed is None:
                 items = None if self._items is None else read_items(self._items, self.config)
-                self._listed = Listing(self._ranker, items, self._added)
+                self._listed = Listing(self._list_maker, items, self._added)
             return self._listed
 
     @property
     def sites(self) -> list[str]:
         """Their names, if the data has a subfolder a site. A user is then `north/17`."""
-        return list(self._ranker.sites)
+        return list(self._list_maker.sites)
 
     def site(self, name: str) -> Recommender:
         """The run as one of `sites` has it: with its own users, its codes and what it sells."""
@@ -79,7 +83,11 @@ class Recommender:
 
     def _of_site(self, name: str) -> Recommender:
         own = copy.copy(self)
-        own._ranker, own._adding, own._sites = self._ranker.of_site(name), threading.Lock(), {}
+        own._list_maker, own._adding, own._sites = (
+            self._list_maker.of_site(name),
+            threading.Lock(),
+            {},
+        )
         own._listed = None
         return own
 
@@ -88,7 +96,7 @@ class Recommender:
         if users is None:
             yield from ((n, self._sites.get(n) or self._of_site(n), None) for n in self.sites)
             return
-        pairs = [self._ranker.site_and_user(user) for user in _texts(users)]
+        pairs = [self._list_maker.site_and_user(user) for user in _texts(users)]
         for name, own in groupby(pairs, itemgetter(0)):
             yield name, self.site(name), [user for _, user in own]
 
@@ -100,12 +108,12 @@ class Recommender:
     @property
     def history(self) -> pd.DataFrame:
         """One row a FedAvg round."""
-        return pd.json_normalize(self._ranker.folder.read_history())
+        return pd.json_normalize(self._list_maker.folder.read_history())
 
     @property
     def shared(self) -> Scorer:
         """The shared model, without anything that a client fitted on its own."""
-        return self._ranker.shared
+        return self._list_maker.shared
 
     def add_items(self, items: Input) -> None:
         """Make new items recommendable from their attributes, without retraining."""
@@ -116,7 +124,7 @@ class Recommender:
     def require_users(self, users: Ids) -> None:
         """Raise `FedrecError` unless the data has all of them."""
         if not self.sites:
-            self._listing.ranker.known.find(_texts(users))
+            self._listing.list_maker.known.find(_texts(users))
         for name, site, own in self._by_site(users) if self.sites else ():
             with named(name):
                 site.require_users(own or [])
@@ -183,14 +191,14 @@ class Recommender:
             yield from self._site_by_site(users, request)
             return
         listing = self._listing
-        ranker, query = listing.ranker, listing.query(request, has_user=users is not None)
-        notes = {"run": ranker.name, "ignored": list(query.ignored), "new_users": []}
+        list_maker, query = listing.list_maker, listing.query(request, has_user=users is not None)
+        notes = {"run": list_maker.name, "ignored": list(query.ignored), "new_users": []}
         if users is not None:
             ids = np.array(users, object)
-            numbers = np.array([ranker.known.number_of(user, NEW_USER) for user in ids], int)
+            numbers = np.array([list_maker.known.number_of(user, NEW_USER) for user in ids], int)
             notes["new_users"] = ids[numbers == NEW_USER].tolist()
         elif everyone:
-            ids, numbers = ranker.known.ids, np.arange(len(ranker.known.ids))
+            ids, numbers = list_maker.known.ids, np.arange(len(list_maker.known.ids))
         else:
             ids, numbers = np.array(["new"], object), np.array([NEW_USER])
         step, marked = max(_ROWS_A_FRAME // query.k, 1), query.repeats != Repeats.NEVER
@@ -198,7 +206,7 @@ class Recommender:
             chosen = numbers[start : start + step]
             lists = Lists.empty(0, query)
             if len(chosen):
-                lists = ranker.lists(chosen, [query] * len(chosen))
+                lists = list_maker.lists(chosen, [query] * len(chosen))
             frame = frame_of(listing, ("user", "item"), ids[start:][:step], lists, marked)
             frame.attrs = notes
             yield frame
@@ -210,7 +218,7 @@ class Recommender:
         def joined() -> pd.DataFrame:
             frame = pd.concat(frames, ignore_index=True)
             frame.attrs = {
-                "run": self._ranker.name,
+                "run": self._list_maker.name,
                 "ignored": list(ignored),
                 "new_users": list(new),
             }
@@ -241,15 +249,17 @@ class Recommender:
         query = listing.filtered(request, _items(items) or ())
         lists = Lists.empty(0, query)
         if len(query.liked):
-            lists = listing.ranker.similar(query.liked, [query] * len(query.liked))
+            lists = listing.list_maker.similar(query.liked, [query] * len(query.liked))
         frame = frame_of(listing, ("item", "similar"), listing.ids[query.liked], lists)
-        return noted(frame, {"run": listing.ranker.name, "ignored": list(query.ignored)})
+        return noted(frame, {"run": listing.list_maker.name, "ignored": list(query.ignored)})
 
     def evaluate(self, data: Input, **reading: Any) -> dict[str, Any]:
         """The lists against rows that came after the users' own, beside the baselines."""
         from fedrec_flwr.runs.later import evaluate  # which a list need not wait for
 
-        return evaluate(reduce(Ranker.with_items, self._added, self._ranker), data, **reading)
+        return evaluate(
+            reduce(ListMaker.with_items, self._added, self._list_maker), data, **reading
+        )
 
     def predict(self, pairs: Input) -> pd.DataFrame:
         """The columns `user`, `item` and `rating`, in the order of `pairs`."""
@@ -261,16 +271,18 @@ class Recommender:
         frame = read_pairs(pairs)
         if not self.sites:
             return frame.assign(rating=self._ratings(frame))
-        own = pd.DataFrame(map(self._ranker.site_and_user, frame["user"]), columns=["site", "user"])
+        own = pd.DataFrame(
+            map(self._list_maker.site_and_user, frame["user"]), columns=["site", "user"]
+        )
         ratings = np.zeros(len(frame), np.float32)
         for name, rows in own.assign(item=frame["item"]).groupby("site"):
             ratings[rows.index] = self.site(str(name))._ratings(rows)
         return frame.assign(rating=ratings)
 
     def _ratings(self, frame: pd.DataFrame) -> np.ndarray:
-        ranker = self._listing.ranker
-        known_users = ranker.known
-        item = ranker.shown.catalogue.rows_of(frame["item"].tolist()).astype(np.int32)
+        list_maker = self._listing.list_maker
+        known_users = list_maker.known
+        item = list_maker.shown.catalogue.rows_of(frame["item"].tolist()).astype(np.int32)
         if unknown := [quoted(one) for one in frame["item"][item < 0].unique()]:
             raise FedrecError(
                 f"pairs: the run's catalogue has no item {listed(unknown, 5)}. Ids are compared as "
@@ -283,10 +295,10 @@ class Recommender:
         asked = replace(known, starts=starts_of(np.bincount(owner)), item=item[order], rating=order)
         asked = replace(asked, time=None, strength=None, owned=None, count=None)
         ratings = np.zeros(len(frame), np.float32)
-        for places, client in ranker.pieces(chosen):
+        for places, client in list_maker.pieces(chosen):
             block = asked.of_users(places)
             blank = replace(block, rating=None)
-            ratings[block.rating] = ranker.scorer_of(client).ratings(
+            ratings[block.rating] = list_maker.scorer_of(client).ratings(
                 known.of_users(places), known_users.private[client], blank
             )
         return ratings

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedrec_flwr.data.report import describe_set_aside
+from fedrec_flwr.data.description import describe_set_aside
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.evaluation.gain import verdict_of
 from fedrec_flwr.evaluation.metrics import CUTOFFS, HEADLINE, LIST_KEYS, LIST_METRICS

@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from fedrec_flwr.config import RunConfig
+from fedrec_flwr.config.database_url import is_url
 from fedrec_flwr.data.calendar import latest_time
 from fedrec_flwr.data.dataset import Dataset
+from fedrec_flwr.data.description import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.partitioned import (
     PartitionedData,
@@ -28,10 +30,8 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.catalogue import extend_catalogue
 from fedrec_flwr.data.reading.codes import OwnItems
 from fedrec_flwr.data.reading.loading import NAMES, load_dataset
-from fedrec_flwr.data.report import describe_set_aside, rows_set_aside
 from fedrec_flwr.data.spellings import Spellings
 from fedrec_flwr.data.text import listed, printable, quoted
-from fedrec_flwr.database_url import is_url
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.location import Location, simulates_sites

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from fedrec_flwr.parallel import cores
+from fedrec_flwr.runs.list_maker import NEW_USER
 from fedrec_flwr.runs.lists import Lists
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import NEW_USER
 from fedrec_flwr.serving.served import Served
+from fedrec_flwr.system.parallel import cores
 
 _PLACES_AT_ONCE = 2000  # lists x k; the reasons' memory grows with it
 _MOST_AT_ONCE = 64
@@ -112,8 +112,8 @@ def _replies(served: Served, task: _Task, waiting: Sequence[_Waiting]) -> list[b
     if task == _Task.PREPARE:
         served.prepared.score(np.unique(subjects))
         return [_prepared_reply(served, one.subject, one.query) for one in waiting]
-    ranker = served.ranker
-    lists = (ranker.similar if task == _Task.SIMILAR else ranker.lists)(subjects, queries)
+    list_maker = served.list_maker
+    lists = (list_maker.similar if task == _Task.SIMILAR else list_maker.lists)(subjects, queries)
     return [
         _reply(served, items, one.query, None if task == _Task.SIMILAR else one.subject)
         for one, items in zip(waiting, _entries(served, lists), strict=True)
@@ -127,7 +127,7 @@ def _prepared_reply(served: Served, user: int, query: Query) -> bytes:
 
 
 def _reply(served: Served, items: list[dict[str, Any]], query: Query, user: int | None) -> bytes:
-    reply = {"items": items, "ignored": query.ignored, "run": served.ranker.name}
+    reply = {"items": items, "ignored": query.ignored, "run": served.list_maker.name}
     return to_json(reply if user is None else reply | {"new_user": user == NEW_USER})
 
 

@@ -54,7 +54,7 @@ def _add_items(app: FastAPI, follower: Follower) -> None:
     ) -> Any:
         """The items with the given ids, or the first `k` whose title holds the words of `q`."""
         served = follower.served.at(site)
-        found = served.ranker.shown.catalogue.rows_of(item) if item else served.search.find(q)
+        found = served.list_maker.shown.catalogue.rows_of(item) if item else served.search.find(q)
         found = found[found >= 0]
         rows, available = found[: None if item else k].tolist(), served.listing.available
         details = {} if item else served.search.details(rows)
@@ -84,7 +84,7 @@ def _add_state(app: FastAPI, follower: Follower, metrics: Metrics) -> None:
     async def health(request: Request) -> Any:
         served, cause = follower.served, follower.problem
         details: dict[str, Any] = {
-            "run": served.ranker.name,
+            "run": served.list_maker.name,
             "problem": cause,
             "sites": list(served.sites),
         }

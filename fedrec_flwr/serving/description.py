@@ -8,8 +8,8 @@ import numpy as np
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from fedrec_flwr.runs.list_maker import NEW_USER
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import NEW_USER
 from fedrec_flwr.serving import schemas
 from fedrec_flwr.serving.lists import ROUTES
 from fedrec_flwr.serving.served import Served
@@ -42,7 +42,7 @@ def described(app: FastAPI, has_token: bool, served: Served | None) -> dict[str,
 
 def _an_item(served: Served) -> str:
     query = Query(1, allowed=served.listing.available)
-    return served.ids[served.ranker.lists(np.array([NEW_USER]), [query]).items.item()]
+    return served.ids[served.list_maker.lists(np.array([NEW_USER]), [query]).items.item()]
 
 
 def _operations(path: str, models: dict[str, Any], example: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The ranker that is being served. A successor is loaded and tried beside it, then swapped in."""
+"""The run that is being served. A successor is loaded and tried beside it, then swapped in."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from fedrec_flwr.data.reading.folders import find_sources
 from fedrec_flwr.data.reading.loading import NAMES, read_new_items
 from fedrec_flwr.data.reading.stamps import Stamp, data_stamp
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.runs.ages import data_end
 from fedrec_flwr.runs.exports import read_exports
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.runs.list_maker import NEW_USER, ListMaker
 from fedrec_flwr.runs.promotion import RunState, run_at, state_of
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import NEW_USER, Ranker
 from fedrec_flwr.runs.users import IN_MEMORY
 from fedrec_flwr.serving.served import Served
 from fedrec_flwr.serving.watching import FoundRun, held_back_at, runs_to_try
+from fedrec_flwr.system.plugins import describe_failure
 
 _MOST_WAITS = 10  # looks at files that keep changing, before they are read anyway
 log = logging.getLogger("fedrec.serve")
@@ -45,7 +45,7 @@ class _Loaded:
     """A run as it was stored, and where its users and new items are."""
 
     found: FoundRun
-    stored: Ranker
+    stored: ListMaker
     state: RunState | None
     data: str | None  # None for a server's run, which has no users
     users_file: str | None
@@ -154,7 +154,7 @@ class Follower:
             return self._loaded
         if RunFolder(found.path).read_summary()["status"] == "running":
             return None
-        stored, state = Ranker.open(found.path), state_of(RunFolder(found.path))
+        stored, state = ListMaker.open(found.path), state_of(RunFolder(found.path))
         if found not in runs_to_try(self._run):  # its files may be those of two runs
             return None
         summary, whole = stored.summary, stored.folder.with_source(stored.summary)
@@ -176,23 +176,25 @@ class Follower:
         if loaded is self._loaded and stamp == self._loaded_data:
             return
         try:
-            ranker = loaded.stored.on(loaded.data)
-            ranker = ranker if self._site is None else ranker.of_site(self._site)
-            further = [read_new_items(self._new_items, ranker.config)] if self._new_items else []
+            list_maker = loaded.stored.on(loaded.data)
+            list_maker = list_maker if self._site is None else list_maker.of_site(self._site)
+            further = (
+                [read_new_items(self._new_items, list_maker.config)] if self._new_items else []
+            )
             before = self.served if self._loaded else None
             rows = _without_items(
-                stamp, ranker, [loaded.items_file, loaded.home_items, self._new_items]
+                stamp, list_maker, [loaded.items_file, loaded.home_items, self._new_items]
             )
             same = loaded is self._loaded and rows == self._loaded_rows
             has_rows = loaded.data is not None
-            served = Served(ranker, further, has_rows, self._cache_bytes, before, same)
+            served = Served(list_maker, further, has_rows, self._cache_bytes, before, same)
         except FedrecError as error:
             raise _BadData(error) from None
         shrunk = self._shrunk if same else self._check_rows(loaded, served.exports)
         for one in served.sites.values() or [served]:
             trial = np.array([NEW_USER, *range(min(one.users, 1))])
-            one.ranker.lists(trial, [one.prepared.query] * len(trial))
-        served.ranker.similar(np.zeros(1, int), [Query(1)])
+            one.list_maker.lists(trial, [one.prepared.query] * len(trial))
+        served.list_maker.similar(np.zeros(1, int), [Query(1)])
         self.swaps += self._loaded is not None
         self.served, self._loaded, self._shrunk = served, loaded, shrunk
         if not same:
@@ -227,13 +229,13 @@ class Follower:
 
     def _report(self, problem: str | None) -> None:
         if problem and problem != self.problem:
-            log.warning("%s Still serving %s.", problem, self.served.ranker.folder.path)
+            log.warning("%s Still serving %s.", problem, self.served.list_maker.folder.path)
         self.problem = problem
 
 
-def _without_items(stamp: Any, ranker: Ranker, named: list[Path | str | None]) -> Stamp:
+def _without_items(stamp: Any, list_maker: ListMaker, named: list[Path | str | None]) -> Stamp:
     """While this stays the same, a change of stock need not wait for the rows to be read."""
-    folders = [*ranker.sites.values(), ranker.location.path]
+    folders = [*list_maker.sites.values(), list_maker.location.path]
     found = [find_sources(folder).items for folder in folders if folder]
     items = {*found, *(Path(name).expanduser() for name in named if name)}
     return tuple(file for of_path in stamp for file in of_path if file[0] not in items)

@@ -52,7 +52,7 @@ class ListRoutes:
         served = self._follower.served.at(asked.site)
         query = served.listing.filtered(asked, [asked.item])
         if not len(query.liked):
-            return to_json({"items": [], "ignored": query.ignored, "run": served.ranker.name})
+            return to_json({"items": [], "ignored": query.ignored, "run": served.list_maker.name})
         return await self._answers.to(served, query.liked.item(), query, similar=True)
 
 

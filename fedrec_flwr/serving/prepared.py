@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 
+from fedrec_flwr.runs.list_maker import NEW_USER
 from fedrec_flwr.runs.listing import Listing
 from fedrec_flwr.runs.lists import Lists
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import NEW_USER
 from fedrec_flwr.runs.request import DEFAULT_K, ListRequest
 from fedrec_flwr.serving.schemas import DEFAULT_REASONS
 
@@ -23,7 +23,7 @@ class PreparedLists:
     """Line 0 is the list for a new user. The users who do not fit are scored at each request."""
 
     def __init__(self, listing: Listing, users: int, most_bytes: int) -> None:
-        self._ranker = listing.ranker
+        self._list_maker = listing.list_maker
         self.query = listing.query(ListRequest(reasons=DEFAULT_REASONS))
         self._ready = np.zeros(min(users + 1, most_bytes // _BYTES_A_USER), bool)
         self._lists, self._writing = Lists.empty(len(self._ready), self.query), threading.Lock()
@@ -45,7 +45,7 @@ class PreparedLists:
 
     def score(self, users: np.ndarray) -> None:
         """A line is written once, so it can be read without the lock."""
-        lists, lines = self._ranker.lists(users, [self.query] * len(users)), users - NEW_USER
+        lists, lines = self._list_maker.lists(users, [self.query] * len(users)), users - NEW_USER
         with self._writing:
             new = ~self._ready[lines]
             self._lists.fill(lines[new], Lists(*(part[new] for part in lists)))

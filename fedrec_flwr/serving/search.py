@@ -32,9 +32,9 @@ class Search:
     """
 
     def __init__(self, listing: Listing) -> None:
-        self._listing, ranker = listing, listing.ranker
-        user = newcomers(ranker.public, [np.zeros(0, np.int32)])
-        order = np.argsort(-ranker.shared.scores(user, {})[0], kind="stable")
+        self._listing, list_maker = listing, listing.list_maker
+        user = newcomers(list_maker.public, [np.zeros(0, np.int32)])
+        order = np.argsort(-list_maker.shared.scores(user, {})[0], kind="stable")
         self._rows = rows = order[~listing.removed[order] & (listing.ids[order] != "")]
         ids = listing.ids[rows]
         titles = ids if listing.titles is None else listing.titles[rows]
@@ -54,7 +54,7 @@ class Search:
             for form in (f" {word}", f" {word} "):
                 fit += np.asarray(pc.match_substring(texts, form))
         rows = self._rows[places[np.argsort(-fit, kind="stable")]]
-        exact = self._listing.ranker.shown.catalogue.rows_of([text.strip()]).item()
+        exact = self._listing.list_maker.shown.catalogue.rows_of([text.strip()]).item()
         if exact < 0 or self._listing.removed[exact]:
             return rows
         return np.append(exact, rows[rows != exact])

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fedrec_flwr.data.export import Export, Exports
 from fedrec_flwr.data.text import quoted
+from fedrec_flwr.runs.list_maker import NEW_USER, ListMaker
 from fedrec_flwr.runs.listing import Listing
-from fedrec_flwr.runs.ranker import NEW_USER, Ranker
 from fedrec_flwr.runs.request import BadField
 from fedrec_flwr.serving.prepared import PreparedLists
 from fedrec_flwr.serving.search import Search
@@ -22,25 +22,30 @@ class Served:
 
     def __init__(
         self,
-        ranker: Ranker,
+        list_maker: ListMaker,
         further: Sequence[pd.DataFrame],
         has_rows: bool,
         cache_bytes: int,
         before: Served | None = None,
         same_rows: bool = False,
     ) -> None:
-        share, earlier = cache_bytes // max(len(ranker.sites), 1), before.sites if before else {}
+        share, earlier = (
+            cache_bytes // max(len(list_maker.sites), 1),
+            before.sites if before else {},
+        )
         self.sites: dict[str, Served] = {
-            name: Served(ranker.of_site(name), further, True, share, earlier.get(name), same_rows)
-            for name in ranker.sites
+            name: Served(
+                list_maker.of_site(name), further, True, share, earlier.get(name), same_rows
+            )
+            for name in list_maker.sites
         }
         withdrawn = before.listing.listed_ids.tolist() if before else []
-        listing = Listing(ranker, None, further, withdrawn)
+        listing = Listing(list_maker, None, further, withdrawn)
         self.listing: Listing = listing
-        self.ranker = ranker = listing.ranker
+        self.list_maker = list_maker = listing.list_maker
         if before and same_rows:
-            ranker.take_over(before.ranker)
-        self._known = ranker.known if has_rows and not self.sites else None
+            list_maker.take_over(before.list_maker)
+        self._known = list_maker.known if has_rows and not self.sites else None
         own = len(self._known.ids) if self._known else 0
         self.users: int = own + sum(site.users for site in self.sites.values())
         self.ids, self.prepared = listing.ids, PreparedLists(listing, own, cache_bytes)
@@ -50,7 +55,7 @@ class Served:
     def find(self, user: str | None) -> tuple[Served, int]:
         """Who serves a user, and their number there: `NEW_USER` for one whom the data lacks."""
         if user is not None and self.sites:
-            site, own = self.ranker.site_and_user(user)
+            site, own = self.list_maker.site_and_user(user)
             return self.sites[site].find(own)
         if user is None or self._known is None:
             return self, NEW_USER
@@ -67,7 +72,7 @@ class Served:
         """Of its rows, or of each site's."""
         if self._known is None:
             return {name: site.exports[""] for name, site in self.sites.items()}
-        return {"": Export.of_histories(self._known.rows, self.ranker.public.catalogue.ids)}
+        return {"": Export.of_histories(self._known.rows, self.list_maker.public.catalogue.ids)}
 
     @cached_property
     def search(self) -> Search:

@@ -12,11 +12,11 @@ from flwr.serverapp.strategy import Strategy
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.offline import switch_off_reports
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.local import Handler, LocalGrid
 from fedrec_flwr.simulation.ray import require_ray, run_on_ray
+from fedrec_flwr.system.offline import switch_off_reports
+from fedrec_flwr.system.progress import Progress
 from server_app.run import open_run
 
 RUNTIMES = ("local", "ray")

@@ -19,8 +19,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError, Resumable
-from fedrec_flwr.offline import joins_cluster, private_ray
-from fedrec_flwr.parallel import cores
+from fedrec_flwr.system.offline import joins_cluster, private_ray
+from fedrec_flwr.system.parallel import cores
 from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import run_simulation
 

@@ -21,7 +21,6 @@ from fedrec_flwr.errors import FedrecError, Resumable
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.group_key import Envelopes
 from fedrec_flwr.privacy.policy import UploadPolicy
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import (
     HELD_BACK,
     Greeting,
@@ -32,6 +31,7 @@ from fedrec_flwr.protocol import (
     Task,
     split_site,
 )
+from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.lobby import Lobby
 from server_app.exchange.transport import Traffic, Transport, shortened

@@ -13,8 +13,8 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import Resumable
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Greeting, Reply, split_site
+from fedrec_flwr.system.progress import Progress
 from server_app.exchange.transport import NO_REPLY
 
 _GRACE = 20  # seconds since the last node came; nodes that start together arrive about so far apart

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 from server_app.exchange.federation import ClientsLost, Federation
 
 Result = TypeVar("Result")

@@ -19,9 +19,9 @@ from fedrec_flwr.privacy.fixed_point import Expected, UploadFormat, holds_words
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.privacy.policy import UploadPolicy
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Shapes, Task, topics_of
 from fedrec_flwr.storage import Arrays
+from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
 from server_app.exchange import client_models
 from server_app.exchange.federation import Call, ClientsLost, Federation

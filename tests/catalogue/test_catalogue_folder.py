@@ -5,10 +5,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.loading import load_public
 from fedrec_flwr.data.sites import read_site
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 A = "sku,title\n007,Casablanca (1942)\n008,Heat (1995)\n009,Alien (1979)\n010,Solaris (1971)\n"
 B = "sku,title\nb1,Casablanca (1943)\nb2,Heat (1995)\nb3,Solaris (1972)\n"

@@ -8,8 +8,9 @@ import fedrec_flwr
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.models.graph import embedding, terms
-from fedrec_flwr.runs.ranker import Ranker
+from fedrec_flwr.models.graph import terms
+from fedrec_flwr.models.two_stage import embedding
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import with_masks
 
@@ -50,7 +51,7 @@ def test_an_epoch_draws_no_more_examples_than_its_limit(monkeypatch):
 
 def test_any_items_score_as_in_the_whole_catalogue():
     folder = run("run", rounds=1, patience=0, model_options={"graph-items": 200})
-    ranker = Ranker.open(folder.path)
+    ranker = ListMaker.open(folder.path)
     scorer, users = ranker.shared, Histories.of(DATA, 0, True, None).of_users(np.arange(40))
     assert len(scorer.leading_items) == 200
     own, items = scorer.own_arrays(users), np.random.default_rng(0).permutation(700)

@@ -250,7 +250,7 @@ def test_low_ratings_are_not_liked_and_never_recommended():
 
 
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(monkeypatch, tmp_path):
-    monkeypatch.setattr("fedrec_flwr.memory._memory", lambda: 2**27)
+    monkeypatch.setattr("server_app.memory._memory", lambda: 2**27)
     with pytest.raises(FedrecError, match="GiB of memory"):
         fedrec_flwr.train(**QUICK)
     assert not list(tmp_path.iterdir())

@@ -15,19 +15,19 @@ from scipy import optimize, sparse, special
 import fedrec_flwr
 from fedrec_flwr.models import parts
 from fedrec_flwr.models.base import Census
-from fedrec_flwr.models.graph.blend import Blend
 from fedrec_flwr.models.graph.content_likeness import common_terms
 from fedrec_flwr.models.graph.description import Description
-from fedrec_flwr.models.graph.forward import NumpyRanker
-from fedrec_flwr.models.graph.ranker_training import initial_weights
-from fedrec_flwr.models.graph.shortlists import Shortlists
-from fedrec_flwr.models.graph.subgraphs import Subgraphs
-from fedrec_flwr.models.graph.trust import ranker_trust
-from fedrec_flwr.models.networks.gcn import Ranker
+from fedrec_flwr.models.networks.gcn import ListMaker
 from fedrec_flwr.models.parts import registry
 from fedrec_flwr.models.parts.base import entries_at
+from fedrec_flwr.models.two_stage.blend import Blend
+from fedrec_flwr.models.two_stage.forward import NumpyRanker
+from fedrec_flwr.models.two_stage.ranker_training import initial_weights
+from fedrec_flwr.models.two_stage.shortlists import Shortlists
+from fedrec_flwr.models.two_stage.subgraphs import Subgraphs
+from fedrec_flwr.models.two_stage.trust import ranker_trust
+from fedrec_flwr.runs.list_maker import ListMaker as StoredRun
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import Ranker as StoredRun
 from fedrec_flwr.runs.reasons import rescored_effects
 from fedrec_flwr.runs.text import LEFT_OUT, describe_run
 
@@ -36,7 +36,10 @@ seeds = st.integers(0, 999)
 
 def random_ranker(seed, edge_features=4):
     generator = np.random.default_rng(seed)
-    module, shapes = Ranker(6, 3, edge_features, 2), [(5, 7, 6), (5, 3), (5, edge_features, 4, 7)]
+    module, shapes = (
+        ListMaker(6, 3, edge_features, 2),
+        [(5, 7, 6), (5, 3), (5, edge_features, 4, 7)],
+    )
     for parameter in module.parameters():
         parameter.data = torch.tensor(generator.normal(size=parameter.shape), dtype=torch.float32)
     arrays = [generator.normal(size=shape).astype("f") for shape in [*shapes, (5, 4, 2)]]

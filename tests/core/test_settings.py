@@ -161,7 +161,10 @@ def test_no_file_of_the_models_package_is_taken_for_a_model():
 
 @pytest.mark.parametrize(
     ("model", "epsilon", "message"),
-    [("graph.dnn:Dnn", 3, "needs exact sums"), ("private.gcn:PrivateGcn", None, "give epsilon")],
+    [
+        ("two_stage.dnn:Dnn", 3, "needs exact sums"),
+        ("private.gcn:PrivateGcn", None, "give epsilon"),
+    ],
 )
 def test_a_class_of_the_other_privacy_mode_is_refused(model, epsilon, message):
     with pytest.raises(FedrecError, match=message):

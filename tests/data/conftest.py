@@ -4,8 +4,8 @@ import math
 
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.loading import load_dataset
-from fedrec_flwr.read_options import ReadOptions
 
 
 @pytest.fixture

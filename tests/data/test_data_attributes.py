@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.attributes.encoding import Attribute, encode_values, feature_names
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 N = np.arange(70)
 PAIRS = pd.DataFrame({"user": N, "item": N, "rating": N % 5 + 1})

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data import export
 from fedrec_flwr.data.export import Export
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.reading.loading import load_dataset
-from fedrec_flwr.read_options import ReadOptions
 
 DAY, START = 86_400, 1_600_000_000
 _draw = np.random.default_rng(0)

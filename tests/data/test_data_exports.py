@@ -6,10 +6,10 @@ import json
 import pandas as pd
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions, format_1_reading
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions, format_1_reading
 
 PAIRS = [("a", "1"), ("a", "2"), ("b", "2")]
 HEAD = "user,item\n"

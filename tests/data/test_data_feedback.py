@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedrec_flwr.config.read_options import ReadOptions, format_1_reading
+from fedrec_flwr.data.description import describe_likes
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.catalogue import extend_catalogue
 from fedrec_flwr.data.reading.loading import load_dataset, load_public, read_items
 from fedrec_flwr.data.reading.writing import write_dataset, write_sites
-from fedrec_flwr.data.report import describe_likes
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions, format_1_reading
 
 
 def frame(**columns):

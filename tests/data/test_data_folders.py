@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.reading.loading import is_public_folder, load_dataset, load_public
 from fedrec_flwr.data.reading.writing import write_dataset, write_sites
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.data.sources import demo
 from fedrec_flwr.errors import FedrecError
 

@@ -8,10 +8,10 @@ import zipfile
 import pandas as pd
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading import parsing
 from fedrec_flwr.data.reading.loading import load_dataset, read_items, read_pairs
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 ROWS = [
     ("007", "10", 4.5, 1_700_000_000),

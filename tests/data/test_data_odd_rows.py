@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import fedrec_flwr
 from fedrec_flwr.data.calendar import DAY, DAYS, Days, date_of, last_day
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.interactions import Interactions
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
 
 QUICK = {"clients": 3, "rounds": 0, "split": "none", "progress": False, "continue_from": "none"}

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedrec_flwr.config.read_options import ReadOptions
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.reading.baskets import read_baskets
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.data.reading.writing import write_dataset
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 SALES = pd.DataFrame(
     {

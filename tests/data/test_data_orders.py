@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedrec_flwr
+from fedrec_flwr.config.read_options import ReadOptions
+from fedrec_flwr.data.description import describe
 from fedrec_flwr.data.reading.loading import load_dataset, read_items
-from fedrec_flwr.data.report import describe
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 
 def liked(dataset):

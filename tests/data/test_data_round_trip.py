@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.reading.loading import load_dataset, read_items
 from fedrec_flwr.data.reading.rows import sort_rows
 from fedrec_flwr.data.reading.writing import write_dataset
-from fedrec_flwr.read_options import ReadOptions
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 HEADER = ["user", "item", "rating", "timestamp"]

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.loading import load_dataset
-from fedrec_flwr.read_options import ReadOptions
 
 SECONDS = [1_711_846_799, 1_711_846_800, 1_729_990_800]  # around both changes of the clocks
 IDS = {"user": ["a", "b", "c"], "item": ["x", "y", "z"]}

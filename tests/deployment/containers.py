@@ -17,7 +17,7 @@ from fedrec_flwr.deployment.compose import IMAGE, IMAGE_USER
 SITES = [f"site-{number}" for number in range(3)]
 LIMITED = """
 import fedrec_flwr, pyarrow, threadpoolctl, torch
-from fedrec_flwr import limits, parallel
+from fedrec_flwr.system import limits, parallel
 pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
 print(parallel.cores(), torch.get_num_threads(), pyarrow.cpu_count(), max(pools), end=" ")
 print(limits.memory_limit() // 2**20, torch.version.cuda)

@@ -25,8 +25,8 @@ from sites import draw_as_a_simulation
 from six_weeks import unattended
 
 from fedrec_flwr.data.sources.movielens import cache_folder
-from fedrec_flwr.offline import SWITCHES
 from fedrec_flwr.storage import read_arrays, read_json
+from fedrec_flwr.system.offline import SWITCHES
 
 # In a copy of the app: a server that puts a key of its own in the place of the last site's.
 SWAP_KEY = """

@@ -10,11 +10,11 @@ from flwr.app import Context, Error, Message, RecordDict
 from client_app.app import handle
 from client_app.site import Site, SiteCache
 from fedrec_flwr.config import parse
-from fedrec_flwr.parallel import in_parallel
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import read_arrays, read_json, write_secret
+from fedrec_flwr.system.parallel import in_parallel
+from fedrec_flwr.system.progress import Progress
 from server_app.exchange.grid import SimpleGrid
 from server_app.flower_internals import allow_messages, set_message_id
 from server_app.run import open_run

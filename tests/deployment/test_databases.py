@@ -13,12 +13,12 @@ from postgres import PASSWORD, Postgres
 from sites import SiteGrid, model_of
 
 import fedrec_flwr
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.limits import LIMITS
 from fedrec_flwr.data.reading import database_changes
 from fedrec_flwr.data.reading.loading import load_dataset
 from fedrec_flwr.deployment.node import read_node_config
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.serving.following import Follower
 
 QUICK = {"clients": 3, "rounds": 1, "split": "none", "progress": False, "continue_from": "none"}

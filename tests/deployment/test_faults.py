@@ -262,7 +262,7 @@ def test_a_bad_reply_never_reaches_the_model(sites, change):
 
 
 def test_under_secure_sum_a_client_holds_back_its_own_nan(sites, monkeypatch):
-    from fedrec_flwr.models.graph.gcn import Gcn
+    from fedrec_flwr.models.two_stage.gcn import Gcn
 
     train = Gcn.train
 

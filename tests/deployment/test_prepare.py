@@ -16,7 +16,7 @@ from flwr.common.config import parse_config_args
 from machines import ROOT
 
 from client_app.terms import NodeConfig
-from fedrec_flwr.offline import SWITCHES
+from fedrec_flwr.system.offline import SWITCHES
 
 AWKWARD = """a b'c"d$(touch x)%h;`e`\\é"""
 

@@ -21,9 +21,9 @@ from client_app.terms import NodeConfig
 from fedrec_flwr import FedrecError
 from fedrec_flwr.catalogue.build import build
 from fedrec_flwr.config import parse
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.partitioned import PartitionedData, read_data
 from fedrec_flwr.deployment.node import check_data
-from fedrec_flwr.read_options import ReadOptions
 from fedrec_flwr.serving.app import build_app
 from fedrec_flwr.serving.following import Follower
 from server_app.plan import make_plan

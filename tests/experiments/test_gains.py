@@ -15,8 +15,8 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.evaluation.gain import paired_gain, verdict_of
 from fedrec_flwr.evaluation.metrics import USER_KEYS
 from fedrec_flwr.models.alone import Alone, alone_config
-from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.models.two_stage.gcn import Gcn
 from fedrec_flwr.runs.gain_text import describe_own_gain, describe_weak_alone
 from fedrec_flwr.runs.text import describe_run
 

@@ -7,7 +7,7 @@ from fedrec_flwr.config import parse
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.experiments.audit.noise import noise_check
 from fedrec_flwr.privacy import policy
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 
 
 @pytest.mark.parametrize("part", [1.0, 0.1])

@@ -22,9 +22,9 @@ from fedrec_flwr.experiments.audit.reconstruction import (
     reconstruction,
 )
 from fedrec_flwr.experiments.audit.scoring import Candidates, TrueHistories, item_sets
-from fedrec_flwr.models.graph import gcn, opening, shortlists
+from fedrec_flwr.models.two_stage import gcn, opening, shortlists
 from fedrec_flwr.privacy.floor import masked
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 
 
 def baskets(users, items, shortest, longest):

@@ -8,7 +8,7 @@ from scipy import sparse
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.partitioned import read_data
 from fedrec_flwr.experiments.audit import differences, factorisation, series
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 
 
 @pytest.fixture(scope="module")

@@ -25,9 +25,9 @@ from fedrec_flwr.privacy import masks, recovery, shamir
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.policy import upload_policy
 from fedrec_flwr.privacy.recovery import Circle, Member
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Greeting, Reply, Request, Setting, Task
 from fedrec_flwr.simulation.local import LocalGrid
+from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
 from server_app.exchange.federation import ClientsLost, Federation
 from server_app.exchange.sums import FederatedSums

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fedrec_flwr import limits
+from fedrec_flwr.system import limits
 
 V1 = {"cpu.cfs_quota_us": 150000, "cpu.cfs_period_us": 100000, "memory.limit_in_bytes": 2**29}
 V2 = {"cpu.max": "150000 100000", "memory.max": 2**29}
@@ -45,12 +45,12 @@ def test_the_strictest_group_binds(tmp_path, member, root, kind, groups, expecte
 @pytest.mark.parametrize("first", ["", "import numpy, pyarrow"])
 def test_libraries_and_workers_keep_to_the_limit(first):
     script = f"""
-from fedrec_flwr import limits
+from fedrec_flwr.system import limits
 {first}
 limits.cpu_limit = lambda: 1
 limits.limit_threads()
 import numpy, pyarrow, threadpoolctl
-from fedrec_flwr.parallel import cores
+from fedrec_flwr.system.parallel import cores
 print(cores(), pyarrow.cpu_count(), *(p["num_threads"] for p in threadpoolctl.threadpool_info()))
 """
     free = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}

@@ -12,7 +12,7 @@ from fedrec_flwr import FedrecError
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.contracts.strategy import InterruptAfter
 from fedrec_flwr.models.early_stopping import EarlyStopping
-from fedrec_flwr.models.graph.gcn import Gcn
+from fedrec_flwr.models.two_stage.gcn import Gcn
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import LocalGrid
@@ -119,7 +119,7 @@ run = fedrec_flwr.load("run")
 run.recommend()
 assert "flwr" not in sys.modules
 from flwr.supercore import telemetry
-from fedrec_flwr.offline import switch_off_reports
+from fedrec_flwr.system.offline import switch_off_reports
 telemetry.FLWR_TELEMETRY_ENABLED = "1"  # as an import before the switch would leave it
 switch_off_reports()
 assert telemetry.FLWR_TELEMETRY_ENABLED == "0"

@@ -19,11 +19,11 @@ from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
 from fedrec_flwr.data.reading.writing import write_dataset
 from fedrec_flwr.data.sources.demo import generate
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Request
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation import ray as on_ray
 from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.system.progress import Progress
 
 
 class Heard(Progress):

@@ -108,7 +108,7 @@ def test_a_model_without_orders_takes_baskets_too(store):
 
 def test_orders_leave_a_user_s_own_list_as_it_was(run, train):
     unordered = train(run.path.parent / "data", order_column="none")
-    assert not [name for name in unordered._ranker.arrays if "together" in name]
+    assert not [name for name in unordered._list_maker.arrays if "together" in name]
     pd.testing.assert_frame_equal(run.recommend(k=5), unordered.recommend(k=5))
 
 
@@ -136,5 +136,5 @@ def test_a_log_that_began_without_orders_takes_them_up(train):
     train(earlier, out="runs/1")
     later = train(rows, out="runs/2", continue_from="runs/1")
     assert later.summary["log"]["continues"] == "1"
-    assert "graph/together/starts" in later._ranker.arrays
+    assert "graph/together/starts" in later._list_maker.arrays
     assert firsts(fedrec_flwr.load("runs/2")) == [f"saucer{n}" for n in range(8)]

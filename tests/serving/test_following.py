@@ -83,7 +83,7 @@ def test_broken_data_leaves_the_old_rows_serving_and_is_not_quoted(train):
 
 def test_a_run_that_is_still_going_or_gone_is_no_problem(train):
     follower = Follower(train("data", out="runs/first").path.parent)
-    served, folder = follower.served, train("data", out="runs/second")._ranker.folder
+    served, folder = follower.served, train("data", out="runs/second")._list_maker.folder
     folder.write_summary(folder.read_summary() | {"status": "running"})
     follower.refresh()
     shutil.rmtree("runs")

@@ -18,8 +18,8 @@ from fedrec_flwr.models.graph.description import Description
 from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.runs import recommender
 from fedrec_flwr.runs import users as known_users
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.runs.query import Query
-from fedrec_flwr.runs.ranker import Ranker
 
 MODELS = {
     "ordered": {"rounds": 2},
@@ -39,12 +39,12 @@ def trained(data, **settings):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_without_its_first_reason_an_item_falls_further_than_without_another_row(name, small_data):
-    ranker, generator = (
-        Ranker.open(trained(small_data, **MODELS[name]).path),
+    list_maker, generator = (
+        ListMaker.open(trained(small_data, **MODELS[name]).path),
         np.random.default_rng(0),
     )
-    rows, users = ranker.known.rows, np.arange(20)
-    lists = ranker.lists(users, [Query(5, 2)] * len(users))
+    rows, users = list_maker.known.rows, np.arange(20)
+    lists = list_maker.lists(users, [Query(5, 2)] * len(users))
     line, place = np.nonzero(lists.because[:, :, 0] >= 0)
     assert len(line) > 90
     reasons, items = lists.because[line, place, 0], lists.items[line, place]
@@ -55,15 +55,18 @@ def test_without_its_first_reason_an_item_falls_further_than_without_another_row
     def without(removed):
         copies = rows.of_users(line)
         fewer = copies.keep(copies.item != np.asarray(removed)[copies.user])
-        return ranker.shared.scores(fewer, {})[np.arange(len(line)), items]
+        return list_maker.shared.scores(fewer, {})[np.arange(len(line)), items]
 
     assert np.mean(without(reasons) < without(others)) >= 0.95
 
 
 def test_the_embedding_networks_slopes_are_those_of_small_steps(small_data):
     settings = {"model": "dnn", "rounds": 1, "min_item_users": 5, "patience": 0}
-    ranker = Ranker.open(trained(small_data, **settings).path)
-    head, users = ranker.shared.graph.part(Embedding).head, ranker.known.rows.of_users(np.arange(1))
+    list_maker = ListMaker.open(trained(small_data, **settings).path)
+    head, users = (
+        list_maker.shared.graph.part(Embedding).head,
+        list_maker.known.rows.of_users(np.arange(1)),
+    )
     liked, embedding = users.liked.on(head.items), head.weights["embedding"]
     step = np.zeros_like(embedding)
     step[liked.item[-1]] = np.random.default_rng(0).normal(0, 1e-3, embedding.shape[1])
@@ -113,7 +116,7 @@ def test_one_customers_basket_shows_only_in_a_known_users_own_list():
     rows = pd.concat([two_tastes(), pd.DataFrame(holders, columns=["user", "item"])])
     secret = pd.concat([rows, pd.DataFrame({"user": "one", "item": ["x", "y"]})])
     run = fedrec_flwr.train(rows, clients=1, split="none", rounds=0, progress=False)
-    stored = Ranker.open(run.path)
+    stored = ListMaker.open(run.path)
     blend = stored.arrays["blend"].copy()
     blend[1, Description.of(stored.arrays).signals.index("own-pairs")] = 1
     stored.folder.write_model(stored.arrays | {"blend": blend}, stored.public.to_bytes())
@@ -132,12 +135,12 @@ def test_one_customers_basket_shows_only_in_a_known_users_own_list():
 
 
 def test_clients_scored_together_keep_their_own_pairs_apart(shop):
-    ranker = Ranker.open(shop.path)
-    blend = ranker.arrays["blend"].copy()
-    blend[1, Description.of(ranker.arrays).signals.index("own-pairs")] = 1
-    ranker = replace(ranker, arrays=ranker.arrays | {"blend": blend})
-    known, scorer = ranker.known, ranker.shared
-    lists = ranker.lists(np.arange(150), [Query(5)] * 150)
+    list_maker = ListMaker.open(shop.path)
+    blend = list_maker.arrays["blend"].copy()
+    blend[1, Description.of(list_maker.arrays).signals.index("own-pairs")] = 1
+    list_maker = replace(list_maker, arrays=list_maker.arrays | {"blend": blend})
+    known, scorer = list_maker.known, list_maker.shared
+    lists = list_maker.lists(np.arange(150), [Query(5)] * 150)
     for client in np.unique(known.client):
         users = np.flatnonzero(known.client == client)
         rows = known.rows.of_users(users)
@@ -228,10 +231,10 @@ def test_output_that_does_not_fit_is_an_error(shop, form, unbuffered):
 
 def test_rows_sorted_in_parts_are_those_sorted_at_once(shop, monkeypatch):
     rows = pd.read_csv(shop.path.parent / "data/interactions.csv")
-    ranker = replace(Ranker.open(shop.path), data=pd.concat([rows, rows[:5]]))
-    whole = ranker.known.rows
+    list_maker = replace(ListMaker.open(shop.path), data=pd.concat([rows, rows[:5]]))
+    whole = list_maker.known.rows
     monkeypatch.setattr(known_users, "_ROWS_AT_ONCE", 500)
-    parts = replace(ranker).known.rows
+    parts = replace(list_maker).known.rows
     assert whole.count.max() == 2
     for name in ("keys", "features", "starts", "item", "rating", "time", "count"):
         assert np.array_equal(getattr(whole, name), getattr(parts, name))

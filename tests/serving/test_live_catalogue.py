@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.data.availability import unavailable_by_column
-from fedrec_flwr.runs import ranker
+from fedrec_flwr.runs import list_maker
 from fedrec_flwr.serving.following import Follower
 
 SIGNS = {"=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
@@ -43,7 +43,7 @@ def test_a_changed_items_file_counts_everywhere(
     printed = fedrec("recommend", "run", "--user", "u1", "--where", "price>100").stdout
     assert printed.splitlines()[1].endswith("renamed") and printed.count("\n") == 2
 
-    monkeypatch.setattr(ranker, "read_known_users", None)  # the rows are not read again
+    monkeypatch.setattr(list_maker, "read_known_users", None)  # the rows are not read again
     follower.refresh()
     assert ids(ask(follower, "/recommend?k=60")) == expected and follower.problem is None
     for path, body in (
@@ -164,7 +164,7 @@ def test_a_bad_filter_is_named(store, fedrec, where, message):
 
 def test_a_run_that_is_handed_over_has_only_its_bins(store):
     run = fedrec_flwr.load(shutil.copytree(store.path, "alone"))
-    edge = run._ranker.public.catalogue.attributes[-1].edges[3]
+    edge = run._list_maker.public.catalogue.attributes[-1].edges[3]
     ask = {"liked": [], "k": 60, "where": {"price": {"<": edge}}}
     assert run.recommend(**ask).equals(store.recommend(**ask))
     with pytest.raises(FedrecError, match="kept only bins"):

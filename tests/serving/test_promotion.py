@@ -23,7 +23,7 @@ CORE = Path(__file__).parents[1] / "core"
 
 
 def served(folder="models"):
-    names = fedrec_flwr.load(folder).path.name, Follower(Path(folder)).served.ranker.name
+    names = fedrec_flwr.load(folder).path.name, Follower(Path(folder)).served.list_maker.name
     assert names[0] == names[1]
     return names[0]
 
@@ -81,7 +81,7 @@ def test_promote_and_rollback_overrule_the_order_of_recorded_finishes(three, fed
     ):
         assert fedrec(*command.split()).exit_code == 0
         follower.refresh()
-        assert served() == follower.served.ranker.name == expected and not follower.problem
+        assert served() == follower.served.list_maker.name == expected and not follower.problem
     assert "c is not promoted. It was rolled back." in fedrec("status", "models").stdout
     for command, said in (
         ("rollback models", "no earlier promoted run"),
@@ -240,7 +240,7 @@ def test_promoting_a_run_on_the_smaller_export_accepts_it(export, train, fedrec)
     assert follower.served.users == 200 and follower.problem
     fedrec("promote", "models/2")
     follower.refresh()
-    assert (follower.served.users, follower.served.ranker.name) == (100, "2")
+    assert (follower.served.users, follower.served.list_maker.name) == (100, "2")
     assert follower.problem is None
 
 

@@ -101,7 +101,7 @@ def test_prepared_lists_answer_only_what_they_were_scored_for(followers, ask, mo
         other = {"k": 21, "reasons": 4}.get(field.name, object())
         covered = prepared.covers(0, replace(prepared.query, **{field.name: other}))
         assert covered == (field.name == "ignored")
-    monkeypatch.setattr(type(followers[0].served.ranker), "lists", None)
+    monkeypatch.setattr(type(followers[0].served.list_maker), "lists", None)
     body = {"user": USER, "liked": [], "where": {}, "repeats": "never"}
     assert len(ask(followers[0], "/recommend", body)["items"]) == 20
 

@@ -11,8 +11,8 @@ from flwr.serverapp import strategy as flower
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.contracts import strategy as contracts
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.system.plugins import load_object
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/clustered.py"))
 Clustered = load_object(BENCHMARK["CLUSTERED"], "strategy")

@@ -15,11 +15,11 @@ import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
 from fedrec_flwr.contracts.strategy import Garbage
-from fedrec_flwr.plugins import load_object
 from fedrec_flwr.protocol import from_record, to_record
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import LocalGrid
 from fedrec_flwr.storage import read_arrays, read_tree, write_tree
+from fedrec_flwr.system.plugins import load_object
 from server_app import strategy_state
 from server_app.client_grid import ClientGrid
 from server_app.exchange.robust import capped

@@ -18,8 +18,8 @@ from fedrec_flwr.data.public import Catalogue, Public, Schema
 from fedrec_flwr.data.reading.columns import column_called, show_columns
 from fedrec_flwr.data.reading.ratings import rating_range
 from fedrec_flwr.data.reading.rows import ParsedRows, sort_rows
-from fedrec_flwr.data.reading.schema_file import Declaration
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.schema_file import Declaration
 from fedrec_flwr.data.spellings import number_ending, spelled_like
 from fedrec_flwr.data.text import listed, name_key, quoted
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.columns import find_roles, show_columns
 from fedrec_flwr.data.reading.ids import read_ids
 from fedrec_flwr.data.reading.known import Known
@@ -16,7 +17,6 @@ from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.parts import read_parts
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.read_options import ReadOptions
 
 _IDS_AS_TYPED = ReadOptions(missing_ids="none")
 

@@ -15,8 +15,8 @@ from fedrec_flwr.data.reading.assembly import aligned, note_undeclared, note_unm
 from fedrec_flwr.data.reading.entities import read_titles
 from fedrec_flwr.data.reading.names import columns_named
 from fedrec_flwr.data.reading.rows import ParsedRows
-from fedrec_flwr.data.reading.schema_file import Declaration
 from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.schema_file import Declaration
 from fedrec_flwr.data.text import MISSING, name_key, unescape_formula
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.assortment import OWN_ITEM, Assortment
 from fedrec_flwr.data.availability import unavailable_by_column
 from fedrec_flwr.data.public import Catalogue
@@ -19,7 +20,6 @@ from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.spellings import spelled_like
 from fedrec_flwr.data.text import escape_id, listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 
 def read_codes(file: File | None) -> dict[str, str]:

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.feedback import looks_like_counts, returned_rows
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS
-from fedrec_flwr.data.reading.known import Findings, Known
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.names import (
     EXACT_STRENGTH,
     ORDER_KEY,
@@ -25,8 +26,8 @@ from fedrec_flwr.data.reading.numbers import TRUTH
 from fedrec_flwr.data.reading.order_ids import order_columns
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.reading.times import DATE
+from fedrec_flwr.data.report import Findings
 from fedrec_flwr.data.text import MISSING, listed, name_key, name_words, quoted
-from fedrec_flwr.read_options import ReadOptions
 
 ROLES = ("user", "item", "rating", "time", "event", "strength", "return", "title", "order")
 ID_ROLES = ROLES[:2]

@@ -16,16 +16,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from fedrec_flwr.data.limits import check_limit
-from fedrec_flwr.data.reading.structured import read_frame
-from fedrec_flwr.data.reading.table import EmptyTable, Table, concatenated, trimmed
-from fedrec_flwr.data.text import printable
-from fedrec_flwr.database_url import (
+from fedrec_flwr.config.database_url import (
     NO_PASSWORD,
     PASSWORD_VARIABLE,
     holds_password,
     without_password,
 )
+from fedrec_flwr.data.limits import check_limit
+from fedrec_flwr.data.reading.structured import read_frame
+from fedrec_flwr.data.reading.table import EmptyTable, Table, concatenated, trimmed
+from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
 
 if TYPE_CHECKING:

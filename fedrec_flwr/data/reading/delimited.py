@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.reading.header import (
     SAMPLE_ROWS,
@@ -22,7 +23,6 @@ from fedrec_flwr.data.reading.table import Table, trimmed
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import printable, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _SEPARATORS = {
     "colons": "::",

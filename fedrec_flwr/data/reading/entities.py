@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.attributes.inference import MOSTLY, holds_lists
 from fedrec_flwr.data.reading.columns import column_called, column_holding
 from fedrec_flwr.data.reading.files import Source
@@ -24,7 +25,6 @@ from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import GENRE_FLAGS
 from fedrec_flwr.data.text import listed, name_key, name_words, quoted, unescape_formula
-from fedrec_flwr.read_options import ReadOptions
 
 _TITLE_YEAR = r"\((?P<year>1[89]\d\d|20\d\d)\)(?: \([A-Z]+\))?$"
 _QUOTED = "'[^']*'|\"[^\"]*\""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.events import known_events
 from fedrec_flwr.data.reading.names import EXACT_STRENGTH, RETURN_ROWS, columns_named
 from fedrec_flwr.data.reading.numbers import ODD_ROWS, TRUTH, Cells, most_odd_rows, read_numbers
 from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.text import listed, name_key, quoted
-from fedrec_flwr.read_options import ReadOptions
 
 _RETURNED = ("returned", "return", "refunded", "refund", "cancelled", "canceled", "voided")
 

@@ -15,6 +15,7 @@ from typing import IO, Any, TypeAlias
 import pandas as pd
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.limits import LIMITS, check_limit
 from fedrec_flwr.data.reading import structured
 from fedrec_flwr.data.reading.database import Database
@@ -27,7 +28,6 @@ from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.sources.movielens import FIXED_FORMATS
 from fedrec_flwr.data.text import listed, printable, quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 File = Path | zipfile.Path
 Source: TypeAlias = File | pd.DataFrame | Database

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fedrec_flwr.config.database_url import is_url
 from fedrec_flwr.data.reading.database import Database, is_sqlite
 from fedrec_flwr.data.reading.files import File, Source, archived, decode, read_bytes
 from fedrec_flwr.data.reading.orders import HOW_TO_JOIN, orders_and_lines
 from fedrec_flwr.data.reading.parts import are_parts, in_order
-from fedrec_flwr.data.reading.schema_file import Declaration, parse_declaration
 from fedrec_flwr.data.reading.site_file import FolderOptions, parse_site_file
+from fedrec_flwr.data.schema_file import Declaration, parse_declaration
 from fedrec_flwr.data.sources.movielens import RELEASES
 from fedrec_flwr.data.text import listed, name_words, printable, quoted
-from fedrec_flwr.database_url import is_url
 from fedrec_flwr.errors import FedrecError
 
 _TABLE = r"\.(csv|tsv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|zip)(\.gz|\.zip)?"

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.names import HEADER_NAMES, columns_named, is_id_name
 from fedrec_flwr.data.reading.table import EmptyTable
 from fedrec_flwr.data.text import MISSING, listed, name_key, printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 SAMPLE_ROWS = 200
 _SEARCHED_ROWS = 20

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.spellings import EMAIL, number_ending
-from fedrec_flwr.read_options import ReadOptions
 
 # Exactly as programs write them: Nan and Na are people.
 MISSING_IDS = (

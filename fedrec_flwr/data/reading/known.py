@@ -6,17 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from fedrec_flwr.data.public import Catalogue
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What a run's training rows showed, and a later file may be too short to show."""
-
-    columns: dict[str, str] = field(default_factory=dict)  # by role: a name, a position or ""
-    width: int | None = None  # of a table with no header, whose positions those are
-    date_order: str | None = None
-    rating_range: tuple[float, float] | None = None
-    latest_time: float | None = None
+from fedrec_flwr.data.report import Findings
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.assortment import Assortment
 from fedrec_flwr.data.attributes.encoding import encode
 from fedrec_flwr.data.dataset import Dataset
@@ -32,20 +33,19 @@ from fedrec_flwr.data.reading.folders import (
     with_tables,
 )
 from fedrec_flwr.data.reading.ids import read_ids
-from fedrec_flwr.data.reading.known import Findings, Known
+from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.list_cells import one_item_a_row
 from fedrec_flwr.data.reading.orders import with_orders
 from fedrec_flwr.data.reading.parts import read_parts
 from fedrec_flwr.data.reading.ratings import default_min_rating
 from fedrec_flwr.data.reading.rows import NO_TIME, ParsedRows, read_rows
-from fedrec_flwr.data.reading.schema_file import declaration_text, parse_declaration
 from fedrec_flwr.data.reading.writing import interactions_frame, items_frame, users_frame
-from fedrec_flwr.data.report import Report
+from fedrec_flwr.data.report import Findings, Report
+from fedrec_flwr.data.schema_file import declaration_text, parse_declaration
 from fedrec_flwr.data.sources import demo
 from fedrec_flwr.data.sources.movielens import RELEASES, fetch
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 NAMES = ("demo", *RELEASES)
 _DETECT = ReadOptions()

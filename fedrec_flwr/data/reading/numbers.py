@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.table import Table, distinct
 from fedrec_flwr.data.text import MISSING
-from fedrec_flwr.read_options import ReadOptions
 
 TRUTH = dict.fromkeys(["true", "t", "yes", "y", "like", "liked", "up", "thumbs up", "👍"], 1.0)
 TRUTH |= dict.fromkeys(

@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.reading.files import File, Source, read_table
 from fedrec_flwr.data.reading.table import EmptyTable, Table, concatenated
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import listed, name_words, printable
-from fedrec_flwr.read_options import ReadOptions
 
 _SPLITS = ("train", "training", "val", "valid", "validation", "dev", "test")
 _MONTHS = [

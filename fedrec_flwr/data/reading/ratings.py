@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.attributes.encoding import to_number
 from fedrec_flwr.data.public import ASSUMED_RANGE, lowest_like
 from fedrec_flwr.data.reading.known import Known
@@ -15,7 +16,6 @@ from fedrec_flwr.data.reading.table import Table
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import quoted
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 OFF_SCALE = "with a rating outside the scale"
 _USUAL_TOPS = np.array([1, 5, 10, 100, np.inf])

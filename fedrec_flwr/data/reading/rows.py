@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.calendar import DAY, date_of, last_day
 from fedrec_flwr.data.interactions import EARLIEST_DATE, Interactions
 from fedrec_flwr.data.reading.columns import ID_ROLES, ROLES, Roles, columns_found, find_roles
@@ -24,7 +25,6 @@ from fedrec_flwr.data.reading.times import order_in, read_times
 from fedrec_flwr.data.report import NO_WEIGHT, Report
 from fedrec_flwr.data.spellings import spelled_like
 from fedrec_flwr.data.text import listed
-from fedrec_flwr.read_options import ReadOptions
 
 NO_TIME = "with no time"
 _WELL_PAST = 2 * DAY

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pandas as pd
 import pyarrow as pa
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.known import Known
 from fedrec_flwr.data.reading.table import Table, text_column
 from fedrec_flwr.data.report import Report
-from fedrec_flwr.read_options import ReadOptions
 
 _OF_AN_ORDER = ("email", "financialstatus", "cancelledat", "createdat")
 _OF_A_PRODUCT = ("vendor", "type", "productcategory", "tags", "status", "published")

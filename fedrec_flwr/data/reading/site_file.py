@@ -7,9 +7,9 @@ import tomllib
 from pydantic import Field, ValidationError
 
 from fedrec_flwr.config import explain
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.text import printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 
 class FolderOptions(ReadOptions):

@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.limits import check_limit
 from fedrec_flwr.data.reading.header import SAMPLE_ROWS, find_start
 from fedrec_flwr.data.reading.table import PADDING, Table, text_column, trimmed
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _EXACT_FLOATS = 2**53
 _EXACT_IN_SHEETS = 10**15  # a spreadsheet keeps 15 digits of a number

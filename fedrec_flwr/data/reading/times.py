@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.reading.names import EXACT_SECONDS
 from fedrec_flwr.data.reading.numbers import ODD_ROWS, Cells, most_odd_rows
 from fedrec_flwr.data.reading.table import Table
-from fedrec_flwr.read_options import ReadOptions
 
 _UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.data.reading.files import read_table
 from fedrec_flwr.data.report import Report
 from fedrec_flwr.data.text import listed, printable
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 _TRIPLE = {
     "head": "h|head|subject|source",

@@ -15,7 +15,7 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.public import Catalogue, Public, lowest_like
 from fedrec_flwr.data.reading.names import EXACT_ORDER, EXACT_SECONDS, EXACT_STRENGTH
-from fedrec_flwr.data.reading.schema_file import declaration_text
+from fedrec_flwr.data.schema_file import declaration_text
 from fedrec_flwr.data.text import escape_formula
 from fedrec_flwr.errors import FedrecError
 

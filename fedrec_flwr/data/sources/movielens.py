@@ -8,7 +8,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedrec_flwr.data.reading.schema_file import Declaration
+from fedrec_flwr.data.schema_file import Declaration
 from fedrec_flwr.errors import FedrecError
 
 BASE_URL = "https://files.grouplens.org/datasets/movielens/"

@@ -24,7 +24,7 @@ from fedrec_flwr.experiments.audit.membership_attacks import (
 from fedrec_flwr.experiments.audit.planting import only
 from fedrec_flwr.experiments.audit.runs import overheard_run
 from fedrec_flwr.models.registry import refuse_unused, with_defaults
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.system.progress import Progress
 
 _MOST_SUSPECTS = 300  # of each kind
 _FEWEST_USERS = 80

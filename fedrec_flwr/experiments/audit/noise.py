@@ -19,8 +19,8 @@ from fedrec_flwr.experiments.audit.linear_parts import Contribution, linear_uplo
 from fedrec_flwr.experiments.audit.planting import only, random_histories, with_planted
 from fedrec_flwr.experiments.audit.runs import overheard_run
 from fedrec_flwr.models.registry import with_defaults
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.protocol import Reply, Request
+from fedrec_flwr.system.progress import Progress
 
 COLUMNS = ("epsilon", "upload", "stated-noise", "measured-noise", "auc", "epsilon-at-least")
 _PLANTED = 600  # a flawless attack on so many shows an epsilon of 3.8

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.forward import ranker_weights
-from fedrec_flwr.models.graph.shortlists import UNLISTED
+from fedrec_flwr.models.two_stage.examples import Examples
+from fedrec_flwr.models.two_stage.forward import ranker_weights
+from fedrec_flwr.models.two_stage.shortlists import UNLISTED
 from fedrec_flwr.storage import Arrays
 
 _PROBES = 6

@@ -27,12 +27,12 @@ from fedrec_flwr.experiments.audit.planting import random_histories, with_plante
 from fedrec_flwr.experiments.audit.recording import CLIENTS, MEMBER_CLIENTS, Recording
 from fedrec_flwr.experiments.audit.runs import overheard_run
 from fedrec_flwr.experiments.audit.scoring import Candidates, TrueHistories
-from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.gcn import Gcn
-from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.registry import build_model, with_defaults
-from fedrec_flwr.progress import Progress
+from fedrec_flwr.models.two_stage.examples import Examples
+from fedrec_flwr.models.two_stage.gcn import Gcn
+from fedrec_flwr.models.two_stage.scorer import GcnScorer
 from fedrec_flwr.storage import Arrays, unprefixed
+from fedrec_flwr.system.progress import Progress
 
 SERVER, MEMBER, HOLDER = "server", "large member", "holder of the saved model"
 COLUMNS = (

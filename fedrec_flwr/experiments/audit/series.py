@@ -26,8 +26,8 @@ from fedrec_flwr.experiments.audit.recording import CLIENTS, MEMBER_CLIENTS
 from fedrec_flwr.experiments.audit.views import SeriesListener, Tables, View, changes, mean_of
 from fedrec_flwr.models.registry import build_model, with_defaults, without_unused
 from fedrec_flwr.privacy.log.batch import is_logged
-from fedrec_flwr.progress import Progress
 from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.system.progress import Progress
 
 COLUMNS = ("min-shared-users", "case", "observer", "attack", "targets", "found", "by-chance")
 _UPDATES = 10

@@ -1,1 +1,1 @@
-"""The default models, `gcn` and `dnn`, and their parts."""
+"""The arithmetic of the item graph, on which the parts and the networks build."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from fedrec_flwr.storage import Arrays
 
 _ARRAY = "description"
+ABSENT = -1e4  # the ranker's attention for a row that a user lacks
 
 
 class RankerInputs(BaseModel):

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.models.graph.staircase import Strips
-from fedrec_flwr.parallel import in_parallel, one_thread
 from fedrec_flwr.storage import Arrays
+from fedrec_flwr.system.parallel import in_parallel, one_thread
 
 BANDS = (1 / 16, 1 / 4, 1.0)  # of the eigenvectors: where each filter's gain is one half
 _SMOOTHING = 20  # keeps the rarest items from dominating

@@ -15,9 +15,9 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.models.graph.staircase import STRIP, Staircase, Strips
-from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.privacy.coarse import coarse, power_of_two
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table, added
+from fedrec_flwr.system.parallel import in_parallel
 
 WINDOW, _NARROWEST_WINDOW = 32, 4  # rows
 _MOST_STEPS = 2**25  # of all clients, unless the narrowest window gives more

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedrec_flwr.parallel import in_parallel
+from fedrec_flwr.system.parallel import in_parallel
 
 STRIP = 128  # items with the same partners; so many dense rows stay in the processor's cache
 # What a floored sum takes with ten clients. The model must not depend on their number.

@@ -40,9 +40,9 @@ from fedrec_flwr.models.networks.shapes import Negatives
 from fedrec_flwr.models.networks.user_rows import find, recall
 from fedrec_flwr.models.training import Parameters, exclusively, pick_device
 from fedrec_flwr.models.unused import OF_EMBEDDINGS, unused_by
-from fedrec_flwr.plugins import describe_failure
 from fedrec_flwr.privacy.coarse import coarse
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.system.plugins import describe_failure
 
 _FROM_SETTINGS = ("dimensions", "dropout")
 _BATCH, _GRAPH_STEPS = 1024, 8

@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from fedrec_flwr.models.graph.forward import ABSENT
+from fedrec_flwr.models.graph.description import ABSENT
 
 _CHANNELS, _HIDDEN = 8, 32
 

@@ -9,8 +9,8 @@ from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.models.graph.staircase import STRIP, Strips
 from fedrec_flwr.models.parts.base import Block, Graph, Scores, entries_at, row_maxima
 from fedrec_flwr.models.parts.falls import Weigh, best_items, softened_falls
-from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.storage import Arrays, unprefixed
+from fedrec_flwr.system.parallel import in_parallel
 
 
 def source_scale(counts: np.ndarray) -> np.ndarray:

@@ -16,11 +16,11 @@ from fedrec_flwr.models.graph import eigenvectors, newcomers
 from fedrec_flwr.models.parts.base import Block, Part, Prior, Scores
 from fedrec_flwr.models.parts.falls import best_items, products, softened_falls
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums, TableSizes
-from fedrec_flwr.parallel import one_thread
 from fedrec_flwr.privacy.floor.entries import Entries, Table
 from fedrec_flwr.privacy.log.keys import KeySpace
 from fedrec_flwr.privacy.log.offer import Form, Offer
 from fedrec_flwr.storage import Arrays
+from fedrec_flwr.system.parallel import one_thread
 
 BANDS = {
     "broad": Prior(calendar=0.2),

@@ -18,12 +18,12 @@ from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.evaluation.totals import validation_means, validation_noise, validation_totals
 from fedrec_flwr.models.alone import Alone, alone_config
 from fedrec_flwr.models.base import Model, Scorer
-from fedrec_flwr.models.graph.gcn import Gcn
-from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.private.directions import extra_users
 from fedrec_flwr.models.private.gcn import PrivateGcn
 from fedrec_flwr.models.private.recent import with_shared
 from fedrec_flwr.models.registry import with_defaults
+from fedrec_flwr.models.two_stage.gcn import Gcn
+from fedrec_flwr.models.two_stage.scorer import GcnScorer
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 _OWN_WEIGHTS = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)

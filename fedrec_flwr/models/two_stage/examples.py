@@ -10,16 +10,16 @@ import numpy as np
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.ranking import user_blocks
-from fedrec_flwr.models.graph.shortlists import (
+from fedrec_flwr.models.parts.base import Block
+from fedrec_flwr.models.parts.own_pairs import own_rows
+from fedrec_flwr.models.two_stage.shortlists import (
     UNLISTED,
     are_judges,
     ndcg_of,
     target_strengths,
     target_weights,
 )
-from fedrec_flwr.models.graph.subgraphs import SubgraphBuilder, Subgraphs, centred
-from fedrec_flwr.models.parts.base import Block
-from fedrec_flwr.models.parts.own_pairs import own_rows
+from fedrec_flwr.models.two_stage.subgraphs import SubgraphBuilder, Subgraphs, centred
 from fedrec_flwr.storage import Arrays
 
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedrec_flwr.evaluation.totals import validation_means, validation_noise
-from fedrec_flwr.models.graph.shortlists import Shortlists, target_weights
-from fedrec_flwr.models.graph.signals import Signals
 from fedrec_flwr.models.parts.repeats import HAD
 from fedrec_flwr.models.parts.trend import STOPPED
+from fedrec_flwr.models.two_stage.shortlists import Shortlists, target_weights
+from fedrec_flwr.models.two_stage.signals import Signals
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedrec_flwr.models.graph.forward import NumpyRanker
-from fedrec_flwr.models.graph.signals import Scored, Signals
-from fedrec_flwr.models.graph.subgraphs import Candidates, SubgraphBuilder, Subgraphs
 from fedrec_flwr.models.parts.content import Content
 from fedrec_flwr.models.parts.falls import best_items
+from fedrec_flwr.models.two_stage.forward import NumpyRanker
+from fedrec_flwr.models.two_stage.signals import Scored, Signals
+from fedrec_flwr.models.two_stage.subgraphs import Candidates, SubgraphBuilder, Subgraphs
 from fedrec_flwr.storage import Arrays
 
 _MINOR = 0.33  # of the largest weight; a lighter signal hardly changes which row counts most

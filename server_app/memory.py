@@ -16,10 +16,10 @@ from fedrec_flwr.data.public import Public
 from fedrec_flwr.data.sites import find_sites
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.ranking import block_size
-from fedrec_flwr.limits import memory_limit
-from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.parallel import cores
+from fedrec_flwr.models.two_stage.gcn import Gcn
+from fedrec_flwr.system.limits import memory_limit
+from fedrec_flwr.system.parallel import cores
 
 _GIB = 2**30
 _LIBRARIES = 0.35 * _GIB  # in each process

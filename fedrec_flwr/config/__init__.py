@@ -13,9 +13,9 @@ from typing import Any, Literal, get_args
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from fedrec_flwr.budget import Budget, Mechanism, Trust
-from fedrec_flwr.database_url import NO_PASSWORD, holds_password, without_password
+from fedrec_flwr.config.database_url import NO_PASSWORD, holds_password, without_password
+from fedrec_flwr.config.read_options import ReadOptions
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.read_options import ReadOptions
 
 Split = Literal[
     "auto",

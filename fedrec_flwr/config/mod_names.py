@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fedrec_flwr.errors import FedrecError
-from fedrec_flwr.plugins import load_object
+from fedrec_flwr.system.plugins import load_object
 
 Mod = Callable[..., Any]
 _BUILT_IN = {

@@ -11,9 +11,9 @@ from fedrec_flwr.data.calendar import DAY
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.evaluation.ranking import rule_out, shortlist
 from fedrec_flwr.models.graph.description import RankerInputs
-from fedrec_flwr.models.graph.signals import Scored, Signals
 from fedrec_flwr.models.parts.base import Block, row_strengths
 from fedrec_flwr.models.trends import HOUR
+from fedrec_flwr.models.two_stage.signals import Scored, Signals
 from fedrec_flwr.storage import Arrays
 
 USER_FEATURES = ["length", "popularity", "idle", "visits"]

@@ -12,19 +12,19 @@ from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.models.base import Explain, Scorer
-from fedrec_flwr.models.graph.baskets import BasketScorer, basket_weights, hint_weights
 from fedrec_flwr.models.graph.description import Description
-from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.forward import NumpyRanker
-from fedrec_flwr.models.graph.outside import Outside
-from fedrec_flwr.models.graph.reasons import Ranked, RowEffects
-from fedrec_flwr.models.graph.signals import Scored, Signals
-from fedrec_flwr.models.graph.similar import GraphLikeness
-from fedrec_flwr.models.graph.subgraphs import SubgraphBuilder, Subgraphs, centred
 from fedrec_flwr.models.parts.base import Graph, add_to
 from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.models.parts.own_pairs import own_rows
 from fedrec_flwr.models.parts.together import TOGETHER
+from fedrec_flwr.models.two_stage.baskets import BasketScorer, basket_weights, hint_weights
+from fedrec_flwr.models.two_stage.examples import Examples
+from fedrec_flwr.models.two_stage.forward import NumpyRanker
+from fedrec_flwr.models.two_stage.outside import Outside
+from fedrec_flwr.models.two_stage.reasons import Ranked, RowEffects
+from fedrec_flwr.models.two_stage.signals import Scored, Signals
+from fedrec_flwr.models.two_stage.similar import GraphLikeness
+from fedrec_flwr.models.two_stage.subgraphs import SubgraphBuilder, Subgraphs, centred
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 USES_RANKER = "uses-ranker"  # 1 or 0, as validation has found
@@ -73,7 +73,7 @@ class GcnScorer(Scorer):
     def for_baskets(self, sizes: np.ndarray) -> Scorer:
         if TOGETHER not in self.signals.part_of or "neighbours" not in self.weights:
             return self
-        return BasketScorer(self._of_baskets, hint_weights(self.weights), sizes)
+        return BasketScorer(self._of_baskets, self.signals, hint_weights(self.weights), sizes)
 
     @cached_property
     def _of_baskets(self) -> GcnScorer:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,10 +16,8 @@ from fedrec_flwr.models.base import Explain, Scorer
 from fedrec_flwr.models.parts.repeats import HAD_BONUS
 from fedrec_flwr.models.parts.together import TOGETHER
 from fedrec_flwr.models.parts.trend import STOPPED
+from fedrec_flwr.models.two_stage.signals import Signals
 from fedrec_flwr.storage import Arrays
-
-if TYPE_CHECKING:
-    from fedrec_flwr.models.graph.scorer import GcnScorer
 
 _OF_ITEMS = {TOGETHER: 3.0, "content": 1.2, "forward": 0.5, "backward": 0.4}
 _WITH_TREND = {"popularity": -0.2, "week": 0.3, "month": 0.3, "stopped": STOPPED}
@@ -44,7 +41,8 @@ def hint_weights(used: Collection[str]) -> dict[str, float]:
 class BasketScorer(Scorer):
     """For users whose latest rows are their baskets, which have these `sizes`."""
 
-    model: GcnScorer  # with the basket's weights
+    model: Scorer  # with the basket's weights
+    signals: Signals
     hint: dict[str, float]
     sizes: np.ndarray
 
@@ -56,9 +54,9 @@ class BasketScorer(Scorer):
         in_basket = users.age < self.sizes[users.user]
         scores, explain = self.model.explained(users.keep(in_basket), {})
         if not in_basket.all():
-            hinted = self.model.signals.of(users.keep(~in_basket), {}, self.hint)
+            hinted = self.signals.of(users.keep(~in_basket), {}, self.hint)
             hint = hinted.blended(self.hint) * (hinted.users.liked.sizes > 0)[:, None]
-            scores[:, self.model.graph.items] += hint
+            scores[:, self.signals.graph.items] += hint
 
         def reasons(targets: np.ndarray) -> np.ndarray:
             assert explain is not None

@@ -14,8 +14,8 @@ from fedrec_flwr.data.attributes.encoding import feature_names
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue, Public
 from fedrec_flwr.models.base import Round, Scorer, Trained
-from fedrec_flwr.models.graph.hiding import CUTS_AN_EPOCH, hide, user_batches
 from fedrec_flwr.models.graph.layers import Head, Layers
+from fedrec_flwr.models.two_stage.hiding import CUTS_AN_EPOCH, hide, user_batches
 from fedrec_flwr.storage import Arrays
 
 if TYPE_CHECKING:

@@ -12,21 +12,22 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.data.client import ClientData
 from fedrec_flwr.evaluation.totals import validation_layout
 from fedrec_flwr.models.base import Census, Model, Options, Question, Round, Scorer, Sums, Trained
-from fedrec_flwr.models.graph import carrying, eigenvectors
-from fedrec_flwr.models.graph.blend import Blend
+from fedrec_flwr.models.graph import eigenvectors
 from fedrec_flwr.models.graph.description import Description, RankerInputs
-from fedrec_flwr.models.graph.embedding import EmbeddingScorer, EmbeddingTraining
-from fedrec_flwr.models.graph.forward import PREFIX
 from fedrec_flwr.models.graph.layers import Layers
-from fedrec_flwr.models.graph.opening import Opening, forms_of, graph_items
-from fedrec_flwr.models.graph.scorer import USES_RANKER, GcnScorer
-from fedrec_flwr.models.graph.shortlists import Shortlists
-from fedrec_flwr.models.graph.signals import Signals
-from fedrec_flwr.models.graph.subgraphs import SOURCE_FEATURES, USER_FEATURES
-from fedrec_flwr.models.graph.trust import ranker_trust
 from fedrec_flwr.models.parts.base import Graph, Part
 from fedrec_flwr.models.parts.registry import part_classes
 from fedrec_flwr.models.parts.sums import GraphQuestion, GraphSums
+from fedrec_flwr.models.two_stage import carrying
+from fedrec_flwr.models.two_stage.blend import Blend
+from fedrec_flwr.models.two_stage.embedding import EmbeddingScorer, EmbeddingTraining
+from fedrec_flwr.models.two_stage.forward import PREFIX
+from fedrec_flwr.models.two_stage.opening import Opening, forms_of, graph_items
+from fedrec_flwr.models.two_stage.scorer import USES_RANKER, GcnScorer
+from fedrec_flwr.models.two_stage.shortlists import Shortlists
+from fedrec_flwr.models.two_stage.signals import Signals
+from fedrec_flwr.models.two_stage.subgraphs import SOURCE_FEATURES, USER_FEATURES
+from fedrec_flwr.models.two_stage.trust import ranker_trust
 from fedrec_flwr.models.unused import MODEL_SETTINGS
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.log.offer import Form
@@ -35,7 +36,7 @@ from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 if TYPE_CHECKING:
     from torch import nn
 
-    from fedrec_flwr.models.graph.ranker_training import TorchRanker
+    from fedrec_flwr.models.two_stage.ranker_training import TorchRanker
 
 # The summed update of fewer users would show what each of them went on to like.
 FEWEST_EXAMPLES = 30
@@ -199,7 +200,7 @@ class Gcn(Model):
 
     def module(self, arrays: Arrays) -> nn.Module:
         """The ranker, with its initial weights."""
-        from fedrec_flwr.models.graph.ranker_training import built
+        from fedrec_flwr.models.two_stage.ranker_training import built
 
         inputs = Description.of(arrays).ranker
         assert inputs is not None
@@ -208,7 +209,7 @@ class Gcn(Model):
     def initial_weights(self, fixed: Arrays) -> Arrays:
         if not self.has_graph:
             return self.embedding.initial_weights(fixed)
-        from fedrec_flwr.models.graph.ranker_training import initial_weights
+        from fedrec_flwr.models.two_stage.ranker_training import initial_weights
 
         return initial_weights(self.module(fixed))
 
@@ -244,7 +245,7 @@ class Gcn(Model):
     def train(self, round_: Round) -> Trained:
         if not self.has_graph:
             return self.embedding.train(round_, self.options.epoch_examples, 1.0)
-        from fedrec_flwr.models.graph.ranker_training import train_ranker
+        from fedrec_flwr.models.two_stage.ranker_training import train_ranker
 
         arrays, share = round_.fixed | round_.weights, self._own_share(round_)
         own = {name: array for name, array in round_.weights.items() if name.startswith(PREFIX)}
@@ -273,6 +274,6 @@ class Gcn(Model):
         """The trained module of a subclass that has its own."""
         if self.ranker is None or not any(name.startswith(PREFIX) for name in arrays):
             return None
-        from fedrec_flwr.models.graph.ranker_training import TorchRanker
+        from fedrec_flwr.models.two_stage.ranker_training import TorchRanker
 
         return TorchRanker(self.module(arrays), arrays)

@@ -14,9 +14,9 @@ from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.evaluation import metrics
 from fedrec_flwr.evaluation.ranking import rule_out, shortlist, top_k
 from fedrec_flwr.evaluation.totals import blocks_of
-from fedrec_flwr.models.graph.signals import Signals
 from fedrec_flwr.models.parts.base import row_strengths
 from fedrec_flwr.models.parts.own_pairs import own_rows
+from fedrec_flwr.models.two_stage.signals import Signals
 
 _SHORTLIST = 160  # a user's best items under the prior
 _STRANGERS = 24  # random others, so that no fitted weight lifts them to the top unseen

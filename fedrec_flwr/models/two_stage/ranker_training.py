@@ -13,14 +13,14 @@ from fedrec_flwr.config import RunConfig
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Round, Trained
 from fedrec_flwr.models.graph.description import RankerInputs
-from fedrec_flwr.models.graph.examples import Examples
-from fedrec_flwr.models.graph.forward import PREFIX, ranker_weights
-from fedrec_flwr.models.graph.shortlists import target_weights
-from fedrec_flwr.models.graph.subgraphs import Subgraphs
 from fedrec_flwr.models.module.network import seeded
 from fedrec_flwr.models.networks.gcn import Ranker
 from fedrec_flwr.models.tensors import like
 from fedrec_flwr.models.training import load, train_module, weights_of
+from fedrec_flwr.models.two_stage.examples import Examples
+from fedrec_flwr.models.two_stage.forward import PREFIX, ranker_weights
+from fedrec_flwr.models.two_stage.shortlists import target_weights
+from fedrec_flwr.models.two_stage.subgraphs import Subgraphs
 from fedrec_flwr.storage import Arrays
 
 _BATCH = 32  # users

@@ -17,15 +17,15 @@ from fedrec_flwr.models.base import Census, Round, Scorer, Trained
 from fedrec_flwr.models.cold import for_every_item, with_intercept
 from fedrec_flwr.models.graph import ratings
 from fedrec_flwr.models.graph.description import Description
-from fedrec_flwr.models.graph.embedding import EmbeddingScorer
-from fedrec_flwr.models.graph.forward import PREFIX
-from fedrec_flwr.models.graph.gcn import Gcn
 from fedrec_flwr.models.graph.layers import Head
-from fedrec_flwr.models.graph.scorer import GcnScorer
 from fedrec_flwr.models.parts.base import Part
 from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.models.parts.mean_rating import MeanRating, rating_offsets
 from fedrec_flwr.models.parts.sums import GraphSums
+from fedrec_flwr.models.two_stage.embedding import EmbeddingScorer
+from fedrec_flwr.models.two_stage.forward import PREFIX
+from fedrec_flwr.models.two_stage.gcn import Gcn
+from fedrec_flwr.models.two_stage.scorer import GcnScorer
 from fedrec_flwr.storage import Arrays
 
 # The summed update of a row with fewer users resembles those of its users' other items.

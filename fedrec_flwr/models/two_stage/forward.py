@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fedrec_flwr.models.graph.subgraphs import Subgraphs
+from fedrec_flwr.models.graph.description import ABSENT
+from fedrec_flwr.models.two_stage.subgraphs import Subgraphs
 from fedrec_flwr.storage import Arrays
 
 PREFIX = "ranker."  # of its weights among a model's arrays
-ABSENT = -1e4  # the attention of a row that a user lacks
 _USERS_AT_ONCE = 32  # whose messages stay in the processor's cache
 
 

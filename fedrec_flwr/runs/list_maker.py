@@ -26,7 +26,6 @@ from fedrec_flwr.evaluation.ranking import rule_out, user_blocks
 from fedrec_flwr.models.base import Scorer
 from fedrec_flwr.models.private.personal import PersonalScorer
 from fedrec_flwr.models.registry import build_model
-from fedrec_flwr.parallel import in_parallel
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.fresh_sales import TREND, FreshSales, untouched_since_training
 from fedrec_flwr.runs.lists import Lists, best_allowed, lists_of_users, repeat_bonus
@@ -40,6 +39,7 @@ from fedrec_flwr.runs.request import BadField, Repeats
 from fedrec_flwr.runs.similar import Similarity
 from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
 from fedrec_flwr.storage import Arrays, unprefixed
+from fedrec_flwr.system.parallel import in_parallel
 
 NEW_USER = -1  # in place of a known user's number
 _CLIENTS_AT_HAND = 256
@@ -47,7 +47,7 @@ _OF_THE_ROWS = ("known", "shared", "_fresh", "_own_sales", "_joint_arrays", "_si
 
 
 @dataclass(frozen=True, eq=False)
-class Ranker:
+class ListMaker:
     """The users' rows are read when first needed, from `data` or where the run found them."""
 
     folder: RunFolder
@@ -62,7 +62,7 @@ class Ranker:
     own_items: OwnItems | None = None  # of the one site whose rows those are
 
     @classmethod
-    def open(cls, run: Path) -> Ranker:
+    def open(cls, run: Path) -> ListMaker:
         """Of a completed run."""
         folder = run_at(run)
         summary = folder.read_finished()
@@ -70,17 +70,17 @@ class Ranker:
         arrays, public = folder.read_model(), folder.read_public()
         return cls(folder, summary, config, arrays, public, public)
 
-    def on(self, data: Input | Dataset | None, users: pd.DataFrame | None = None) -> Ranker:
+    def on(self, data: Input | Dataset | None, users: pd.DataFrame | None = None) -> ListMaker:
         """Another, for these rows. A site's folder brings its codes, and what it sells."""
-        ranker = replace(self, data=data, users=users)
-        if (own := ranker.location.own_items(self.public.catalogue)) is None:
-            return ranker
-        ranker = replace(ranker, own_items=own)
+        list_maker = replace(self, data=data, users=users)
+        if (own := list_maker.location.own_items(self.public.catalogue)) is None:
+            return list_maker
+        list_maker = replace(list_maker, own_items=own)
         if own.on_sale is None:
-            return ranker
-        return ranker.with_items(own.on_sale.reset_index(names="item"))
+            return list_maker
+        return list_maker.with_items(own.on_sale.reset_index(names="item"))
 
-    def of_site(self, name: str) -> Ranker:
+    def of_site(self, name: str) -> ListMaker:
         """Another, for one of `sites`; or, if the rows are one site's, as those of this one."""
         sites = self.sites or replace(self.location, data=None, site=None).sites
         if name not in sites:
@@ -99,14 +99,14 @@ class Ranker:
             )
         return site, own
 
-    def with_items(self, items: pd.DataFrame) -> Ranker:
+    def with_items(self, items: pd.DataFrame) -> ListMaker:
         """Another, whose catalogue ends with the unknown ones of these."""
         if self.own_items:
             items = items[self.shown.catalogue.rows_of(items["item"]) < 0]
             items = items.assign(item=OWN_ITEM + items["item"])
         return replace(self, public=with_items(self.public, items)) if len(items) else self
 
-    def take_over(self, before: Ranker) -> None:
+    def take_over(self, before: ListMaker) -> None:
         """What another has read and built, if the caller knows that both have the same rows."""
         if before.arrays is self.arrays and (
             before.public is self.public or before.public == self.public

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from fedrec_flwr.limits import cpu_limit, usable_cores
+from fedrec_flwr.system.limits import cpu_limit, usable_cores
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")

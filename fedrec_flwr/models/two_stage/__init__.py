@@ -1,0 +1,1 @@
+"""`gcn` and `dnn`: a blend of parts picks candidates, and a ranker orders them."""

@@ -1,0 +1,1 @@
+"""The process and its machine: cores, limits, the terminal, and loading plug-ins."""
