@@ -16,7 +16,9 @@ from fedrec_flwr.storage import Arrays
 
 NOT_HELD = "this node no longer holds the arrays that the request names"
 _SMALLEST = 2**14  # bytes
-_SENT_ONCE = ("weights/", "step/")
+_CATALOGUE = "catalogue"
+# How the names begin of arrays that are the same for all clients, and in many exchanges.
+_LASTING = ("fixed/", "graph/", _CATALOGUE)
 
 
 def digests_of(arrays: Arrays) -> dict[str, str]:
@@ -24,7 +26,7 @@ def digests_of(arrays: Arrays) -> dict[str, str]:
     return {
         name: _digest(array)
         for name, array in arrays.items()
-        if array.nbytes >= _SMALLEST and not name.startswith(_SENT_ONCE)
+        if array.nbytes >= _SMALLEST and name.startswith(_LASTING)
     }
 
 
@@ -57,15 +59,15 @@ CATALOGUE, QUESTION = HeldArrays(), HeldArrays()
 
 def public_digest(public: bytes) -> str | None:
     """Of the catalogue, if it is worth holding."""
-    return digests_of({"": np.frombuffer(public, np.uint8)}).get("")
+    return digests_of({_CATALOGUE: np.frombuffer(public, np.uint8)}).get(_CATALOGUE)
 
 
 def public_from(sent: object) -> bytes:
     """The catalogue, given itself or its digest."""
     if isinstance(sent, bytes):
-        CATALOGUE.completed({"": np.frombuffer(sent, np.uint8)}, {})
+        CATALOGUE.completed({_CATALOGUE: np.frombuffer(sent, np.uint8)}, {})
         return sent
-    return CATALOGUE.completed({}, {"": str(sent)})[""].tobytes()
+    return CATALOGUE.completed({}, {_CATALOGUE: str(sent)})[_CATALOGUE].tobytes()
 
 
 def all_digests() -> list[str]:

@@ -17,7 +17,7 @@ from fedrec_flwr.models import parts
 from fedrec_flwr.models.base import Census
 from fedrec_flwr.models.graph.content_likeness import common_terms
 from fedrec_flwr.models.graph.description import Description
-from fedrec_flwr.models.networks.gcn import ListMaker
+from fedrec_flwr.models.networks.gcn import Ranker
 from fedrec_flwr.models.parts import registry
 from fedrec_flwr.models.parts.base import entries_at
 from fedrec_flwr.models.two_stage.blend import Blend
@@ -26,7 +26,7 @@ from fedrec_flwr.models.two_stage.ranker_training import initial_weights
 from fedrec_flwr.models.two_stage.shortlists import Shortlists
 from fedrec_flwr.models.two_stage.subgraphs import Subgraphs
 from fedrec_flwr.models.two_stage.trust import ranker_trust
-from fedrec_flwr.runs.list_maker import ListMaker as StoredRun
+from fedrec_flwr.runs.list_maker import ListMaker
 from fedrec_flwr.runs.query import Query
 from fedrec_flwr.runs.reasons import rescored_effects
 from fedrec_flwr.runs.text import LEFT_OUT, describe_run
@@ -37,7 +37,7 @@ seeds = st.integers(0, 999)
 def random_ranker(seed, edge_features=4):
     generator = np.random.default_rng(seed)
     module, shapes = (
-        ListMaker(6, 3, edge_features, 2),
+        Ranker(6, 3, edge_features, 2),
         [(5, 7, 6), (5, 3), (5, edge_features, 4, 7)],
     )
     for parameter in module.parameters():
@@ -121,7 +121,7 @@ def test_fedavg_learns_what_no_blend_can(run):
     summary = run.summary
     assert summary["metrics"]["ndcg@10"] > 1.05 * summary["metrics-before-fedavg"]["ndcg@10"]
     assert not summary["fedavg-left-out"] and LEFT_OUT not in describe_run(summary, run.path)
-    weights = [a for name, a in StoredRun.open(run.path).arrays.items() if "ranker." in name]
+    weights = [a for name, a in ListMaker.open(run.path).arrays.items() if "ranker." in name]
     assert sum(array.size for array in weights) < 2000
 
 
@@ -142,7 +142,7 @@ def test_a_run_says_that_random_weights_were_left_out():
 
 
 def test_the_ranker_orders_the_blends_candidates_and_the_rest_stays_in_order(run):
-    stored = StoredRun.open(run.path)
+    stored = ListMaker.open(run.path)
     blend = replace(stored, arrays=stored.arrays | {"uses-ranker": np.zeros(1, int)})
     ranked, blended = (one.lists(np.arange(20), [Query(170)] * 20) for one in (stored, blend))
     assert (np.diff(ranked.scores) <= 0).all() and (ranked.items != blended.items).any()
@@ -155,7 +155,7 @@ def test_the_ranker_orders_the_blends_candidates_and_the_rest_stays_in_order(run
 
 
 def test_reasons_through_the_ranker_are_the_rows_that_matter_most(run):
-    stored, users = StoredRun.open(run.path), np.arange(40)
+    stored, users = ListMaker.open(run.path), np.arange(40)
     rows, lists = stored.known.rows.of_users(users), stored.lists(users, [Query(3, 1)] * 40)
     effects, right = rescored_effects(stored.shared, rows, lists.items), []
     for user in users:
@@ -167,7 +167,7 @@ def test_reasons_through_the_ranker_are_the_rows_that_matter_most(run):
 
 def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):
     generator, names = np.random.default_rng(0), ["middle", "fine", "forward", "popularity"]
-    blend = Blend(StoredRun.open(run.path).shared.signals, names, "temporal")
+    blend = Blend(ListMaker.open(run.path).shared.signals, names, "temporal")
     features = generator.normal(size=(1200, 30, 4)).astype(np.float32)
     chosen = (features[:, :, :3].sum(axis=2) / 2 + generator.gumbel(size=(1200, 30))).argmax(axis=1)
     targets = np.eye(30, dtype=np.float32)[chosen]
@@ -189,7 +189,7 @@ def test_a_part_is_one_file_and_one_line_and_older_models_still_load(
     monkeypatch.setattr(parts, "__path__", [*parts.__path__, str(tmp_path)])
     monkeypatch.setattr(registry, "PARTS", ["firsts:Firsts", *registry.PARTS])
     monkeypatch.delitem(sys.modules, f"{parts.__name__}.firsts", raising=False)
-    stored = StoredRun.open(train("new", rounds=1).path)
+    stored = ListMaker.open(train("new", rounds=1).path)
     description = Description.of(stored.arrays)
     assert description.signals[0] == description.ranker.signals[0] == "firsts"
     opened = stored.arrays["graph/firsts"]

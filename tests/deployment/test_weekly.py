@@ -189,4 +189,4 @@ def test_sites_draw_their_noise_from_secrets_of_their_own(sites, monkeypatch):
     shutil.copytree(sites, "twins")
     for folder in (sites, Path("twins")):
         SiteGrid(folder).train(f"of-{folder.name}", **QUICK)
-    assert model_of("of-sites")["graph/counts"] != model_of("of-twins")["graph/counts"]
+    assert model_of("of-sites")["graph/basis"] != model_of("of-twins")["graph/basis"]

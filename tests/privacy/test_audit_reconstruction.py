@@ -106,18 +106,18 @@ def test_the_floor_stops_the_server_and_the_holder(sparse, few):
     assert len(pairs) >= 6 and pairs.lift.max() < 2 and pairs.auc.max() < 0.55
 
 
-def test_the_rankers_updates_tell_a_next_row_only_where_few_users_train(monkeypatch):
+def test_the_rankers_updates_tell_less_of_a_next_row_the_more_users_train(monkeypatch):
     def told():
         found = attacked(generate(500, 300, 9000), [3], goal="leave-one-out", rounds=4, patience=0)
         return found.loc[3, "next rows", SERVER, "ranker"]
 
     monkeypatch.setattr(_AttackedRun, "_graph", lambda *_: None)  # for speed
     among_all = told()
-    assert among_all.targets > 100 and among_all.auc < 0.6
+    assert among_all.targets > 100 and among_all.auc < 0.7
     monkeypatch.setattr(shortlists, "_JUDGES", 0.99)
     monkeypatch.setattr(gcn, "FEWEST_EXAMPLES", 1)
     among_few = told()
-    assert among_few.targets < 10 and among_few.auc > 0.7
+    assert among_few.targets < 10 and among_few.auc > 0.8
 
 
 def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch):

@@ -33,9 +33,9 @@ def test_the_graph_travels_once_unless_a_node_restarts(small_data, monkeypatch):
 
 def test_a_held_array_is_the_one_that_was_sent():
     store, array = held.HeldArrays(), np.arange(10_000.0)
-    named = held.digests_of({"graph": array})
-    store.completed({"graph": array}, {})["graph"][0] = -1
-    store.completed({}, named)["graph"][1] = -1
-    assert np.array_equal(store.completed({}, named)["graph"], np.arange(10_000))
+    named = held.digests_of({"graph/a": array})
+    store.completed({"graph/a": array}, {})["graph/a"][0] = -1
+    store.completed({}, named)["graph/a"][1] = -1
+    assert np.array_equal(store.completed({}, named)["graph/a"], np.arange(10_000))
     with pytest.raises(Refusal, match="no longer holds"):
-        store.completed({}, held.digests_of({"graph": np.arange(10_000.0).reshape(2, -1)}))
+        store.completed({}, held.digests_of({"graph/a": np.arange(10_000.0).reshape(2, -1)}))

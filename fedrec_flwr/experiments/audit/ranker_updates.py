@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
+from torch.func import functional_call, grad, jvp, vmap
 
 from fedrec_flwr.models.two_stage.examples import Examples
 from fedrec_flwr.models.two_stage.forward import ranker_weights
@@ -21,7 +21,7 @@ from fedrec_flwr.storage import Arrays
 
 _PROBES = 6
 _MOST_USERS = 400  # of each kind
-_RIDGE, _STEP = 5.0, 1e-2
+_RIDGE = 0.5
 _NAMED = 5  # candidates that the attacker names for each user
 
 
@@ -93,7 +93,7 @@ def _whitened(changes: Tensor, gradients: Tensor) -> Tensor:
     covariance = scaled.T @ scaled / len(scaled) + _RIDGE * torch.eye(scaled.shape[1])
     steps = torch.zeros_like(changes)
     steps[:, used] = torch.linalg.solve(covariance, changes[:, used].T).T / sizes[used]
-    return steps * _STEP / (gradients @ steps.T).std(0, correction=0).clamp(min=1e-12)[:, None]
+    return steps / (gradients @ steps.T).std(0, correction=0).clamp(min=1e-12)[:, None]
 
 
 def _evidence(
@@ -102,14 +102,16 @@ def _evidence(
     """How far the updates raise each candidate, over how far random ones would move it."""
     *inputs, blended, _ = group
     rises = torch.zeros(1 + _PROBES, *blended.shape)
+
+    def corrections(weights: dict[str, Tensor]) -> Tensor:
+        return functional_call(module, weights, tuple(inputs))
+
     for weights, directions in steps:
-        before = functional_call(module, weights, tuple(inputs))
-        chances = (blended + before).softmax(1)
         for rise, direction in zip(rises, directions, strict=True):
             parts = iter(direction.split([weight.numel() for weight in weights.values()]))
-            moved = {name: weight + next(parts).view_as(weight) for name, weight in weights.items()}
-            change = functional_call(module, moved, tuple(inputs)) - before
-            rise += change - (chances * change).sum(1, keepdim=True)
+            along = {name: next(parts).view_as(weight) for name, weight in weights.items()}
+            before, change, *_ = jvp(corrections, (weights,), (along,))
+            rise += change - ((blended + before).softmax(1) * change).sum(1, keepdim=True)
     return rises[0] / rises[1:].square().mean(0).sqrt().clamp(min=1e-12)
 
 
