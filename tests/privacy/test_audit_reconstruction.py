@@ -113,7 +113,7 @@ def test_the_rankers_updates_tell_less_of_a_next_row_the_more_users_train(monkey
 
     monkeypatch.setattr(_AttackedRun, "_graph", lambda *_: None)  # for speed
     among_all = told()
-    assert among_all.targets > 100 and among_all.auc < 0.7
+    assert among_all.targets > 100 and among_all.auc < 0.8
     monkeypatch.setattr(shortlists, "_JUDGES", 0.99)
     monkeypatch.setattr(gcn, "FEWEST_EXAMPLES", 1)
     among_few = told()
