@@ -234,6 +234,7 @@ class RunFolder:
                 f"{self.summary_file} has format {summary['format']!r}, and this version of fedrec "
                 f"reads formats up to {FORMAT}. Upgrade fedrec."
             )
+        summary.pop("popularity", None)  # format 2 repeated this entry of `baselines`
         return summary | {"format": FORMAT}
 
     def with_source(self, summary: dict[str, Any]) -> dict[str, Any] | None:

@@ -69,7 +69,7 @@ def converted_summary(summary: dict[str, Any], checkpoints: Path) -> dict[str, A
         if _has_graph(config) and config["min-item-users"] == 5:
             config["min-item-users"] = None
         return summary | {"config": config, "began-without-floor": bool(met)}
-    baselines = {"popularity": summary["popularity"]} if "popularity" in summary else {}
+    baselines = {"popularity": summary.pop("popularity")} if "popularity" in summary else {}
     floor = {"min-shared-users": 1, "gap": "fedrec 0.1.0 trained it"}
     config["min-shared-users"] = 1
     return summary | {"config": config, "baselines": baselines, "floor": floor}

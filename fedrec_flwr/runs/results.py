@@ -123,8 +123,8 @@ class FinalTest:
                     intervals[name] = interval_of(lead, mean_square, users).tolist()
                 results[entry] = unprefixed("baselines", intervals)
         results |= {} if self.pool is None else {"test-items": "with-rows"}
-        results["baselines"] = baselines = unprefixed("baselines", ranked)
-        return results | ({"popularity": baselines["popularity"]} if baselines else {})
+        results["baselines"] = unprefixed("baselines", ranked)
+        return results
 
 
 def _among(scorer: Scorer, private: Arrays, items: np.ndarray) -> sums.Score:

@@ -148,7 +148,7 @@ def test_without_any_signal_the_model_is_the_popular_list():
     generator = np.random.default_rng(0)
     rows = zip(generator.integers(0, 400, 2000), generator.zipf(1.3, 2000) % 1500, strict=True)
     summary = train(rows, "user item").summary
-    assert summary["metrics"]["ndcg@20"] >= 0.99 * summary["popularity"]["ndcg@20"]
+    assert summary["metrics"]["ndcg@20"] >= 0.99 * summary["baselines"]["popularity"]["ndcg@20"]
 
 
 def test_the_weekly_basket_comes_first_where_repeats_are_on(fedrec):
@@ -162,7 +162,10 @@ def test_the_weekly_basket_comes_first_where_repeats_are_on(fedrec):
     run = train(rows, "user item timestamp", repeats=True)
     top = run.recommend(k=3).groupby("user").item.agg(lambda items: sorted(map(int, items)))
     assert all(top[str(user)] == sorted(basket) for user, basket in staples.items())
-    assert run.summary["baselines"]["repeats"]["ndcg@20"] > 2 * run.summary["popularity"]["ndcg@20"]
+    assert (
+        run.summary["baselines"]["repeats"]["ndcg@20"]
+        > 2 * run.summary["baselines"]["popularity"]["ndcg@20"]
+    )
     pd.DataFrame(rows, columns=["user", "item", "timestamp"]).to_csv("rows.csv", index=False)
     assert "repeats=true" in fedrec("train", "--data", "rows.csv", "--rounds", 0).stderr
 

@@ -17,6 +17,8 @@ def _stored(tmp_path):
 def test_a_finished_run_gives_the_same_lists(fedrec, assert_stored_lists):
     assert_stored_lists(fedrec_flwr.load("gcn"), "gcn")
     assert "trending" in fedrec("report", "gcn").stdout
+    summary = fedrec_flwr.load("gcn").summary
+    assert "popularity" in summary["baselines"] and "popularity" not in summary
 
 
 def test_a_sites_run_gives_the_same_lists(assert_stored_lists):

@@ -77,7 +77,9 @@ def test_items_that_never_sell_leave_the_test_as_it_is(monkeypatch):
     assert pooled["test-items"] == "with-rows" and "test-items" not in whole
     for key in ("ndcg@20", "recall@5", "users"):
         assert pooled["metrics"][key] == pytest.approx(whole["metrics"][key])
-        assert pooled["popularity"][key] == pytest.approx(whole["popularity"][key])
+        assert pooled["baselines"]["popularity"][key] == pytest.approx(
+            whole["baselines"]["popularity"][key]
+        )
     assert pooled["metrics"]["coverage@20"] == pytest.approx(whole["metrics"]["coverage@20"], 0.02)
 
 

@@ -33,8 +33,11 @@ def run(tmp_path_factory):
 
 def test_the_default_run_beats_popularity_in_few_exchanges(run):
     summary = json.loads((run.path / "summary.json").read_text())
-    assert summary["metrics"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
-    assert summary["metrics-before-fedavg"]["ndcg@20"] > 2 * summary["popularity"]["ndcg@20"]
+    assert summary["metrics"]["ndcg@20"] > 2 * summary["baselines"]["popularity"]["ndcg@20"]
+    assert (
+        summary["metrics-before-fedavg"]["ndcg@20"]
+        > 2 * summary["baselines"]["popularity"]["ndcg@20"]
+    )
     assert (summary["clients"], summary["split"], summary["privacy"]) == (10, "temporal", None)
     assert summary["exchanges"] <= 13 + 2 * summary["rounds"] and "generated" in summary["data"]
     assert {path.name for path in run.path.iterdir()} == {
@@ -44,7 +47,7 @@ def test_the_default_run_beats_popularity_in_few_exchanges(run):
 
 def test_fedavg_alone_learns():
     alone = fedrec_flwr.train(propagation_rounds=0, rounds=12, progress=False).summary
-    assert alone["metrics"]["ndcg@20"] > 2 * alone["popularity"]["ndcg@20"]
+    assert alone["metrics"]["ndcg@20"] > 2 * alone["baselines"]["popularity"]["ndcg@20"]
 
 
 def test_the_reported_metric_is_that_of_the_lists(run):
@@ -119,7 +122,7 @@ def test_an_item_added_after_training_ranks_by_its_attributes(run):
 @pytest.mark.parametrize("split", ["cold-users", "cold-items"])
 def test_cold_start_beats_popularity(split):
     summary = fedrec_flwr.train(split=split, **QUICK).summary
-    assert summary["metrics"]["ndcg@20"] > 1.2 * summary["popularity"]["ndcg@20"]
+    assert summary["metrics"]["ndcg@20"] > 1.2 * summary["baselines"]["popularity"]["ndcg@20"]
 
 
 @pytest.mark.parametrize("partition", ["random", "skewed"])
@@ -263,5 +266,5 @@ def test_a_large_catalogue_trains_on_a_sampled_softmax(overheard, monkeypatch):
         generate(), "run", propagation_rounds=0, rounds=10, batch_size=8, clients=3
     )
     summary = folder.read_summary()
-    assert summary["metrics"]["ndcg@20"] > 1.5 * summary["popularity"]["ndcg@20"]
+    assert summary["metrics"]["ndcg@20"] > 1.5 * summary["baselines"]["popularity"]["ndcg@20"]
     assert np.isfinite(load_file(folder.model_file)["embedding"]).all()

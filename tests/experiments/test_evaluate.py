@@ -145,7 +145,9 @@ def test_compare_prints_its_tables_as_latex(fedrec, small_data, monkeypatch):
 def test_a_run_s_results_come_as_csv_and_latex(fedrec, small_data):
     run = fedrec_flwr.train(small_data, **QUICK | {"split": "random"})
     table = pd.read_csv(io.StringIO(fedrec("report", run.path, "--format=csv").stdout), index_col=0)
-    assert table.loc["mrr@5", "popularity"] == pytest.approx(run.summary["popularity"]["mrr@5"])
+    assert table.loc["mrr@5", "popularity"] == pytest.approx(
+        run.summary["baselines"]["popularity"]["mrr@5"]
+    )
     own = run.summary["per-client"]["client 2"]
     row = rf"client 2 & {own['users']} & {own['metrics']['ndcg@20']:.4f} \\"
     assert row in fedrec("report", run.path, "--format=latex").stdout

@@ -63,7 +63,9 @@ def test_alone_is_what_a_run_on_the_client_s_own_files_gives(fedrec, small_data,
     site = shutil.copytree("sites/public", "sites/site-1", dirs_exist_ok=True)
     entry, expected = summary["per-client"]["client 1"], fedrec_flwr.train(site, **own).summary
     assert entry["alone"] == pytest.approx(expected["metrics"], abs=1e-4)
-    assert entry["alone-baselines"]["popularity"] == pytest.approx(expected["popularity"])
+    assert entry["alone-baselines"]["popularity"] == pytest.approx(
+        expected["baselines"]["popularity"]
+    )
     gain = entry["metrics"]["ndcg@20"] - entry["alone"]["ndcg@20"]
     assert entry["gain"]["ndcg@20"] == pytest.approx(gain)
     entries = summary["per-client"].values()

@@ -231,13 +231,16 @@ def test_an_undeclared_rating_range_is_one_to_five(small_data, tmp_path, caplog)
 @pytest.mark.parametrize("model", ["gcn", "dnn"])
 def test_a_generous_budget_beats_popularity(model):
     summary = fedrec_flwr.train(model=model, epsilon=8, trust="shared", progress=False).summary
-    assert summary["metrics-shared-only"]["ndcg@20"] > 1.5 * summary["popularity"]["ndcg@20"]
+    assert (
+        summary["metrics-shared-only"]["ndcg@20"]
+        > 1.5 * summary["baselines"]["popularity"]["ndcg@20"]
+    )
 
 
 def test_own_rows_rescue_a_useless_shared_model(fedrec):
     run = fedrec_flwr.train(epsilon=0.05, clients=3, out="run", progress=False)
     assert run.metrics["ndcg@20"] > 2 * run.summary["metrics-shared-only"]["ndcg@20"]
-    assert run.metrics["ndcg@20"] > 2 * run.summary["popularity"]["ndcg@20"]
+    assert run.metrics["ndcg@20"] > 2 * run.summary["baselines"]["popularity"]["ndcg@20"]
     own, shared = (
         fedrec("recommend", "run", "--user", 1, *flag) for flag in ([], ["--shared-only"])
     )
