@@ -149,7 +149,7 @@ def test_a_site_outside_a_node_s_own_roster_gets_no_sum_with_it(grid):
 def test_another_version_of_the_protocol_is_refused(grid, monkeypatch):
     def fault(site, request, answer):
         with monkeypatch.context() as patch:
-            patch.setattr(protocol, "VERSION", protocol.VERSION + (site == 2))
+            patch.setattr(protocol.request, "VERSION", protocol.VERSION + (site == 2))
             return answer()
 
     grid.fault = fault
