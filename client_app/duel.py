@@ -20,6 +20,7 @@ from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.predecessor import Predecessor, ndcg_by_user
 from fedrec_flwr.runs.results import FinalTest
 from fedrec_flwr.storage import Arrays
+from fedrec_flwr.summary import log_name
 
 
 class Duels:
@@ -59,7 +60,7 @@ class Duels:
     def _unseen(self, before: Predecessor, site: str, test: Histories) -> Histories | None:
         """The test rows that the predecessor has not trained on, if the two can be compared."""
         log = self._node.setting.log
-        if log.continued and (before.run.summary.get("log") or {}).get("name") == log.name:
+        if log.continued and log_name(before.run.summary) == log.name:
             return test
         export = before.exports.get(site)
         if export is None or not export.end or test.time is None:

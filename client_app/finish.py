@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from fedrec_flwr.runs.examples import example_lists
 from fedrec_flwr.runs.per_client import ALONE, UNFINISHED, Tested, keep_tested, own_entries
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
 from fedrec_flwr.storage import Arrays, prefixed, read_object, unprefixed, write_json
+from fedrec_flwr.summary import Summary
 
 
 class Finish:
@@ -49,7 +50,8 @@ class Finish:
         data, question, node = rows.data, self._question, self._node
         results_file = node.store(client).run / "results.json"
         if question.name == SERVE:
-            self._keep_run(client, read_object(results_file) if results_file.exists() else {})
+            kept = read_object(results_file) if results_file.exists() else {}
+            self._keep_run(client, cast(Summary, kept))
             return {}
         test, sample = self._sampled(rows)
         if question.name == ALONE:
@@ -83,16 +85,14 @@ class Finish:
             test = test.keep((chance(test.keys, config.seed, "test") < rate)[test.user])
         return test, rate
 
-    def _keep_run(self, client: int, results: dict[str, Any]) -> None:
+    def _keep_run(self, client: int, results: Summary) -> None:
         model, arrays = self._model, self._weights | self._shared
         summary = {"metrics": {}, "baselines": {}} | self._question.params["summary"] | results
         shown = self._node.dataset_of(client).catalogue_shown
         examples = example_lists(model.scorer(arrays), model.public, shown)
         self._node.keep_run(arrays, summary | {"examples": examples})
 
-    def _keep_tested(
-        self, client: int, metrics: dict[str, float], by_user: np.ndarray
-    ) -> dict[str, Any]:
+    def _keep_tested(self, client: int, metrics: dict[str, float], by_user: np.ndarray) -> Summary:
         """Store what is needed later, and give the entries of a site's own summary."""
         node, alone = self._node, self._question.params["alone"]
         if not len(by_user):

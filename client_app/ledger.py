@@ -11,6 +11,7 @@ from filelock import FileLock
 from fedrec_flwr.budget import SLACK, Budget
 from fedrec_flwr.errors import Refusal
 from fedrec_flwr.runs.ledger_file import read_ledger, write_ledger
+from fedrec_flwr.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Ledger:
         """Refuse a run that this client may not take part in."""
         self._admit(read_ledger(self.path), run, budget)
 
-    def statement(self) -> dict[str, Any]:
+    def statement(self) -> Summary:
         """A site's summary's entry on its cap, if it has one."""
         if self.cap is None:
             return {}

@@ -24,6 +24,7 @@ from fedrec_flwr.privacy.log.batch import Standing
 from fedrec_flwr.privacy.pseudo import add_pseudo_rows
 from fedrec_flwr.protocol import Request, Setting
 from fedrec_flwr.storage import Arrays
+from fedrec_flwr.summary import Summary, SummaryWithHistory
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ class Node(ABC):
         """A client's rows."""
 
     @abstractmethod
-    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+    def keep_run(self, arrays: Arrays, summary: SummaryWithHistory) -> None:
         """Store the final model where this node's users can be served from it."""
 
     @abstractmethod
@@ -134,7 +135,7 @@ class Node(ABC):
         overlap = astuple(record.marks.overlap(rows, names, lines)) if self.simulated else ()
         return Standing(head.log, head.last, bool(is_new.any()), overlap=overlap)
 
-    def amend_run(self, entries: dict[str, Any]) -> None:  # noqa: B027
+    def amend_run(self, entries: Summary) -> None:  # noqa: B027
         """Add to the summary that `keep_run` stored."""
 
     def admit(self, request: Request) -> None:  # noqa: B027

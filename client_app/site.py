@@ -36,6 +36,7 @@ from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.gate import judge
 from fedrec_flwr.storage import Arrays, read_object, unprefixed, write_bytes, write_json
+from fedrec_flwr.summary import Summary, SummaryWithHistory
 
 _MOST_DECOYS = 3  # a faulty partner, whose masks spoil a tally, can cause one too
 _log = logging.getLogger("flwr.fedrec")
@@ -236,12 +237,12 @@ class Site(Node):
         )
         return replace(own, released_before=log.released_before())
 
-    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+    def keep_run(self, arrays: Arrays, summary: SummaryWithHistory) -> None:
         reading = self._config.model_dump(include=set(ReadOptions.model_fields))
         for name in ("users_file", "items_file"):
             reading[name] = reading[name] and Path(reading[name]).expanduser().absolute()
         config, folder = self.setting.config.changed(data=self._data, **reading), self._folder
-        own: dict[str, Any] = {
+        own: Summary = {
             "status": "completed",
             "held-by": "site",
             "run": self.setting.run,
@@ -256,7 +257,7 @@ class Site(Node):
         keep_findings(folder.private, self.dataset_of(0))
         folder.write_model(arrays, self.setting.public)
         write_json(folder.history_file, summary.pop("history"))
-        summary = summary | own | self._ledger.statement()
+        summary.update(own | self._ledger.statement())
         held_out = self.store(0).first("purpose", self._purpose) == "research"
         held_out &= not summary["all-rows"]  # a site that came late has missed the first hello
         folder.write_summary(summary | judge(folder, summary, {"": self._export}, held_out))
@@ -265,7 +266,7 @@ class Site(Node):
             with disclosure_of(self._state, self.setting.run) as disclosure:
                 disclosure.floor_gap = gap
 
-    def amend_run(self, entries: dict[str, Any]) -> None:
+    def amend_run(self, entries: Summary) -> None:
         self._folder.write_summary(self._folder.read_summary() | entries)
         write_report(self._folder)
 

@@ -6,7 +6,6 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from client_app.node import ClientRows, Node, SiteCache
 from client_app.store import ClientStore
@@ -21,6 +20,7 @@ from fedrec_flwr.protocol import Request, Setting, Task
 from fedrec_flwr.runs.findings import keep_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, read_secret, write_bytes
+from fedrec_flwr.summary import SummaryWithHistory
 
 
 class _StandIn(Node):
@@ -67,7 +67,7 @@ class _StandIn(Node):
             raise Refusal(f"the log's record cannot be used: {error}") from None
         return self._standing_of(client, record)
 
-    def keep_run(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+    def keep_run(self, arrays: Arrays, summary: SummaryWithHistory) -> None:
         """The server's run folder serves them."""
 
     def _check_unchanged(self, client: int, fingerprint: str) -> None:

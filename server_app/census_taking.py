@@ -27,6 +27,7 @@ from server_app.exchange.federation import Federation
 from server_app.exchange.sums import FederatedSums
 from server_app.plan import Plan
 from server_app.run_log import RunLog
+from server_app.stages import Columns, Counts
 
 # Of the log's rows. Until so many are new, a continued run keeps the blend and the layers: sums
 # of training on nearly the same rows would differ by a few users.
@@ -35,13 +36,13 @@ _NEW_FOR_TRAINING = 0.1
 
 @dataclass(frozen=True)
 class CensusTaking:
-    """Each method gives the census's checkpoint. `met` says which columns the clients have."""
+    """`first` and `continued` are the two ways to count."""
 
     plan: Plan
     federation: Federation
     sums: FederatedSums
     run_log: RunLog
-    met: dict[str, Any]
+    columns: Columns
 
     @property
     def _config(self) -> RunConfig:
@@ -51,9 +52,11 @@ class CensusTaking:
     def _times(self) -> Times:
         """A log keeps its times in a week in which the sites that have them are away."""
         notes = self.run_log.log.notes
-        if self.met["dated"] or "dates" in notes.get("pinned", {}):
+        if self.columns.dated or "dates" in notes.get("pinned", {}):
             return "dates"
-        return "order" if self.met["timed"] or notes.get("settings", {}).get("use-time") else "none"
+        if self.columns.timed or notes.get("settings", {}).get("use-time"):
+            return "order"
+        return "none"
 
     def decide(self, days: Days | None = None) -> None:
         """The split, in the federation's setting."""
@@ -64,7 +67,7 @@ class CensusTaking:
         logged = replace(self.sums.logged, ask=partial(self.sums.open, task=Task.COUNTS))
         catalogue, (users, rows) = self.plan.public.catalogue, limits
         config = self._config
-        orders = self.met["orders"] and not config.pseudo_ratio  # which real orders would undo
+        orders = self.columns.orders and not config.pseudo_ratio  # which real orders would undo
         return Counting(logged, catalogue, config.clients, users, rows, self._has_trend, orders)
 
     @property
@@ -76,7 +79,7 @@ class CensusTaking:
         slack = self._config.clients if self.plan.robust else 1
         return [slack * max(count, 1) for count in self.sums.count_users()]
 
-    def first(self) -> dict[str, Any]:
+    def first(self) -> Counts:
         """Count, and decide the split if the counts are needed for that."""
         given, days = self._config, None
         if undecided := needs_days(given, self._times):
@@ -99,9 +102,9 @@ class CensusTaking:
             validation = plan_validation(model, limits[0], limits[1], days)
         self.federation.change(validation=validation)
         self.run_log.pin_settings(config)
-        return self._checkpoint(*counting.first(config, validation, days), limits)
+        return self._counts(*counting.first(config, validation, days), limits)
 
-    def continued(self) -> dict[str, Any]:
+    def continued(self) -> Counts:
         """Of the log's batches, without the new rows."""
         log, given, setting = self.run_log.log, self.plan.config, self.federation.setting.log
         if not log.holding("totals"):
@@ -126,21 +129,17 @@ class CensusTaking:
         earlier = self.run_log.earlier_model(config) if model.continues else None
         if earlier and counting.rows_after(earlier["trained-at"]) < _NEW_FOR_TRAINING:
             census = counting.census(last + 1, last, earlier["windows"])
-            return self._checkpoint(census, Validation(), limits, last) | {"trains": False}
+            return replace(self._counts(census, Validation(), limits, last + 1), trains=False)
         census, validation = counting.again(config, last)
         if not model.validates:
             census, validation = counting.census(last + 1, last, census.windows), Validation()
-        return self._checkpoint(census, validation, limits, last)
+        return self._counts(census, validation, limits, last + 1)
 
-    def _checkpoint(
-        self, census: Census, validation: Validation, limits: list[int], last: int | None = None
-    ) -> dict[str, Any]:
-        return {
-            "census": vars(replace(census, events=self.met["events"])),
-            "validation": vars(validation),
-            "limits": limits,
-            "settings": decided_settings(self._config),
-        } | ({} if last is None else {"new-batch": last + 1})
+    def _counts(
+        self, census: Census, validation: Validation, limits: list[int], new_batch: int = 0
+    ) -> Counts:
+        census = replace(census, events=self.columns.events)
+        return Counts(census, validation, limits, decided_settings(self._config), new_batch)
 
 
 def decided_settings(config: RunConfig) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, Overlap,
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.logs import Logs
+from fedrec_flwr.summary import Summary
 from server_app.plan import Plan
 
 _MOST_MISSING = 0.02  # of the earlier rows, besides the oldest, for auto to continue
@@ -109,7 +110,7 @@ def _verdict(
     return "unclear" if rows.ends_later or share >= _NEARLY_THE_SAME else "other"
 
 
-def _earlier_runs(plan: Plan, folder: RunFolder) -> Iterator[dict[str, Any]]:
+def _earlier_runs(plan: Plan, folder: RunFolder) -> Iterator[Summary]:
     """The summaries of the runs without a budget, beside this one, on other rows of its data."""
     for path in sorted(folder.path.parent.glob("*/summary.json")) if plan.config.out else ():
         with suppress(FedrecError):

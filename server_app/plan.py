@@ -25,6 +25,7 @@ from fedrec_flwr.privacy.policy import UploadPolicy, upload_policy
 from fedrec_flwr.protocol import OPEN_ON_RESUMING
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.users import IN_MEMORY
+from fedrec_flwr.summary import Summary
 from fedrec_flwr.system.plugins import anchored, names_a_file
 from server_app.strategy_choice import (
     build_strategy,
@@ -47,7 +48,7 @@ class Plan:
     public: Public
     partitioned: PartitionedData | None
     folder: RunFolder | None  # of the run that is resumed
-    earlier: dict[str, Any]  # its summary
+    earlier: Summary  # its summary
     names: list[str]  # of the simulated clients; a deployment's tell their own
     in_memory: bool = False  # whether the rows came as a DataFrame
     serves: bool = True  # see `launch`
@@ -109,7 +110,7 @@ def make_plan(
 
     Unless the clients run `in_process`, no site's rows are read here.
     """
-    folder, earlier = None, dict[str, Any]()
+    folder, earlier = None, Summary()
     if config.resume:
         folder = RunFolder.at(config.resume)
         config, earlier = _resumed(config, folder)
@@ -154,7 +155,7 @@ def new_run_name(folder: RunFolder) -> str:
     return f"{stem[:60].strip('-') or 'run'}-{secrets.token_hex(4)}"
 
 
-def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, dict[str, Any]]:
+def _resumed(given: RunConfig, folder: RunFolder) -> tuple[RunConfig, Summary]:
     earlier = folder.read_summary()
     if earlier["status"] == "completed":
         raise FedrecError(f"resume: {folder.path} is complete; there is nothing to go on with.")

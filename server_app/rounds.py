@@ -15,6 +15,7 @@ from fedrec_flwr.models.validation import Judgement, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.protocol import Task, validation_topic
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.summary import Summary
 from fedrec_flwr.system.progress import Progress
 from server_app import dropouts, strategy_state
 from server_app.checkpoints import Checkpoints
@@ -44,9 +45,11 @@ class TrainingState(RoundState):
         return any("discarded" not in entry for entry in self.history[1:])
 
     @property
-    def summary(self) -> dict[str, int]:
+    def summary(self) -> Summary:
         """The entries of the run's summary."""
         return {
+            "rounds": self.number,
+            "best-round": self.best_round,
             "lost-rounds": sum("discarded" in entry for entry in self.history),
             "dropouts": sum(entry.get("dropouts", 0) for entry in self.history),
             "client-models": len(self.best_client_models),

@@ -28,6 +28,7 @@ from fedrec_flwr.runs.logs import Logs
 from fedrec_flwr.runs.promotion import moment_after
 from fedrec_flwr.runs.text import how_to_resume
 from fedrec_flwr.runs.users import keep_copy
+from fedrec_flwr.summary import Summary, log_name
 from fedrec_flwr.system.plugins import describe_failure
 from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
@@ -48,7 +49,7 @@ class ServerRun:
     progress: Progress
     flower_run: int | None = None  # the id that `flwr run` gave it
 
-    def serve(self, grid: Grid) -> dict[str, Any]:
+    def serve(self, grid: Grid) -> Summary:
         """Train, and return the summary. A failure is recorded in the folder and raised again."""
         plan, folder, progress = self.plan, self.folder, self.progress
         with folder.locked():
@@ -87,16 +88,17 @@ class ServerRun:
             )
         return summary | results
 
-    def _judged(self, summary: dict[str, Any]) -> dict[str, Any]:
+    def _judged(self, summary: Summary) -> Summary:
         """The summary's entries on promotion. A deployment's sites each judge for themselves."""
         plan, exports = self.plan, Evidence(self.folder).exports()
         if plan.partitioned and plan.config.partition != "sites":
             exports = {"": Export.of(plan.partitioned.dataset)}
         held_out = not is_for_serving(plan.config) or summary["split"] == "test-file"
         entries = judge(self.folder, summary, exports, held_out)
-        if log := Logs.beside(self.folder).named((summary["log"] or {}).get("name", "")):
+        if log := Logs.beside(self.folder).named(log_name(summary)):
             end = max((log.batch(number).end or 0 for number in log.numbers), default=0)
-            entries |= {"data-until": date_of(end - 1)} if end else {}
+            if end:
+                entries["data-until"] = date_of(end - 1)
         return entries
 
     def stopped_by(self, error: BaseException) -> str:
@@ -151,11 +153,11 @@ def open_run(
     return ServerRun(plan, folder, progress, flower_run)
 
 
-def _begin(plan: Plan, folder: RunFolder, name: str, flower_run: int | None) -> dict[str, Any]:
+def _begin(plan: Plan, folder: RunFolder, name: str, flower_run: int | None) -> Summary:
     """Write the summary of a running run. From then on it can be resumed."""
     source = plan.partitioned.dataset.name if plan.partitioned else plan.config.data
     settings = plan.config.settings()
-    summary = {
+    summary: Summary = {
         "status": "running",
         "run": name,
         "held-by": "simulation" if plan.simulated else "server",
@@ -164,8 +166,10 @@ def _begin(plan: Plan, folder: RunFolder, name: str, flower_run: int | None) -> 
         "config": settings,
         "fingerprint": folder.private.keep_source(name, settings, plan.fingerprint),
     }
-    summary |= {k: v for k, v in plan.earlier.items() if k == "began-without-floor"}
-    summary |= {"flower-run-id": str(flower_run)} if flower_run else {}
+    if "began-without-floor" in plan.earlier:
+        summary["began-without-floor"] = plan.earlier["began-without-floor"]
+    if flower_run:
+        summary["flower-run-id"] = str(flower_run)
     folder.write_summary(summary)
     return summary
 
@@ -190,9 +194,9 @@ def _announce(plan: Plan, progress: Progress) -> None:
         progress.say("Propagation uses plain sums, which the robust strategy does not protect.")
 
 
-def record_failure(folder: RunFolder, summary: dict[str, Any], error: BaseException) -> None:
+def record_failure(folder: RunFolder, summary: Summary, error: BaseException) -> None:
     """If even this cannot be written, the summary still says `running`, never `completed`."""
-    ending: dict[str, Any] = {"status": "interrupted", "error": "it was interrupted."}
+    ending: Summary = {"status": "interrupted", "error": "it was interrupted."}
     if isinstance(error, Exception):
         ending = {"status": "failed", "error": cause_of(error)}
     ending["resumable"] = not (_would_recur(error) or _budget_is_lost(folder))

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from fedrec_flwr.models.base import Census, Model, Question
+from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.models.baselines.lists import baseline_lists
 from fedrec_flwr.protocol import SERVE, Task
 from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.summary import Summary, SummaryWithHistory
 from fedrec_flwr.system.progress import Progress
 from server_app.exchange.federation import Federation
 from server_app.exchange.sums import FederatedSums
+from server_app.stages import Counts
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Testing:
     federation: Federation
     sums: FederatedSums
     progress: Progress
-    for_sites: Callable[[dict[str, Any]], dict[str, Any]]
+    for_sites: Callable[[Summary], SummaryWithHistory]
     has_test_rows: bool
     alone: bool  # whether each client also trains alone
     _sample: float | None = field(default=None, init=False)
@@ -35,29 +36,31 @@ class Testing:
         self,
         arrays: Arrays,
         earlier: Arrays,
-        counted: dict[str, Any] | None,
-        summary: dict[str, Any],
+        counts: Counts | None,
+        summary: Summary,
         final: bool,
-    ) -> dict[str, Any]:
+    ) -> Summary:
         """Each client keeps its final state. Without a census, its metrics stay with it too."""
         self.progress.step("test" if self.has_test_rows else "finish")
         lists, expects = {}, {}
-        if counted and self.has_test_rows:
-            lists = baseline_lists(Census(**counted["census"]))
+        if counts and self.has_test_rows:
+            lists = baseline_lists(counts.census)
         self._test = test = FinalTest(self.model, arrays, lists, earlier=earlier)
-        if counted:
-            users, rows = counted["limits"]
-            most = min(users, rows - counted["census"]["rows"]) if lists else 0
+        if counts:
+            users, rows = counts.limits
+            most = min(users, rows - counts.census.rows) if lists else 0
             expects = test.expects(users, rows) if lists else {}
             self._sample = sample_rate(self.model.config, len(self.model.public.catalogue), most)
         params = {"after-round": summary["best-round"], "summary": self.for_sites(summary)}
         params |= {"alone": self.alone, "test-sample": self._sample, "final": final}
         sent = prefixed("weights", arrays) | prefixed("lists", lists) | prefixed("earlier", earlier)
         totals, clients = self.sums.test(Question("test", expects, sent, params))
-        results = test.results(totals) if expects and totals else {"metrics": {}, "baselines": {}}
+        results: Summary = {"metrics": {}, "baselines": {}}
+        if expects and totals:
+            results = test.results(totals)
         return results | sample_entry(self._sample or 1) | {"tested-clients": clients}
 
-    def hand_over(self, arrays: Arrays, summary: dict[str, Any]) -> None:
+    def hand_over(self, arrays: Arrays, summary: Summary) -> None:
         """After a test that was not final. Simulated clients are served from the server's run."""
         params = {"after-round": 0, "summary": self.for_sites(summary)}
         self.federation.catch_up(Question(SERVE, {}, prefixed("weights", arrays), params))
@@ -66,14 +69,16 @@ class Testing:
         if present := self.federation.present:
             list(self.federation.exchange(Task.FINISH, [(question, present)]))
 
-    def per_client(self, folder: RunFolder, robust: bool) -> dict[str, Any]:
+    def per_client(self, folder: RunFolder, robust: bool) -> Summary:
         """Training alone has its own exchange, so that no client can fail the run with it."""
         federation, model = self.federation, self.model
         if self.alone:
             self.progress.step("each client alone")
             params = {"after-round": 0, "robust": robust, "test-sample": self._sample}
             self._tell(Question(per_client.ALONE, {}, params=params))
-        entries = {} if federation.simulated else {"sites-trained-alone": self.alone}
+        entries: Summary = {}
+        if not federation.simulated:
+            entries["sites-trained-alone"] = self.alone
         if model.config.clients == 1 or not self.has_test_rows:
             return entries
         if federation.simulated:

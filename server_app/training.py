@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,7 +14,6 @@ from flwr.serverapp import Grid
 
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.config.mod_names import mods_floor_gap
-from fedrec_flwr.data.splits import Validation
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.base import Census, shared_part
 from fedrec_flwr.models.registry import build_model
@@ -23,6 +23,7 @@ from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.examples import example_lists, simulated_examples
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, write_json
+from fedrec_flwr.summary import LogEntry, Summary, SummaryWithHistory
 from fedrec_flwr.system.progress import Progress
 from server_app.census_taking import CensusTaking, decided_settings
 from server_app.checkpoints import Checkpoints
@@ -32,9 +33,8 @@ from server_app.log_choice import LogChoice
 from server_app.plan import Plan
 from server_app.rounds import FederatedRounds
 from server_app.run_log import RunLog
+from server_app.stages import Columns, Counts, Fitted
 from server_app.testing import Testing
-
-_UNTRAINED: dict[str, Any] = {"history": [], "rounds": 0, "best-round": 0, "noised-values": 0}
 
 
 class Training:
@@ -56,62 +56,59 @@ class Training:
         self.federation.names, self.federation.apart = list(plan.names), not plan.partitioned
         self._sums = FederatedSums(self.federation, self._checkpoints, progress, plan.robust)
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Summary:
         """Train, store the model, and give the summary's entries."""
         with ExitStack() as held:
             self._log = RunLog(self._plan, self._folder, self._checkpoints, held)
             return self._run()
 
-    def _run(self) -> dict[str, Any]:
+    def _run(self) -> Summary:
         # A resumed run counts the exchanges before the break.
         started = time.perf_counter() - sum(self.federation.traffic.seconds.values())
-        met, choice = self._convene()
+        columns, choice = self._greet()
         plan, federation = self._plan, self.federation
-        self._taking = taking = CensusTaking(plan, federation, self._sums, self._log, met)
-        counted = self._count(choice)
+        self._taking = CensusTaking(plan, federation, self._sums, self._log, columns)
+        counts = self._count(choice)
         self._model = build_model(config := self._config, plan.public)
-        trains = not counted or counted.get("trains", True)
-        final = self._stage("final", partial(self._fit if trains else self._carry, counted))
-        arrays, history = final.pop("arrays"), final.pop("history")
+        fitted = Fitted.restored(self._stage("final", lambda: self._fit(counts).stored()))
         # Whether rows are held out, which the model has yet to take up.
         waiting = config.split != "none"
         if choice.new_batch:
             waiting = choice.adds and federation.setting.log.new_batch == choice.new_batch
-        summary = final | {
+        gap = self._floor_gap(fitted.history)
+        summary = fitted.summary | {
             "config": plan.config.changed(**decided_settings(config)).settings(),
             "clients": config.clients,
             "split": config.split,
-            "use-time": config.use_time,
-            "rated": met["rated"],
+            "use-time": bool(config.use_time),
+            "rated": columns.rated,
             "train-seconds": round(time.perf_counter() - started, 3),
-            "floor": {"min-shared-users": config.min_shared_users, "gap": self._floor_gap(history)},
-            "log": self._statement(choice, trains),
+            "floor": {"min-shared-users": config.min_shared_users, "gap": gap},
+            "log": _log_entry(choice, trained=counts is None or counts.trains),
             "all-rows": not waiting,
         }
-        summary |= plan.policy.statement(self._sums.spent, summary.pop("noised-values"))
-        if counted is None and federation.simulated and config.split != "none":
-            counted = taking.first()  # for the test alone: the model is final
-        return self._end(arrays, counted, summary, history)
+        summary |= plan.policy.statement(self._sums.spent, fitted.noised_values)
+        if counts is None and federation.simulated and config.split != "none":
+            counts = self._taking.first()  # for the test alone: the model is final
+        return self._end(fitted.arrays, counts, summary, fitted.history)
 
-    def _count(self, choice: LogChoice) -> dict[str, Any] | None:
+    def _count(self, choice: LogChoice) -> Counts | None:
+        """`None` under a budget, where nothing exact may be opened."""
         taking, federation = self._taking, self.federation
         if self._plan.policy.budget:
             taking.decide()
             return None
-        counted = self._stage("census", taking.continued if choice.new_batch else taking.first)
-        federation.change(config=self._config.changed(**counted["settings"]))
+        take = taking.continued if choice.new_batch else taking.first
+        counts = Counts.restored(self._stage("census", lambda: take().stored()))
+        federation.change(config=self._config.changed(**counts.settings))
         taking.decide()
-        log = replace(federation.setting.log, new_batch=counted.get("new-batch", 0))
-        federation.change(validation=Validation(**counted["validation"]), log=log)
-        return dict(counted)
+        log = replace(federation.setting.log, new_batch=counts.new_batch)
+        federation.change(validation=counts.validation, log=log)
+        return counts
 
     def _end(
-        self,
-        arrays: Arrays,
-        counted: dict[str, Any] | None,
-        summary: dict[str, Any],
-        history: list[dict[str, Any]],
-    ) -> dict[str, Any]:
+        self, arrays: Arrays, counts: Counts | None, summary: Summary, history: list[dict[str, Any]]
+    ) -> Summary:
         """Test, let the test rows join, and store the model."""
         model, federation, public = self._model, self.federation, self._plan.public
         waiting, continued = not summary["all-rows"], federation.setting.log.continued
@@ -122,15 +119,16 @@ class Training:
         for_sites = partial(self._for_sites, history)
         testing = Testing(model, federation, self._sums, self._progress, for_sites, waiting, alone)
         earlier: Arrays = {}
-        if counted and continued and waiting and self._earlier_model:
-            earlier = self._carry(counted)["arrays"] if summary["log"]["trained"] else arrays
-        results = testing.test(arrays, earlier, counted, summary, final=not (adds and carries))
+        if counts and continued and waiting and self._earlier_model:
+            earlier = self._carry(counts) if counts.trains else arrays
+        results = testing.test(arrays, earlier, counts, summary, final=not (adds and carries))
         complete = not adds
-        if adds and counted:
-            extended = self._with_last_batch(arrays if carries else None, counted)
+        if adds and counts:
+            extended = self._with_last_batch(arrays if carries else None, counts)
             complete, arrays = extended is not None, extended or arrays
             if carries:
-                testing.hand_over(arrays, summary := summary | {"all-rows": complete})
+                summary["all-rows"] = complete
+                testing.hand_over(arrays, summary)
         self._folder.write_model(arrays, federation.setting.public)
         write_json(self._folder.history_file, history)
         scorer = model.scorer(arrays)
@@ -139,11 +137,15 @@ class Training:
         else:
             results["examples"] = example_lists(scorer, public, public.catalogue)
         results |= testing.per_client(self._folder, self._plan.robust)
-        results |= {"left-out": federation.left_out} if federation.left_out else {}
+        if federation.left_out:
+            results["left-out"] = federation.left_out
         kept = None
-        if carries and counted and summary["log"] and summary["log"]["trained"]:
-            kept = {"carried": model.carried(arrays), "windows": counted["census"]["windows"]}
-            kept["trained-at"] = self._log.log.numbers[-1]
+        if carries and counts and counts.trains and summary["log"]:
+            kept = {
+                "carried": model.carried(arrays),
+                "windows": counts.census.windows,
+                "trained-at": self._log.log.numbers[-1],
+            }
         self._log.finish(model.config, kept, complete)
         return summary | results
 
@@ -151,18 +153,18 @@ class Training:
     def _earlier_model(self) -> dict[str, Any] | None:
         return self._log.earlier_model(self._config) if self._model.continues else None
 
-    def _carry(self, counted: dict[str, Any] | None) -> dict[str, Any]:
+    def _carry(self, counts: Counts) -> Arrays:
         """The model as the last run with these settings left it."""
-        assert counted and self._earlier_model
-        last, earlier = counted["new-batch"] - 1, self._earlier_model
-        census = self._taking.counting(counted["limits"]).census(last + 1, last, earlier["windows"])
-        census = replace(census, events=counted["census"]["events"])
-        return _UNTRAINED | {"arrays": self._model.extend(self._sums, census, earlier["carried"])}
+        assert self._earlier_model
+        last, earlier = counts.new_batch - 1, self._earlier_model
+        census = self._taking.counting(counts.limits).census(last + 1, last, earlier["windows"])
+        census = replace(census, events=counts.census.events)
+        return self._model.extend(self._sums, census, earlier["carried"])
 
-    def _with_last_batch(self, arrays: Arrays | None, counted: dict[str, Any]) -> Arrays | None:
+    def _with_last_batch(self, arrays: Arrays | None, counts: Counts) -> Arrays | None:
         """The model with the tested rows; empty without `arrays`; `None` if a client is lost."""
-        model, setting, before = self._model, self.federation.setting.log, counted["census"]
-        counting, batch = self._taking.counting(counted["limits"]), Batch(TEST_BATCH, TEST_BATCH)
+        model, setting, before = self._model, self.federation.setting.log, counts.census
+        counting, batch = self._taking.counting(counts.limits), Batch(TEST_BATCH, TEST_BATCH)
         if setting.continued:
             batch = Batch(setting.new_batch, self._log.log.numbers[0])
         try:
@@ -170,25 +172,21 @@ class Training:
                 counting.add(batch)
                 if arrays is None:
                     return {}
-                census = counting.census(batch.number, batch.number, before["windows"], batch.since)
-                census = replace(census, events=before["events"])
+                census = counting.census(batch.number, batch.number, before.windows, batch.since)
+                census = replace(census, events=before.events)
                 return model.extend(self._sums, census, model.carried(arrays))
         except ClientsLost as error:
             self._progress.say(f"The newest rows wait for the next run. {error}")
             return None
 
-    def _statement(self, choice: LogChoice, trains: bool) -> dict[str, Any] | None:
-        """The summary's entry on the log."""
-        entry = {"name": choice.name, "continues": choice.earlier_run or None, "trained": trains}
-        return entry | {"new-rows": choice.adds, "rebuild": choice.rebuild} if choice.name else None
-
-    def _for_sites(self, history: list[dict[str, Any]], summary: dict[str, Any]) -> dict[str, Any]:
+    def _for_sites(self, history: list[dict[str, Any]], summary: Summary) -> SummaryWithHistory:
         """One site's loss is no other site's business, and a strategy's metrics may hold it."""
         withheld = ("client-losses", "strategy-metrics")
         rounds = [{k: v for k, v in entry.items() if k not in withheld} for entry in history]
-        return summary | self.traffic() | {"history": rounds, "config": None}
+        # The server's settings hold its paths. A site puts its own in their place.
+        return {**summary, **self.traffic(), "history": rounds, "config": None}  # type: ignore[typeddict-item]
 
-    def traffic(self) -> dict[str, Any]:
+    def traffic(self) -> Summary:
         """The summary's entries on exchanges and bytes."""
         traffic, clients = self.federation.traffic, self._plan.config.clients
         return {
@@ -198,7 +196,7 @@ class Training:
             "exchange-seconds": {name: round(s, 3) for name, s in traffic.seconds.items()},
         }
 
-    def _stage(self, name: str, compute: Any) -> Any:
+    def _stage(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if (result := self._checkpoints.load(name)) is None:
             self._checkpoints.save(name, result := compute())
         return result
@@ -207,98 +205,100 @@ class Training:
     def _config(self) -> RunConfig:
         return self.federation.setting.config
 
-    def _convene(self) -> tuple[dict[str, Any], LogChoice]:
+    def _greet(self) -> tuple[Columns, LogChoice]:
         """Who the clients are, which columns their data has, and what that means for the log."""
         federation = self.federation
         federation.change(log=self._log.setting)
         self._progress.step("hello")
-        if met := self._checkpoints.load("clients"):
-            federation.identities, federation.names = met["identities"], met["names"]
+        if saved := self._checkpoints.load("clients") or {}:
+            federation.identities, federation.names = saved["identities"], saved["names"]
         greetings = federation.convene()
         self._plan = self._plan.among(len(federation.everyone))
-        columns = {
-            "timed": any(greeting.timed for greeting in greetings),
-            "dated": any(greeting.dated for greeting in greetings),
-            "rated": any(greeting.rated for greeting in greetings),
-            "events": any(greeting.events for greeting in greetings),
-            "orders": any(greeting.orders for greeting in greetings),
-        }
-        met = (
-            columns | {"identities": federation.identities, "names": federation.names} | (met or {})
-        )
-        self._checkpoints.save("clients", met)
+        columns = Columns.of(greetings, saved)
+        clients = {"identities": federation.identities, "names": federation.names}
+        self._checkpoints.save("clients", vars(columns) | clients | saved)
         choice = self._log.choose(federation.names, greetings, self._config.split != "none")
         federation.change(log=self._log.setting)
         self._sums.logged = replace(self._sums.logged, log=self._log.log)
         if choice.new_batch:
             self._progress.say(f"Continuing the log of {choice.earlier_run}.")
-        return dict(met), choice
+        return columns, choice
 
     def _floor_gap(self, history: list[dict[str, Any]]) -> str | None:
         """Why the run opens something below the floor, if it does."""
         config = self._config
-        partial_rounds = any(
-            entry.get("clients", config.clients) < config.clients for entry in history
-        )
-        gaps = {
-            "min-shared-users=1 switches it off": config.min_shared_users == 1,
-            "the server sees each client's own entries": config.clients > 1 and not config.masked,
-            "fedrec 0.1.0 began this run": self._plan.earlier.get("began-without-floor"),
-            self._model.floor_gap: self._model.floor_gap,
-            "this model is trained anew on rows that earlier runs have released": (
-                self.federation.setting.log.continued and not self._model.continues
-            ),
-            (of_mods := mods_floor_gap(config.mods)): of_mods,
-            "some FedAvg rounds lacked clients, so a sum may have held few users": partial_rounds,
-        }
-        return next((gap for gap, found in gaps.items() if found), None)
+        if config.min_shared_users == 1:
+            return "min-shared-users=1 switches it off"
+        if config.clients > 1 and not config.masked:
+            return "the server sees each client's own entries"
+        if self._plan.earlier.get("began-without-floor"):
+            return "fedrec 0.1.0 began this run"
+        if self._model.floor_gap:
+            return self._model.floor_gap
+        if self.federation.setting.log.continued and not self._model.continues:
+            return "this model is trained anew on rows that earlier runs have released"
+        if gap := mods_floor_gap(config.mods):
+            return gap
+        if any(entry.get("clients", config.clients) < config.clients for entry in history):
+            return "some FedAvg rounds lacked clients, so a sum may have held few users"
+        return None
 
-    def _fit(self, checkpoint: dict[str, Any] | None) -> dict[str, Any]:
+    def _fit(self, counts: Counts | None) -> Fitted:
+        if counts and not counts.trains:
+            return Fitted(self._carry(counts))
         model, rounds = self._model, self._model.config.rounds
-        counted = Census(**checkpoint["census"]) if checkpoint else None
+        census = counts.census if counts else None
 
         def prepare() -> Arrays:
             if said := model.read_files(self._plan.config.data):
                 self._progress.say(said)
-            return model.prepare(self._sums, counted)
+            return model.prepare(self._sums, census)
 
-        arrays = self._stage("prepared", prepare) if rounds else prepare()
-        result = _UNTRAINED
-        if rounds and not model.trains(arrays):
+        fitted = Fitted(self._stage("prepared", prepare) if rounds else prepare())
+        if rounds and not model.trains(fitted.arrays):
             self._progress.say(f"{model.why_untrained}, so FedAvg has nothing to train.")
         elif rounds:
-            fixed, sums = shared_part(arrays), self._sums
-            fedavg = FederatedRounds(
-                model,
-                fixed,
-                counted,
-                self._plan,
-                self.federation,
-                sums,
-                self._checkpoints,
-                self._progress,
-            )
-            arrays, state = arrays | fedavg.run(), fedavg.state
-            values = sum(array.size for array in state.weights.values())
-            left_out = model.before_fedavg(arrays) is arrays or not state.best_round
-            result = {
-                "fedavg-left-out": left_out,
-                "history": state.history,
-                "rounds": state.number,
-                "best-round": state.best_round,
-                "noised-values": fedavg.sent.count * values,
-            } | state.summary
-        arrays = shared_part(self._finished(counted, arrays))
+            fitted = self._run_rounds(census, fitted.arrays)
+        arrays = shared_part(self._finished(census, fitted.arrays))
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FedrecError("Training gave a model with NaN or infinite values.")
-        return result | {"arrays": arrays}
+        return replace(fitted, arrays=arrays)
 
-    def _finished(self, counted: Census | None, arrays: Arrays) -> Arrays:
+    def _run_rounds(self, census: Census | None, prepared: Arrays) -> Fitted:
+        fedavg = FederatedRounds(
+            self._model,
+            shared_part(prepared),
+            census,
+            self._plan,
+            self.federation,
+            self._sums,
+            self._checkpoints,
+            self._progress,
+        )
+        arrays, state = prepared | fedavg.run(), fedavg.state
+        values = sum(array.size for array in state.weights.values())
+        left_out = self._model.before_fedavg(arrays) is arrays or not state.best_round
+        summary = state.summary | {"fedavg-left-out": left_out}
+        return Fitted(arrays, state.history, fedavg.sent.count * values, summary)
+
+    def _finished(self, census: Census | None, arrays: Arrays) -> Arrays:
         """The model's last sums need every client. They gain too little to fail a run for."""
         try:
             with self._sums.without_waiting():
-                return self._model.finish(self._sums, counted, arrays)
+                return self._model.finish(self._sums, census, arrays)
         except ClientsLost as error:
             self.federation.require(self.federation.quorum)
             self._progress.say(f"The model goes without its last sums. {error}")
             return arrays
+
+
+def _log_entry(choice: LogChoice, trained: bool) -> LogEntry | None:
+    if not choice.name:
+        return None
+    return {
+        "name": choice.name,
+        "continues": choice.earlier_run or None,
+        "trained": trained,
+        "new-rows": choice.adds,
+        "rebuild": choice.rebuild,
+    }

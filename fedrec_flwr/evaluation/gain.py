@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedrec_flwr.evaluation.metrics import HEADLINE, HITS, USER_KEYS
+from fedrec_flwr.summary import ClientResults, LeadKey
 
 Verdict = Literal["gain", "tie", "loss"]
 # The metrics in which a lead over a baseline gets an interval, with the summary's entry for it.
-LEAD_INTERVALS = {HEADLINE: "lead-intervals", HITS: "hit-lead-intervals"}
+LEAD_INTERVALS: dict[str, LeadKey] = {HEADLINE: "lead-intervals", HITS: "hit-lead-intervals"}
 
 
 def paired_gain(
     ours: np.ndarray, theirs: np.ndarray, keys: Sequence[str] = USER_KEYS
-) -> dict[str, dict]:
+) -> ClientResults:
     """The mean difference in each column, with its 95% t interval. It needs two users."""
     difference = ours - theirs
     mean = difference.mean(axis=0)

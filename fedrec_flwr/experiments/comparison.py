@@ -20,6 +20,7 @@ from fedrec_flwr.evaluation.gain import LEAD_INTERVALS, verdict_of
 from fedrec_flwr.experiments.publishing import frame_of
 from fedrec_flwr.experiments.results import BEFORE_FEDAVG, SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
+from fedrec_flwr.experiments.trials import RunRecord
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.reports.leads import Lead, half_width, user_margin
 from fedrec_flwr.reports.wording import gain_text
@@ -94,7 +95,7 @@ class Comparison:
         if gap := next(filter(None, (record.get("alone-gap") for record in result.records)), None):
             self.study = replace(self.study, failures=self.study.failures | {alone.label: gap})
         elif result.metric(self.metric, "metrics-alone"):
-            records = [
+            records: list[RunRecord] = [
                 {"metrics": record["metrics-alone"], "train-seconds": record["alone-seconds"]}
                 for record in result.records
             ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from fedrec_flwr.experiments.trials import RunRecord
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.runs.per_client import has_members
 
-SHARED_ONLY, BEFORE_FEDAVG = "metrics-shared-only", "metrics-before-fedavg"
+SHARED_ONLY: Final = "metrics-shared-only"
+BEFORE_FEDAVG: Final = "metrics-before-fedavg"
 
 
 @dataclass(frozen=True)

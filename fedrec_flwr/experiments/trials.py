@@ -21,10 +21,11 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.models.registry import model_class, without_unused
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.launch import launch
+from fedrec_flwr.summary import SummaryWithHistory
 from fedrec_flwr.system.progress import Progress, round_text
 from server_app.plan import Plan, make_plan
 
-RunRecord: TypeAlias = dict[str, Any]  # a run's summary, and its `history`
+RunRecord: TypeAlias = SummaryWithHistory
 # They decide the test rows and how they are ranked, so all runs on one seed share them.
 PROTOCOL = (
     "split",
@@ -133,7 +134,7 @@ def train_once(config: RunConfig, dataset: Dataset, folder: Path, progress: Prog
             serves=False,
         )
         summary = run.read_summary()
-        return (run.with_source(summary) or summary) | {"history": run.read_history()}
+        return {**(run.with_source(summary) or summary), "history": run.read_history()}
     except FedrecError as error:
         # Without the launcher's advice to resume a folder that is about to go.
         raise error.__cause__ if isinstance(error.__cause__, FedrecError) else error from None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from fedrec_flwr.privacy.fixed_point import (
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.noise import draw_noise
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.summary import CoordinateNoise, Privacy, Summary
 
 LARGEST_CHANGE = 64.0  # of one weight in one round; more means that training has diverged
 LARGEST_LOSS = 4096.0
@@ -142,7 +143,7 @@ class UploadPolicy:
         extras = {name: scale * array for name, array in unprefixed("extra", upload).items()}
         return Update(change, examples, scale * upload["loss"].item(), held_back, extras)
 
-    def statement(self, share: float, noised_values: int) -> dict[str, Any]:
+    def statement(self, share: float, noised_values: int) -> Summary:
         """The summary's entries, given the share of the budget that was spent."""
         return {"privacy": None, "secure-sum": self.masked}
 
@@ -184,8 +185,8 @@ class PerCoordinate(UploadPolicy):
 
         return {name: noised(array) for name, array in change.items()}
 
-    def statement(self, share: float, noised_values: int) -> dict[str, Any]:
-        noise = {
+    def statement(self, share: float, noised_values: int) -> Summary:
+        noise: CoordinateNoise = {
             "coordinate-epsilon": self.epsilon,
             "total-epsilon": self.epsilon * noised_values,
             "covers": "the FedAvg updates alone; counts, losses and metrics are exact",
@@ -226,9 +227,9 @@ class _UnderBudget(UploadPolicy):
     def update_expects(self, weights: Arrays) -> dict[str, Expected]:
         return self._change_expects(weights)
 
-    def statement(self, share: float, noised_values: int) -> dict[str, Any]:
+    def statement(self, share: float, noised_values: int) -> Summary:
         budget = self.budget
-        privacy = {
+        privacy: Privacy = {
             "epsilon": budget.spent(share),
             "delta": budget.delta if budget.mechanism == "gaussian" else 0.0,
             "trust": budget.trust,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from fedrec_flwr.evaluation.metrics import HEADLINE, HITS, LONGEST
 from fedrec_flwr.reports.content import Answer
 from fedrec_flwr.reports.leads import Lead
 from fedrec_flwr.reports.wording import gain_text, metric_name, party, sentences
+from fedrec_flwr.summary import Summary
 
 BEATS_BEST_SELLERS = "Does the model beat the best-seller list?"
 JOINING = "Does joining beat training alone?"
@@ -17,9 +17,7 @@ WHAT_A_BUDGET_IS = "A budget, ε, adds noise that protects each user; a smaller 
 _HITS_UNCLEAR = "it is unclear whether more users get a hit"
 
 
-def against_baselines(
-    hits: Lead, score: Lead, summary: Mapping[str, Any], caveat: str = ""
-) -> Answer:
+def against_baselines(hits: Lead, score: Lead, summary: Summary, caveat: str = "") -> Answer:
     """Each lead is over the baseline that is best in its metric."""
     question = BEATS_BEST_SELLERS
     if "repeats" in summary["baselines"]:
@@ -116,7 +114,7 @@ def score_name(key: str = HEADLINE) -> str:
     return f"list score ({metric_name(key)})"
 
 
-def what_stays(summary: Mapping[str, Any]) -> Answer:
+def what_stays(summary: Summary) -> Answer:
     """In two sentences: what is never sent, and what protects the rest."""
     noun, privacy, floor = party(summary), summary["privacy"], summary["floor"]
     question = f"What stays with each {noun}?"

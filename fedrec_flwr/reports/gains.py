@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from fedrec_flwr.evaluation.metrics import HEADLINE, HITS
 from fedrec_flwr.reports.answers import score_name
@@ -14,6 +13,7 @@ from fedrec_flwr.reports.wording import party, sentences
 from fedrec_flwr.runs import gain_text
 from fedrec_flwr.runs.gain_text import VERDICT_WORDS, PerClient, in_percent
 from fedrec_flwr.runs.text import user_options
+from fedrec_flwr.summary import ClientResults, Summary
 
 _MOST_OPEN = 50  # clients in a table that is not folded
 _MOST_ROWS = 200
@@ -24,20 +24,20 @@ _ALONE = (
 )
 
 
-def own_entry(summary: Mapping[str, Any]) -> Mapping[str, Any]:
+def own_entry(summary: Summary) -> ClientResults:
     """A site's own results; empty for any other summary."""
     if summary["held-by"] != "site":
         return {}
     return next(iter(summary.get("per-client", {}).values()), {})
 
 
-def own_lead(entry: Mapping[str, Any], key: str) -> Lead:
+def own_lead(entry: ClientResults, key: str) -> Lead:
     """Of a client that has trained alone."""
     interval = entry.get("gain-interval", {}).get(key)
     return Lead.of(key, entry["metrics"], entry["alone"], interval, "alone")
 
 
-def client_blocks(summary: Mapping[str, Any]) -> list[Block]:
+def client_blocks(summary: Summary) -> list[Block]:
     """The clients whose figures the server knows, or the one site."""
     if "gain" in (entry := own_entry(summary)):
         where = (
@@ -67,7 +67,7 @@ def client_table(per_client: PerClient, noun: str, key: str = HEADLINE) -> Table
     return Table(title, (noun, *columns), cells, note, folded=len(rows) > _MOST_OPEN)
 
 
-def _client_row(entry: Mapping[str, Any], key: str) -> dict[str, Cell]:
+def _client_row(entry: ClientResults, key: str) -> dict[str, Cell]:
     gain, interval, verdict = gain_text.gain_parts(entry, key)
     metrics, alone = entry["metrics"], entry.get("alone")
     return {
@@ -82,7 +82,7 @@ def _client_row(entry: Mapping[str, Any], key: str) -> dict[str, Cell]:
     }
 
 
-def _own_table(entry: Mapping[str, Any]) -> Table:
+def _own_table(entry: ClientResults) -> Table:
     measures = {
         HITS: ("Users with a hit", ".1%"),
         HEADLINE: ("List score (NDCG@20)", ".4f"),
@@ -120,7 +120,7 @@ def meaning(metrics: Mapping[str, float]) -> list[Block]:
     return blocks
 
 
-def example_blocks(summary: Mapping[str, Any]) -> list[Block]:
+def example_blocks(summary: Summary) -> list[Block]:
     """Empty for a run that stored none."""
     if not (examples := summary.get("examples")):
         return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from fedrec_flwr.evaluation.metrics import HEADLINE, LIST_KEYS, LIST_METRICS
 from fedrec_flwr.reports import content, curves, gains, run_opening
@@ -25,8 +24,9 @@ from fedrec_flwr.runs.text import (
     describe_privacy,
     describe_test,
 )
+from fedrec_flwr.summary import Metrics, RankingKey, Summary
 
-_COLOURS = {
+_COLOURS: dict[RankingKey, str] = {
     "metrics": content.BLUE,
     "metrics-shared-only": content.PINK,
     "metrics-before-fedavg": content.GREEN,
@@ -46,15 +46,15 @@ def write_report(folder: RunFolder) -> Path:
 
 
 class _Report:
-    def __init__(self, summary: dict[str, Any], history: curves.History) -> None:
+    def __init__(self, summary: Summary, history: curves.History) -> None:
         self._summary, self._config = summary, summary["config"]
         self._history, self._site = history, summary["held-by"] == "site"
-        self._rankings: dict[str, dict[str, float]] = {
+        self._rankings: dict[RankingKey, Metrics] = {
             key: summary[key] for key in _COLOURS if HEADLINE in (summary.get(key) or {})
         }
         if not summary["rounds"] or summary.get("fedavg-left-out"):  # it is the model itself
             self._rankings.pop("metrics-before-fedavg", None)
-        self._baselines: dict[str, dict[str, float]] = {
+        self._baselines = {
             name: metrics for name, metrics in summary["baselines"].items() if HEADLINE in metrics
         }
 
@@ -116,7 +116,7 @@ class _Report:
                 *blocks,
                 "This run had no FedAvg rounds, so it has no loss or validation curve.",
             ]
-        kept = summary["best-round"]
+        kept: int | None = summary["best-round"]
         if summary.get("fedavg-left-out"):
             blocks.append(LEFT_OUT)
             kept = None
@@ -193,7 +193,8 @@ class _Report:
     def _exchange_name(self, name: str) -> str:
         """The request for the test also hands the model over, so every run has it."""
         summary = self._summary
-        continues_without_rows = (summary.get("log") or {}).get("new-rows") is False
+        log = summary.get("log")
+        continues_without_rows = log is not None and not log["new-rows"]
         had_no_test = summary["split"] == "none" or continues_without_rows
         if name == "test" and had_no_test and not summary["metrics"].get("users"):
             return "handing over the model"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fedrec_flwr.evaluation.gain import LEAD_INTERVALS
 from fedrec_flwr.evaluation.metrics import HEADLINE, HITS
 from fedrec_flwr.reports import answers, gains
@@ -12,11 +10,12 @@ from fedrec_flwr.reports.leads import Lead
 from fedrec_flwr.reports.wording import baseline_text, counted, party, size_text
 from fedrec_flwr.runs.gain_text import describe_verdicts, describe_weak_alone, why_no_gain
 from fedrec_flwr.runs.text import why_no_metrics
+from fedrec_flwr.summary import Summary
 
 _NOT_MEASURED = "This run does not tell."
 
 
-def answers_of(summary: dict[str, Any]) -> list[Answer]:
+def answers_of(summary: Summary) -> list[Answer]:
     """In the order in which a member would ask."""
     return [
         _against_baselines(summary),
@@ -26,7 +25,7 @@ def answers_of(summary: dict[str, Any]) -> list[Answer]:
     ]
 
 
-def _against_baselines(summary: dict[str, Any]) -> Answer:
+def _against_baselines(summary: Summary) -> Answer:
     if cause := why_no_metrics(summary):
         return Answer(answers.BEATS_BEST_SELLERS, _NOT_MEASURED, f"{cause.capitalize()}.")
     hits, score = _least_lead(summary, HITS), _least_lead(summary, HEADLINE)
@@ -37,7 +36,7 @@ def _against_baselines(summary: dict[str, Any]) -> Answer:
     return Answer(answers.BEATS_BEST_SELLERS, _NOT_MEASURED, "It tested no such list.")
 
 
-def _least_lead(summary: dict[str, Any], key: str) -> Lead | None:
+def _least_lead(summary: Summary, key: str) -> Lead | None:
     """Over the best of the simple lists. One that is trained as the model is no rival to itself."""
     metrics, intervals = summary["metrics"], summary.get(LEAD_INTERVALS[key], {})
     leads = [
@@ -54,7 +53,7 @@ def _least_lead(summary: dict[str, Any], key: str) -> Lead | None:
     return min([*leads, *own_lists], key=lambda lead: lead.difference, default=None)
 
 
-def _against_alone(summary: dict[str, Any]) -> Answer:
+def _against_alone(summary: Summary) -> Answer:
     per_client, noun = summary.get("per-client", {}), party(summary)
     if "alone" in (entry := gains.own_entry(summary)):
         hits, score = gains.own_lead(entry, HITS), gains.own_lead(entry, HEADLINE)
@@ -72,7 +71,7 @@ def _against_alone(summary: dict[str, Any]) -> Answer:
     return Answer(answers.JOINING, _NOT_MEASURED, cause)
 
 
-def _budget_cost(summary: dict[str, Any]) -> Answer:
+def _budget_cost(summary: Summary) -> Answer:
     """That takes two runs on the same rows."""
     if privacy := summary["privacy"]:
         short = f"This run has ε = {privacy['epsilon']:.4g}, and its figures include the cost."
@@ -82,7 +81,7 @@ def _budget_cost(summary: dict[str, Any]) -> Answer:
     return Answer(answers.BUDGET_COST, short, detail)
 
 
-def facts_of(summary: dict[str, Any]) -> list[Fact]:
+def facts_of(summary: Summary) -> list[Fact]:
     """Those of the test only if there was one."""
     metrics, facts = summary["metrics"], []
     if HEADLINE in metrics:
@@ -101,7 +100,7 @@ def facts_of(summary: dict[str, Any]) -> list[Fact]:
     ]
 
 
-def _privacy_fact(summary: dict[str, Any]) -> Fact:
+def _privacy_fact(summary: Summary) -> Fact:
     if privacy := summary["privacy"]:
         return Fact("Privacy", f"ε = {privacy['epsilon']:.4g}", "a budget for each user")
     if summary["floor"]["gap"]:
@@ -109,7 +108,7 @@ def _privacy_fact(summary: dict[str, Any]) -> Fact:
     return Fact("Privacy", "Totals only", "rare choices are hidden")
 
 
-def _rounds_text(summary: dict[str, Any]) -> str:
+def _rounds_text(summary: Summary) -> str:
     if not summary["rounds"]:
         return "no FedAvg rounds"
     if summary.get("fedavg-left-out"):

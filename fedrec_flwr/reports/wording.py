@@ -9,6 +9,7 @@ from typing import Any
 from fedrec_flwr.config import RunConfig
 from fedrec_flwr.reports.content import Table
 from fedrec_flwr.runs.per_client import has_members
+from fedrec_flwr.summary import Summary
 
 _ACRONYMS = ("ndcg", "mrr", "auc", "rmse", "mae", "f1")
 _BASELINES = {
@@ -33,7 +34,7 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def party(summary: Mapping[str, Any]) -> str:
+def party(summary: Summary) -> str:
     """Real parties are members; the shares that a simulation deals are only clients."""
     is_real = summary["held-by"] != "simulation" or has_members(summary["config"]["partition"])
     return "member" if is_real else "client"

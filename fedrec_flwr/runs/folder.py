@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fedrec_flwr.config.read_options import as_recorded
 from fedrec_flwr.data.public import Public
@@ -37,6 +37,7 @@ from fedrec_flwr.storage import (
     write_bytes,
     write_json,
 )
+from fedrec_flwr.summary import Summary
 
 FORMAT = 3
 _RESERVE_BYTES = 2**15
@@ -148,7 +149,7 @@ class RunFolder:
         """The page for people."""
         return self.path / "report.html"
 
-    def read_private(self, summary: dict[str, Any]) -> list[Arrays]:
+    def read_private(self, summary: Summary) -> list[Arrays]:
         """The final private state of each client that has one."""
         if not summary.get("holds-own-state"):
             return [*map(format_2.converted_arrays, self.private.read_final_state(summary["run"]))]
@@ -199,9 +200,9 @@ class RunFolder:
                 "is not the one recorded there."
             )
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: Summary) -> None:
         """Replace `summary.json`. That of a completed run records the other files' checksums."""
-        stored = {"format": FORMAT} | summary | {"config": without_paths(summary["config"])}
+        stored: Summary = {"format": FORMAT, **summary, "config": without_paths(summary["config"])}
         if summary["status"] == "completed":
             self.private.record_final_state(summary["run"])
             readers: dict[Path, Callable[[Path], str | None]] = {
@@ -212,7 +213,7 @@ class RunFolder:
             stored["checksums"] = {p.name: read(p) for p, read in readers.items() if p.exists()}
         write_json(self.summary_file, stored)
 
-    def read_summary(self) -> dict[str, Any]:
+    def read_summary(self) -> Summary:
         """The summary, in any status."""
         if not self.summary_file.is_file():
             raise FedrecError(f"{self.path} is not a run folder: it has no summary.json.")
@@ -228,7 +229,7 @@ class RunFolder:
                 converted = converted_summary(summary, self.path / "checkpoints")
             except (KeyError, TypeError, AttributeError) as error:
                 raise Damaged(f"{wrong} ({error!r}).") from error
-            return converted | {"format": FORMAT, "holds-own-state": True}
+            return cast(Summary, converted) | {"format": FORMAT, "holds-own-state": True}
         if summary["format"] not in (2, FORMAT):
             raise FedrecError(
                 f"{self.summary_file} has format {summary['format']!r}, and this version of fedrec "
@@ -237,7 +238,7 @@ class RunFolder:
         summary.pop("popularity", None)  # format 2 repeated this entry of `baselines`
         return summary | {"format": FORMAT}
 
-    def with_source(self, summary: dict[str, Any]) -> dict[str, Any] | None:
+    def with_source(self, summary: Summary) -> Summary | None:
         """The summary with the data's paths and plain hash; `None` without the private folder."""
         if summary.get("holds-own-state"):
             return summary
@@ -278,7 +279,7 @@ class RunFolder:
         for folder in (self.private.path, self.path):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def read_finished(self) -> dict[str, Any]:
+    def read_finished(self) -> Summary:
         """The summary of a run that has its model."""
         summary = self.read_summary()
         if summary["status"] != "completed":

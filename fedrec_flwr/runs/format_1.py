@@ -27,6 +27,7 @@ from fedrec_flwr.storage import (
     write_arrays,
     write_tree,
 )
+from fedrec_flwr.summary import Summary, decided_split
 
 _SOFTNESS = 0.01
 _BASELINE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -96,9 +97,9 @@ def _has_graph(config: dict[str, Any]) -> bool:
     return bool(exact) and config["model"] in ("gcn", "dnn")
 
 
-def converted_model(path: Path, arrays: Arrays, summary: dict[str, Any], public: Public) -> Arrays:
+def converted_model(path: Path, arrays: Arrays, summary: Summary, public: Public) -> Arrays:
     """It has no checksum, so it is at least tried on one user."""
-    config = parse(summary["config"], {key: summary[key] for key in ("split", "use-time")})
+    config = parse(summary["config"], decided_split(summary))
     try:
         arrays = converted_arrays(arrays, public)
         with suppress(FedrecError):  # such as a plug-in that is missing; lists will say so

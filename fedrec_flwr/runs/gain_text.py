@@ -8,6 +8,7 @@ from typing import Any
 
 from fedrec_flwr.evaluation.gain import verdict_of
 from fedrec_flwr.evaluation.metrics import HEADLINE
+from fedrec_flwr.summary import ClientResults, Summary
 
 PerClient = Mapping[str, Mapping[str, Any]]
 _CLEARLY = 1.02
@@ -70,7 +71,7 @@ def describe_weak_alone(per_client: PerClient, key: str = HEADLINE) -> str:
     )
 
 
-def describe_own_gain(entry: Mapping[str, Any]) -> str:
+def describe_own_gain(entry: ClientResults) -> str:
     """A site's verdict; empty if it has not trained alone."""
     gain, interval, verdict = gain_parts(entry)
     if not verdict:
@@ -87,7 +88,7 @@ def describe_own_gain(entry: Mapping[str, Any]) -> str:
     )
 
 
-def describe_spread(summary: Mapping[str, Any], noun: str = "client") -> str:
+def describe_spread(summary: Summary, noun: str = "client") -> str:
     """Of the clients whose figures the server knows."""
     if (shown := len(summary.get("per-client", {}))) < 2:
         return ""
@@ -102,7 +103,7 @@ def describe_spread(summary: Mapping[str, Any], noun: str = "client") -> str:
     return text + (f" Left out for having few or no test users: {left:,}." if left else "")
 
 
-def why_no_gain(summary: Mapping[str, Any]) -> str:
+def why_no_gain(summary: Summary) -> str:
     """Empty if there is a gain, or could be none."""
     if gap := summary.get("alone-gap"):
         return f"Training alone gave no result: {gap}."

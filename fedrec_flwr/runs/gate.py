@@ -18,6 +18,7 @@ from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.predecessor import earlier_runs
 from fedrec_flwr.runs.promotion import Cause, Hold, RunState, moment_after, promoted_among
 from fedrec_flwr.runs.users import IN_MEMORY
+from fedrec_flwr.summary import Summary, continued_run, log_name
 
 FEWEST_USERS = 30  # with fewer, a test proves nothing
 _OF_A_TEST = (
@@ -29,7 +30,6 @@ _OF_A_TEST = (
     "repeats",
     "sampled-negatives",
 )
-Summary = dict[str, Any]
 
 
 def judge(folder: RunFolder, summary: Summary, exports: Exports, held_out: bool) -> Summary:
@@ -45,12 +45,12 @@ def judge(folder: RunFolder, summary: Summary, exports: Exports, held_out: bool)
         same_rows = bool(exports) and exports == _exports_of(before)
         hold = _lost_data(exports, before) or _worse_than(before, summary, duel, runs, same_rows)
     hold = hold or _worse_than_lists(summary)
-    return {"finished": moment_after(runs), "held-back": hold and vars(hold)}
+    return {"finished": moment_after(runs), "held-back": vars(hold) if hold else None}
 
 
 def _is_same_shop(folder: RunFolder, summary: Summary, exports: Exports, other: RunState) -> bool:
     """A researcher's folder holds runs on many data sets, which say nothing about each other."""
-    if summary["held-by"] != "simulation" or _log_name(summary) == _log_name(other.summary) != "":
+    if summary["held-by"] != "simulation" or log_name(summary) == log_name(other.summary) != "":
         return True
     with suppress(FedrecError):
         ours, theirs = folder.with_source(summary), other.folder.with_source(other.summary)
@@ -61,10 +61,6 @@ def _is_same_shop(folder: RunFolder, summary: Summary, exports: Exports, other: 
     return any(
         exports[site].is_mostly_in(earlier[site]) for site in exports.keys() & earlier.keys()
     )
-
-
-def _log_name(summary: Summary) -> str:
-    return str((summary.get("log") or {}).get("name", ""))
 
 
 def _exports_of(run: RunState) -> Exports:
@@ -152,8 +148,8 @@ def _leads(summary: Summary) -> dict[str, list[float]]:
 def _test_of(summary: Summary) -> list[Any]:
     """With the rows, this settles a test."""
     settings = [summary["config"].get(key) for key in _OF_A_TEST]
-    return [*settings, summary["metrics"]["users"], (summary["log"] or {}).get("continues")]
+    return [*settings, summary["metrics"]["users"], continued_run(summary)]
 
 
-def _figures(ours: float, theirs: float, users: int) -> str:
+def _figures(ours: float, theirs: float, users: float) -> str:
     return f"NDCG@20 {ours:.4f} against {theirs:.4f}, on {users:,} users"

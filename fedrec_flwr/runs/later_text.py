@@ -8,11 +8,12 @@ from typing import Any
 from fedrec_flwr.data.description import describe_set_aside
 from fedrec_flwr.evaluation.metrics import HEADLINE
 from fedrec_flwr.runs.gain_text import gain_parts
+from fedrec_flwr.summary import Summary
 
 _OUTCOMES = {"gains": "is better than", "tie": "ties, within noise, with", "loses": "is worse than"}
 
 
-def describe_evaluation(result: dict[str, Any], summary: dict[str, Any]) -> Iterator[str]:
+def describe_evaluation(result: dict[str, Any], summary: Summary) -> Iterator[str]:
     """The verdict, and then whatever a reader must know about the rows."""
     users, rows = result["metrics"]["users"], result["rows"]
     yield f"{users:,} users chose something later; NDCG@20 is {result['metrics'][HEADLINE]:.4f}."

@@ -6,7 +6,6 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -22,13 +21,14 @@ from fedrec_flwr.data.sites import site_options
 from fedrec_flwr.runs.findings import read_findings
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.private import PrivateFolder
+from fedrec_flwr.summary import Summary
 
 
 @dataclass(frozen=True)
 class Location:
     """`data` and `users` stand in for what the run recorded."""
 
-    summary: dict[str, Any]
+    summary: Summary
     config: RunConfig  # with the paths that the run recorded
     private: PrivateFolder | None  # if it is there
     data: Input | Dataset | None
@@ -39,7 +39,7 @@ class Location:
     def of(
         cls,
         folder: RunFolder,
-        summary: dict[str, Any],
+        summary: Summary,
         config: RunConfig,
         data: Input | Dataset | None,
         users: pd.DataFrame | None,
@@ -126,6 +126,6 @@ class Location:
         return OwnItems.read(sources, options.under(self.config), catalogue, Report())
 
 
-def simulates_sites(summary: dict[str, Any]) -> bool:
+def simulates_sites(summary: Summary) -> bool:
     """Whether the run's clients were the subfolders of its data."""
     return summary["held-by"] == "simulation" and summary["config"]["partition"] == "sites"

@@ -10,6 +10,7 @@ from pathlib import Path
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.privacy.log.store import HEAD, Log
 from fedrec_flwr.runs.folder import RunFolder
+from fedrec_flwr.summary import log_name
 
 FOLDER = ".fedrec-logs"
 SUMS, RECORDS = "sums", "records"  # in a log's folder: the server's, and simulated clients'
@@ -40,7 +41,7 @@ class Logs:
 
     def of_run(self, run: RunFolder) -> Log:
         """One that lies elsewhere is linked into this folder, where later runs will find it."""
-        name = (run.read_summary().get("log") or {}).get("name", "")
+        name = log_name(run.read_summary())
         if (log := self.named(name) or Logs.beside(run).named(name)) is None or not log.folder:
             why = f"its log {name} is not in {Logs.beside(run).path}" if name else "it has no log"
             raise FedrecError(f"continue-from={run.path}: {why}.")

@@ -19,6 +19,7 @@ from fedrec_flwr.evaluation.gain import paired_gain
 from fedrec_flwr.evaluation.totals import ranking_metrics, rating_metrics
 from fedrec_flwr.runs.private import PrivateFolder
 from fedrec_flwr.storage import read_tree, write_tree
+from fedrec_flwr.summary import ClientResults, Summary
 
 ALONE = "alone"  # the name of the request that follows the test
 UNFINISHED = "it did not finish"
@@ -54,7 +55,7 @@ def take_tested(folder: Path) -> Tested | None:
     return tested
 
 
-def own_entries(tested: Tested) -> dict[str, Any]:
+def own_entries(tested: Tested) -> Summary:
     """For a site's summary."""
     return {"per-client": {tested["name"]: _entry(tested)}, "alone-gap": tested.get("alone-gap")}
 
@@ -65,11 +66,11 @@ def take_all_tested(private: PrivateFolder) -> list[Tested]:
     return sorted(filter(None, kept), key=lambda tested: tested["client"])
 
 
-def all_entries(clients: list[Tested], config: RunConfig, rating_span: float) -> dict[str, Any]:
+def all_entries(clients: list[Tested], config: RunConfig, rating_span: float) -> Summary:
     """For the server's summary. It leaves out a client whose figures are a few people's."""
     fewest = max(config.min_shared_users, 2)
     shown = [t for t in clients if t["metrics"].get("users", 0) >= fewest]
-    entries: dict[str, Any] = {}
+    entries: Summary = {}
     if shown and config.partition != "per-user":
         entries["per-client"] = per_client = {t["name"]: _entry(t) for t in shown}
         entries["per-client-spread"] = _spread([entry["metrics"] for entry in per_client.values()])
@@ -86,18 +87,19 @@ def all_entries(clients: list[Tested], config: RunConfig, rating_span: float) ->
     return entries
 
 
-def _gain_of_all(clients: list[Tested]) -> dict[str, Any]:
+def _gain_of_all(clients: list[Tested]) -> Summary:
     """The interval of the gain over all clients' test users together."""
     ours = np.vstack([tested["by-user"] for tested in clients])
     alone = np.vstack([tested["alone"]["by-user"] for tested in clients])
     return {"gain-interval": paired_gain(ours, alone)["gain-interval"]} if len(ours) > 1 else {}
 
 
-def _entry(tested: Tested) -> dict[str, Any]:
-    entry = {"users": tested["metrics"]["users"], "metrics": tested["metrics"]}
+def _entry(tested: Tested) -> ClientResults:
+    entry: ClientResults = {"users": tested["metrics"]["users"], "metrics": tested["metrics"]}
     if alone := tested.get("alone"):
         entry |= {"alone": alone["metrics"], "alone-baselines": alone["baselines"]}
-        entry |= paired_gain(tested["by-user"], alone["by-user"]) if entry["users"] > 1 else {}
+        if entry["users"] > 1:
+            entry |= paired_gain(tested["by-user"], alone["by-user"])
     return entry
 
 

@@ -23,6 +23,7 @@ from fedrec_flwr.runs.promotion import RunState, promoted_among, runs_in
 from fedrec_flwr.runs.results import FinalTest
 from fedrec_flwr.runs.users import with_items
 from fedrec_flwr.storage import Arrays, read_arrays
+from fedrec_flwr.summary import decided_split
 
 
 def earlier_runs(folder: RunFolder) -> list[RunState]:
@@ -76,7 +77,7 @@ class Predecessor:
     @cached_property
     def _test(self) -> FinalTest:
         summary = self.run.summary
-        decided = {key: summary[key] for key in ("split", "use-time")}
+        decided = decided_split(summary)
         config = parse(
             summary["config"], decided, {"sampled-negatives": self.config.sampled_negatives}
         )
@@ -103,5 +104,5 @@ class Predecessor:
             features=np.pad(users.features, ((0, 0), (0, 1)))[:, columns],
             sold=sold,
             site=np.zeros(len(users), int) if site is None else site,
-            events=users.events and self._translated(users.events),
+            events=self._translated(users.events) if users.events else users.events,
         )

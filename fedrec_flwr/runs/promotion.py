@@ -12,12 +12,12 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from fedrec_flwr.data.reading.stamps import Stamp, file_stamp
 from fedrec_flwr.errors import Damaged, FedrecError
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import read_object, write_json
+from fedrec_flwr.summary import Summary
 
 _DECISION = "decision.json"
 _TICK = 1e-3  # seconds
@@ -46,7 +46,7 @@ class RunState:
     """A run in any status. Times are epoch seconds."""
 
     folder: RunFolder
-    summary: dict[str, Any]  # it is shared, and must not be changed
+    summary: Summary  # it is shared, and must not be changed
     finished: float
     decided: float  # when it was promoted, or held back
     recorded: bool  # runs of 0.2.0 have only their file's time, and come before all others
@@ -60,7 +60,7 @@ class RunState:
     @property
     def status(self) -> str:
         """The summary's, or `damaged`."""
-        return str(self.summary["status"])
+        return self.summary["status"]
 
     @property
     def promoted(self) -> bool:
@@ -99,20 +99,24 @@ def _read_state(path: Path, written: float, _: Stamp) -> RunState:
         summary = folder.read_summary()
         finished = _seconds(summary["finished"]) if "finished" in summary else written
         recorded = "finished" in summary or summary["status"] == "running"
-        state = RunState(folder, summary, finished, finished, recorded, _hold_in(summary))
+        state = RunState(
+            folder, summary, finished, finished, recorded, _hold_of(summary.get("held-back"))
+        )
         if (file := path / _DECISION).exists():
             decision = read_object(file, "run", "decided", "held-back")
             if decision["run"] != summary.get("run"):
                 raise Damaged(f"{file} belongs to another run.")
             decided = _seconds(decision["decided"])
-            state = replace(state, decided=decided, recorded=True, hold=_hold_in(decision))
+            state = replace(
+                state, decided=decided, recorded=True, hold=_hold_of(decision["held-back"])
+            )
     except FedrecError as error:
         return RunState(folder, {"status": "damaged", "error": str(error)}, written, written, True)
     return state
 
 
-def _hold_in(stored: dict[str, Any]) -> Hold | None:
-    return Hold(**stored["held-back"]) if stored.get("held-back") else None
+def _hold_of(stored: dict[str, str] | None) -> Hold | None:
+    return Hold(**stored) if stored else None
 
 
 def _seconds(moment: str) -> float:
@@ -203,6 +207,6 @@ def _whole(folder: RunFolder) -> RunFolder:
 
 
 def _decide(folder: RunFolder, hold: Hold | None) -> None:
-    decision = {"run": folder.read_summary()["run"], "held-back": hold and vars(hold)}
+    decision = {"run": folder.read_summary()["run"], "held-back": vars(hold) if hold else None}
     decision["decided"] = moment_after(runs_in(folder.path.parent))
     write_json(folder.path / _DECISION, decision)

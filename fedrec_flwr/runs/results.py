@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from fedrec_flwr.models.baselines.lists import baseline_scorers
 from fedrec_flwr.models.private.personal import PersonalScorer
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
+from fedrec_flwr.summary import RANKING_KEYS, Summary
 
 _TESTED_SCORES = 1.25e9  # users x items, by default
 _TESTED_USERS = 5_000, 30_000  # and within these limits
@@ -31,7 +31,7 @@ def sample_rate(config: RunConfig, items: int, users: int) -> float:
     return float(min(1, (most or np.clip(_TESTED_SCORES / items, *_TESTED_USERS)) / max(users, 1)))
 
 
-def sample_entry(rate: float) -> dict[str, float]:
+def sample_entry(rate: float) -> Summary:
     """For the summary."""
     return {"test-sample": rate} if rate < 1 else {}
 
@@ -104,11 +104,14 @@ class FinalTest:
             totals[f"{name}/squares"] = (lead[:, columns] ** 2).sum(axis=0)
         return totals
 
-    def results(self, totals: Arrays) -> dict[str, Any]:
+    def results(self, totals: Arrays) -> Summary:
         """The summary's entries, from one client's totals or their sum."""
         rankable = self._items if self._allowed is None else max(int(self._allowed.sum()), 1)
         ranked = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._rankings}
-        results: dict[str, Any] = {name: ranked[name] for name in ranked if "/" not in name}
+        results: Summary = {}
+        for ranking in RANKING_KEYS:
+            if ranking in ranked:
+                results[ranking] = ranked[ranking]
         if self._unchanged:
             results["metrics-before-fedavg"] = dict(
                 ranked.get("metrics-shared-only", ranked["metrics"])
@@ -120,9 +123,10 @@ class FinalTest:
                 for name in self._baselines:
                     lead = results["metrics"][key] - ranked[name][key]
                     mean_square = totals[f"{name}/squares"][column] / users
-                    intervals[name] = interval_of(lead, mean_square, users).tolist()
+                    intervals[name] = interval_of(lead, mean_square, int(users)).tolist()
                 results[entry] = unprefixed("baselines", intervals)
-        results |= {} if self.pool is None else {"test-items": "with-rows"}
+        if self.pool is not None:
+            results["test-items"] = "with-rows"
         results["baselines"] = unprefixed("baselines", ranked)
         return results
 

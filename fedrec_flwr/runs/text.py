@@ -5,9 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from fedrec_flwr.data.description import describe_set_aside
 from fedrec_flwr.data.text import printable
@@ -15,9 +13,10 @@ from fedrec_flwr.evaluation.gain import verdict_of
 from fedrec_flwr.evaluation.metrics import CUTOFFS, HEADLINE, LIST_KEYS, LIST_METRICS
 from fedrec_flwr.runs import gain_text
 from fedrec_flwr.runs.per_client import has_members
+from fedrec_flwr.summary import Floor, RankingKey, Summary, continued_run
 
 # The summary's entries that hold metrics, with their labels.
-RANKINGS = {
+RANKINGS: dict[RankingKey, str] = {
     "metrics": "",
     "metrics-shared-only": "shared only",
     "metrics-before-fedavg": "before FedAvg",
@@ -28,7 +27,7 @@ LEFT_OUT = "FedAvg's result is left out of the lists: it gained nothing on the v
 _MOST_CLIENTS = 20  # that are printed one by one
 
 
-def describe_run(summary: dict[str, Any], folder: Path) -> str:
+def describe_run(summary: Summary, folder: Path) -> str:
     """What `fedrec train` prints at the end."""
     config, where = summary["config"], _typed(folder)
     left_out = summary.get("fedavg-left-out")
@@ -59,14 +58,14 @@ def describe_run(summary: dict[str, Any], folder: Path) -> str:
     return "\n".join(map(printable, lines))
 
 
-def user_options(summary: Mapping[str, Any]) -> str:
+def user_options(summary: Summary) -> str:
     """How `fedrec recommend` names one of the run's users."""
     if summary["held-by"] == "simulation" and summary["config"]["partition"] == "sites":
         return "--site NAME --user ID"
     return "--user ID"
 
 
-def describe_course(summary: dict[str, Any]) -> list[str]:
+def describe_course(summary: Summary) -> list[str]:
     """What was unusual about the training, a sentence each."""
     lines = _describe_log(summary)
     lost, dropouts = summary.get("lost-rounds", 0), summary.get("dropouts")
@@ -81,13 +80,13 @@ def describe_course(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _describe_log(summary: dict[str, Any]) -> list[str]:
-    log, lines = summary.get("log") or {}, []
-    if log.get("continues"):
+def _describe_log(summary: Summary) -> list[str]:
+    log, lines = summary.get("log"), []
+    if log and log["continues"]:
         adds = "adds its new rows as a batch" if log["new-rows"] else "has no new rows to add"
         weights = "is trained again" if log["trained"] else "keeps its trained weights"
         lines.append(f"This run continues the log of {log['continues']}, {adds}, and {weights}.")
-    elif log.get("rebuild"):
+    elif log and log["rebuild"]:
         lines.append("These rows were released before, so this run begins a new log with noise.")
     if not summary.get("all-rows", True):
         lines.append(
@@ -101,13 +100,15 @@ def _describe_log(summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def describe_lost_rows(summary: dict[str, Any]) -> list[str]:
+def describe_lost_rows(summary: Summary) -> list[str]:
     """A sentence, if a site has set rows aside."""
-    text = "set-aside" in summary and describe_set_aside(summary["set-aside"])
+    if "set-aside" not in summary:
+        return []
+    text = describe_set_aside(summary["set-aside"])
     return [text] if text else []
 
 
-def describe_privacy(summary: dict[str, Any]) -> str:
+def describe_privacy(summary: Summary) -> str:
     """One line on what protects the users."""
     parts = ["secure sum" if summary["secure-sum"] else "no secure sum"]
     if privacy := summary["privacy"]:
@@ -127,7 +128,7 @@ def describe_privacy(summary: dict[str, Any]) -> str:
     return f"Privacy: {'; '.join(parts)}"
 
 
-def _floor_text(floor: dict[str, Any]) -> str:
+def _floor_text(floor: Floor) -> str:
     if floor["gap"]:
         return f"the floor does not hold, as {floor['gap']}, so a user's history may be exposed"
     return (
@@ -136,20 +137,20 @@ def _floor_text(floor: dict[str, Any]) -> str:
     )
 
 
-def _best_baseline(summary: dict[str, Any]) -> str | None:
+def _best_baseline(summary: Summary) -> str | None:
     """By NDCG@20. A baseline that is trained as the model is no rival to itself."""
     scores = {name: m[HEADLINE] for name, m in summary["baselines"].items() if HEADLINE in m}
     scores.pop(summary["config"]["model"], None)
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def _ties_with(summary: dict[str, Any], baseline: str) -> bool:
+def _ties_with(summary: Summary, baseline: str) -> bool:
     """Whether the model's NDCG@20 is within noise of a baseline's. Format 1 cannot tell."""
     interval = summary.get("lead-intervals", {}).get(baseline)
-    return bool(interval) and verdict_of(interval) == "tie"
+    return interval is not None and verdict_of(interval) == "tie"
 
 
-def _warning(summary: dict[str, Any]) -> list[str]:
+def _warning(summary: Summary) -> list[str]:
     best, own = _best_baseline(summary), summary["metrics"].get(HEADLINE)
     if best is None or own is None:
         return []
@@ -161,7 +162,7 @@ def _warning(summary: dict[str, Any]) -> list[str]:
     return [f"On this test the model {outcome} the {best} baseline: {figures}."]
 
 
-def why_no_metrics(summary: Mapping[str, Any]) -> str:
+def why_no_metrics(summary: Summary) -> str:
     """Empty if the summary has them."""
     if summary["metrics"].get("users"):
         return ""
@@ -172,7 +173,7 @@ def why_no_metrics(summary: Mapping[str, Any]) -> str:
     return "there were no test rows, so there are no metrics"
 
 
-def describe_test(summary: dict[str, Any]) -> str:
+def describe_test(summary: Summary) -> str:
     """One line on how the metrics were measured, or why there are none."""
     if cause := why_no_metrics(summary):
         return f"{_test_rows(summary)}: {cause}."
@@ -182,8 +183,8 @@ def describe_test(summary: dict[str, Any]) -> str:
     return text
 
 
-def _test_rows(summary: dict[str, Any]) -> str:
-    if (summary.get("log") or {}).get("continues"):
+def _test_rows(summary: Summary) -> str:
+    if continued_run(summary):
         return "The new rows"
     text = "The test file" if summary["split"] == "test-file" else f"Split {summary['split']}"
     if date := summary["config"].get("split-date"):
@@ -191,7 +192,7 @@ def _test_rows(summary: dict[str, Any]) -> str:
     return text
 
 
-def _test_users(summary: dict[str, Any]) -> str:
+def _test_users(summary: Summary) -> str:
     text = f"{summary['metrics']['users']:,} test users"
     tested = summary.get("tested-clients", summary["clients"])
     if summary["held-by"] == "site":
@@ -203,7 +204,7 @@ def _test_users(summary: dict[str, Any]) -> str:
     return text
 
 
-def _candidates(summary: dict[str, Any]) -> str:
+def _candidates(summary: Summary) -> str:
     if "test-items" in summary:
         text = "over the items that have rows"
     elif sampled := summary["config"]["sampled-negatives"]:
@@ -232,19 +233,20 @@ def _typed(folder: Path) -> str:
     return shlex.quote(str(folder.relative_to(here) if here in folder.parents else folder))
 
 
-def rankings_of(summary: dict[str, Any]) -> dict[str, dict[str, float]]:
+def rankings_of(summary: Summary) -> dict[str, dict[str, float]]:
     """The metrics of the model, and of all that it is set beside, by their labels."""
+    log = summary.get("log")
     columns = {
         label or summary["config"]["model"]: summary[key]
         for key, label in RANKINGS.items()
         if key in summary
         and (key != "metrics-before-fedavg" or summary["rounds"])
-        and (key != "metrics-earlier" or summary["log"]["trained"])
+        and (key != "metrics-earlier" or (log and log["trained"]))
     }
     return columns | {n: metrics for n, metrics in summary["baselines"].items() if n not in columns}
 
 
-def _table(summary: dict[str, Any]) -> list[str]:
+def _table(summary: Summary) -> list[str]:
     if not summary["metrics"].get("users"):
         return []
     columns = rankings_of(summary)
@@ -257,7 +259,7 @@ def _table(summary: dict[str, Any]) -> list[str]:
     return _aligned(rows)
 
 
-def _clients(summary: dict[str, Any]) -> list[str]:
+def _clients(summary: Summary) -> list[str]:
     """Dealt shares are alike, so without their gains the spread says all."""
     per_client, lines = summary.get("per-client", {}), list[str]()
     if summary["held-by"] == "site":

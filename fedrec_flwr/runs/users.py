@@ -7,7 +7,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,6 +35,7 @@ from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.location import Location, simulates_sites
 from fedrec_flwr.storage import Arrays, read_tree, write_tree
+from fedrec_flwr.summary import Summary
 
 IN_MEMORY = "DataFrame"  # the name of data that had no path
 MANY_USERS, MANY_ROWS = 200_000, 3_000_000
@@ -216,7 +216,7 @@ def _histories(dataset: Dataset, config: RunConfig) -> Histories:
     return Histories.joined(parts)
 
 
-def _go_on_without_private(folder: RunFolder, summary: dict[str, Any], has_rows: bool) -> None:
+def _go_on_without_private(folder: RunFolder, summary: Summary, has_rows: bool) -> None:
     if not has_rows:
         raise FedrecError(
             f"{folder.lacks_private()} It says where the users' rows are. Put it there, or name "
@@ -237,9 +237,7 @@ def _client_of_user(dataset: Dataset, config: RunConfig) -> np.ndarray | None:
     return None
 
 
-def _as_trained(
-    summary: dict[str, Any], config: RunConfig, public: Public, trained: Public
-) -> Dataset:
+def _as_trained(summary: Summary, config: RunConfig, public: Public, trained: Public) -> Dataset:
     advice = "Say where the users' rows are with --data (data= in Python)."
     if summary["held-by"] == "server":
         raise FedrecError(f"A deployment's server holds no user's rows. {advice}")
