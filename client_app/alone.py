@@ -19,6 +19,7 @@ from fedrec_flwr.models.alone import Alone, alone_config, model_for
 from fedrec_flwr.models.baselines.lists import baseline_lists
 from fedrec_flwr.models.registry import model_class
 from fedrec_flwr.protocol import Request
+from fedrec_flwr.protocol.params import AloneParams
 from fedrec_flwr.runs.per_client import keep_tested, own_entries, take_tested
 from fedrec_flwr.runs.results import FinalTest
 
@@ -34,7 +35,7 @@ def measure_gain(
     if (tested := take_tested(folder)) is None:  # it has no test user
         return
     try:
-        config = alone_config(request.setting.config, request.question.params["robust"])
+        config = alone_config(request.setting.config, AloneParams.of(request.question).robust)
         earlier = _earlier.setdefault(public.catalogue, {})
         if (key := (model_class(config), config.model_dump_json(), _digest(rows))) not in earlier:
             deadline = request.roster.deadline

@@ -32,6 +32,7 @@ from fedrec_flwr.protocol import (
     from_site,
     held,
 )
+from fedrec_flwr.protocol.params import has_step
 from fedrec_flwr.system.offline import keep_flwr_run_private
 from fedrec_flwr.system.parallel import in_parallel
 
@@ -98,7 +99,7 @@ def _answer(request: Request, node: Node, context: Context) -> Reply:
         tasks.commit(clients, {name: part.keys for name, part in entries.items()})
         return entries
 
-    hands_over = request.question.tables and "step" not in request.question.params
+    hands_over = request.question.tables and not has_step(request.question)
     if hands_over and tasks.policy.masked:
         return Reply(entries=[hand_over(request.clients)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -17,12 +18,13 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.models.base import Model
 from fedrec_flwr.models.private.personal import fit_personal
-from fedrec_flwr.protocol import SERVE, Request
+from fedrec_flwr.protocol import Request
+from fedrec_flwr.protocol.params import ALONE, SERVE, AloneParams, FinalTestParams, ServeParams
 from fedrec_flwr.runs.examples import example_lists
-from fedrec_flwr.runs.per_client import ALONE, UNFINISHED, Tested, keep_tested, own_entries
+from fedrec_flwr.runs.per_client import UNFINISHED, Tested, keep_tested, own_entries
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
 from fedrec_flwr.storage import Arrays, prefixed, read_object, unprefixed, write_json
-from fedrec_flwr.summary import Summary
+from fedrec_flwr.summary import Summary, SummaryWithHistory
 
 
 class Finish:
@@ -37,7 +39,7 @@ class Finish:
         if question.name not in (ALONE, SERVE):
             lists, earlier = (unprefixed(name, question.arrays) for name in ("lists", "earlier"))
             self._test = FinalTest(model, self._weights, lists, earlier=earlier)
-            self._duels = Duels(node, self._test, question.params["final"])
+            self._duels = Duels(node, self._test, FinalTestParams.of(question).final)
         elif (
             question.name == ALONE
             and model.trains_with_torch
@@ -47,16 +49,29 @@ class Finish:
 
     def answer(self, client: int, rows: ClientRows, private: Arrays) -> Arrays:
         """One client's sums of metrics, if the server may have them."""
+        if self._question.name == SERVE:
+            self._serve(client)
+            return {}
+        if self._question.name == ALONE:
+            test, _ = self._sampled(rows, AloneParams.of(self._question).test_sample)
+            rows = replace(rows, test=test)
+            measure_gain(self._request, self._node, self._model.public, client, rows)
+            return {}
+        return self._run_test(client, rows, private)
+
+    def _serve(self, client: int) -> None:
+        file = self._results_file(client)
+        results = cast(Summary, read_object(file) if file.exists() else {})
+        self._keep_run(client, ServeParams.of(self._question).summary, results)
+
+    def _results_file(self, client: int) -> Path:
+        """A site's test results wait there for the model that has gained the test rows."""
+        return self._node.store(client).run / "results.json"
+
+    def _run_test(self, client: int, rows: ClientRows, private: Arrays) -> Arrays:
         data, question, node = rows.data, self._question, self._node
-        results_file = node.store(client).run / "results.json"
-        if question.name == SERVE:
-            kept = read_object(results_file) if results_file.exists() else {}
-            self._keep_run(client, cast(Summary, kept))
-            return {}
-        test, sample = self._sampled(rows)
-        if question.name == ALONE:
-            measure_gain(self._request, node, self._model.public, client, replace(rows, test=test))
-            return {}
+        params = FinalTestParams.of(question)
+        test, sample = self._sampled(rows, params.test_sample)
         private = self._model.settle(self._weights, private, data.real)
         if self._model.config.budget:
             private = private | fit_personal(
@@ -68,33 +83,37 @@ class Finish:
         totals = self._test.totals(HeldOut(data.real, test), private, data.generator())
         results = self._test.results(totals)
         self._duels.hold(client, data, test, private, totals["metrics/by-user"])
-        own = self._keep_tested(client, results["metrics"], totals["metrics/by-user"])
-        if not node.simulated and question.params["final"]:
-            self._keep_run(client, results | own | sample_entry(sample))
+        results |= self._keep_tested(
+            client, results["metrics"], totals["metrics/by-user"], params.alone
+        )
+        results |= sample_entry(sample)
+        if not node.simulated and params.final:
+            self._keep_run(client, params.summary, results)
         elif not node.simulated:
-            write_json(results_file, results | own | sample_entry(sample), private=True)
+            write_json(self._results_file(client), results, private=True)
         sums = {name: array for name, array in totals.items() if not name.endswith("/by-user")}
         return self._without_names(client, sums) if question.expects else {}
 
-    def _sampled(self, rows: ClientRows) -> tuple[Histories, float]:
+    def _sampled(self, rows: ClientRows, rate: float | None) -> tuple[Histories, float]:
         """The rows to test on, and their users' share. Without a census a site decides that."""
         config, test = self._model.config, rows.test
-        rate = self._question.params["test-sample"]
         rate = rate or sample_rate(config, test.items, int(np.count_nonzero(test.sizes)))
         if rate < 1:
             test = test.keep((chance(test.keys, config.seed, "test") < rate)[test.user])
         return test, rate
 
-    def _keep_run(self, client: int, results: Summary) -> None:
+    def _keep_run(self, client: int, sent: SummaryWithHistory, results: Summary) -> None:
         model, arrays = self._model, self._weights | self._shared
-        summary = {"metrics": {}, "baselines": {}} | self._question.params["summary"] | results
+        summary: SummaryWithHistory = {"metrics": {}, "baselines": {}, **sent, **results}
         shown = self._node.dataset_of(client).catalogue_shown
         examples = example_lists(model.scorer(arrays), model.public, shown)
         self._node.keep_run(arrays, summary | {"examples": examples})
 
-    def _keep_tested(self, client: int, metrics: dict[str, float], by_user: np.ndarray) -> Summary:
+    def _keep_tested(
+        self, client: int, metrics: dict[str, float], by_user: np.ndarray, alone: bool
+    ) -> Summary:
         """Store what is needed later, and give the entries of a site's own summary."""
-        node, alone = self._node, self._question.params["alone"]
+        node = self._node
         if not len(by_user):
             return {}
         tested: Tested = {

@@ -23,6 +23,7 @@ from fedrec_flwr.extras import GRADIENT_SHIFT, MEAN_GRADIENT, add_extras, extras
 from fedrec_flwr.models.base import Model, Round, Trained
 from fedrec_flwr.privacy.policy import Update, UploadPolicy
 from fedrec_flwr.protocol import FIRST_NODE_ID, Request, from_record, to_record
+from fedrec_flwr.protocol.params import TrainParams
 from fedrec_flwr.storage import Arrays, unprefixed
 
 _log = logging.getLogger("flwr.fedrec")
@@ -94,7 +95,7 @@ class ModdedRound:
 
     def train(self, client: int, store: ClientStore, round_: Round) -> tuple[Update, Arrays]:
         """As `train_round`. The mods' state is that of the last round whose reply was used."""
-        counted = self._request.question.params["counted-rounds"].get(str(client), 0)
+        counted = TrainParams.of(self._request.question).counted_rounds.get(str(client), 0)
         if self._policy.noises and not counted:
             self._rehearse(client, round_)
         handler = _Handler(self._trained, round_, len(round_.data.fit.item), round_.private)
@@ -141,7 +142,7 @@ class ModdedRound:
         content = RecordDict(
             {"arrays": to_record(round_.weights), "config": ConfigRecord(dict(round_.instructions))}
         )
-        for title in self._request.question.params["records"]:
+        for title in TrainParams.of(self._request.question).records:
             content[title] = ArrayRecord()
         add_extras(content, unprefixed("extra", self._request.question.arrays))
         now, name = time.time(), f"{round_.number}-{node}"

@@ -17,7 +17,8 @@ from safetensors import SafetensorError, safe_open
 
 from client_app.node import Node
 from fedrec_flwr.errors import Damaged
-from fedrec_flwr.protocol import Request
+from fedrec_flwr.protocol import Request, Task
+from fedrec_flwr.protocol.params import RoundParams, TrainParams
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.storage import Arrays, prefixed, write_arrays
 
@@ -36,7 +37,10 @@ class PrivateStates:
     """For one request. `save` must follow `keep` before the reply leaves."""
 
     def __init__(self, request: Request, node: Node) -> None:
-        self._node, self._params, setting = node, request.question.params, request.setting
+        self._node, self._request, setting = node, request, request.setting
+        self._after_round = 0
+        if request.task in (Task.TRAIN, Task.VALIDATE, Task.FINISH):
+            self._after_round = RoundParams.of(request.question).after_round
         self._folder: Path | None = None
         self._files: list[_SharedFile] = []
         self._unsaved: dict[int, Arrays] = {}
@@ -44,7 +48,11 @@ class PrivateStates:
         if node.simulated and setting.config.clients > _MOST_WITH_OWN_FILES:
             self._folder = RunFolder(Path(setting.folder or "")).checkpoints / "private-states"
             self._files = _opened(self._folder, min(request.clients), max(request.clients))
-        self._latest = self._latest_until(self._params.get("after-round", 0))
+        self._latest = self._latest_until(self._after_round)
+
+    @property
+    def _best_round(self) -> int:
+        return TrainParams.of(self._request.question).best_round
 
     def _latest_until(self, last: int) -> dict[int, _SharedFile]:
         return {c: file for file in self._files if file.number <= last for c in file.names}
@@ -53,13 +61,13 @@ class PrivateStates:
         """As it stood after the round that the request names."""
         if file := self._latest.get(client):
             return {n: file.content.get_tensor(f"{client}/{n}") for n in file.names[client]}
-        return self._node.store(client).private(self._params["after-round"])
+        return self._node.store(client).private(self._after_round)
 
     def keep(self, client: int, arrays: Arrays) -> None:
         """The state after the round that is being trained."""
-        number = self._params["after-round"] + 1
+        number = self._after_round + 1
         if self._folder is None:
-            self._node.store(client).keep_private(number, arrays, self._params["best-round"])
+            self._node.store(client).keep_private(number, arrays, self._best_round)
         elif arrays:
             with self._lock:
                 self._unsaved[client] = arrays
@@ -70,16 +78,16 @@ class PrivateStates:
     def save(self) -> None:
         """Write what is left. Of the earlier states, the last and the best may be needed again."""
         self._write()
-        if "best-round" in self._params:
-            best = self._latest_until(self._params["best-round"])
+        if self._request.task == Task.TRAIN:
+            best = self._latest_until(self._best_round)
             needed = {file.path for file in (*self._latest.values(), *best.values())}
             for file in self._files:
-                if file.number <= self._params["after-round"] and file.path not in needed:
+                if file.number <= self._after_round and file.path not in needed:
                     file.path.unlink(missing_ok=True)
 
     def _write(self) -> None:
         if self._folder and (states := self._unsaved):
-            name = f"{self._params['after-round'] + 1}-{time.time_ns()}-{min(states)}-{max(states)}"
+            name = f"{self._after_round + 1}-{time.time_ns()}-{min(states)}-{max(states)}"
             arrays = {n: a for c, own in states.items() for n, a in prefixed(str(c), own).items()}
             path = self._folder / f"{name}.safetensors"  # its checksum is verified on resuming
             write_arrays(path, arrays, private=True, run=self._node.setting.run)

@@ -27,6 +27,7 @@ from fedrec_flwr.privacy.floor.entries import Entries, added
 from fedrec_flwr.privacy.masks import public_key
 from fedrec_flwr.privacy.policy import Update, UploadPolicy, upload_policy
 from fedrec_flwr.protocol import Greeting, Request, Task, digest_of, step_of
+from fedrec_flwr.protocol.params import CensusParams, TrainParams
 from fedrec_flwr.storage import Arrays, unprefixed
 
 _MISFIT = "the model's entries do not fit the tables of its question"
@@ -151,20 +152,20 @@ class Tasks:
             count += len(rows.data.whole.item) - len(real.item)  # made-up ones
             upload["totals"] = np.array([len(real), count], expects["totals"].dtype)
         if "envelopes" in expects:
-            key, nonce = self._node.store(client).mask_key, self._question.params["nonce"]
+            key, nonce = self._node.store(client).mask_key, CensusParams.of(self._question).nonce
             upload["envelopes"] = group_key.seal(key, self._request.roster.keys, nonce)
         return upload
 
     def _train(self, client: int, data: ClientData, private: Arrays) -> Arrays:
-        params = self._question.params
-        number = params["after-round"] + 1
-        round_ = Round(number, self._fixed, self._weights, private, data, params["instructions"])
+        params = TrainParams.of(self._question)
+        number = params.after_round + 1
+        round_ = Round(number, self._fixed, self._weights, private, data, params.instructions)
         if self._modded:
             update, private = self._modded.train(client, self._node.store(client), round_)
         else:
             update, private = train_round(self._model, self.policy, round_)
         self.states.keep(client, private)
-        return self.policy.write_update(update, params["total-rows"])
+        return self.policy.write_update(update, params.total_rows)
 
     def _validate(self, data: ClientData, private: Arrays) -> Arrays:
         if not len(data.validation.hidden.item):

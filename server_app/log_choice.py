@@ -17,7 +17,7 @@ from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH, Batch, Overlap,
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.logs import Logs
-from fedrec_flwr.summary import Summary
+from fedrec_flwr.summary import Summary, log_name
 from server_app.plan import Plan
 
 _MOST_MISSING = 0.02  # of the earlier rows, besides the oldest, for auto to continue
@@ -66,7 +66,7 @@ def in_simulation(
     config = plan.config
     if log is None:
         earlier = list(_earlier_runs(plan, folder)) if config.continue_from == "auto" else []
-        if lost := [summary["log"]["name"] for summary in earlier if summary.get("log")]:
+        if lost := [log_name(summary) for summary in earlier if summary.get("log")]:
             raise FedrecError(
                 f"The log {lost[-1]} of an earlier run on this data is missing from "
                 f"{Logs.beside(folder).path}. Restore it, or give continue-from=none."

@@ -14,6 +14,7 @@ from fedrec_flwr.models.rounds import Rounds, RoundState
 from fedrec_flwr.models.validation import Judgement, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.protocol import Task, validation_topic
+from fedrec_flwr.protocol.params import RoundParams, TrainParams
 from fedrec_flwr.storage import Arrays, prefixed
 from fedrec_flwr.summary import Summary
 from fedrec_flwr.system.progress import Progress
@@ -259,14 +260,14 @@ class FederatedRounds(Rounds[TrainingState]):
 
     def _train_question(self, validating: bool) -> Question:
         state, policy = self.state, self.federation.policy
-        params = {
-            "after-round": state.number,
-            "best-round": state.best_round,
-            "counted-rounds": state.counted_rounds,
-            "total-rows": self.census.rows if self.census else None,
-        }
+        params = TrainParams(
+            after_round=state.number,
+            best_round=state.best_round,
+            counted_rounds=state.counted_rounds,
+            total_rows=self.census.rows if self.census else None,
+        )
         expects = policy.update_expects(state.weights) | (self._validation() if validating else {})
-        return Question("training", expects, params=params, share=self._share())
+        return Question("training", expects, params=params.as_dict(), share=self._share())
 
     def _validation(self) -> dict[str, Expected]:
         assert self.census is not None
@@ -277,9 +278,8 @@ class FederatedRounds(Rounds[TrainingState]):
             self.state.judged = True
             return
         arrays = prefixed("fixed", self.fixed) | prefixed("weights", self.state.weights)
-        question = Question(
-            "validation", self._validation(), arrays, {"after-round": self.state.number}
-        )
+        params = RoundParams(self.state.number)
+        question = Question("validation", self._validation(), arrays, params.as_dict())
         calls = calls_by_model(question, self.federation.present, self.state.client_models)
         self.record_validation(self.sums.total(Task.VALIDATE, calls))
 

@@ -17,6 +17,7 @@ from fedrec_flwr.errors import FedrecError, Resumable
 from fedrec_flwr.extras import add_extras, extras_of
 from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.protocol import FIRST_NODE_ID, Task, from_record, to_record
+from fedrec_flwr.protocol.params import TrainParams
 from fedrec_flwr.round_budget import RECORD, SHARE_KEY, RoundBudget
 from fedrec_flwr.storage import Arrays, prefixed
 from fedrec_flwr.system.plugins import describe_failure
@@ -46,7 +47,8 @@ class _Order:
 
     weights: Arrays
     extras: Arrays
-    params: dict[str, Any]
+    instructions: dict[str, Any]
+    records: list[str]  # the titles of `extras`, and of records that are empty
 
 
 class StrategyRound:
@@ -142,9 +144,10 @@ class StrategyRound:
             self.clients = [client for client in self.clients if client not in dropped]
             uploads = sums.each(Task.TRAIN, self._calls(question, fixed))
         reported: list[MetricRecord] = []
+        total_rows = TrainParams.of(question).total_rows
         for client, upload in uploads:
             result.uploads.append({k: v for k, v in upload.items() if "/" not in k})
-            total_rows, start = question.params["total-rows"], self._orders[client].weights
+            start = self._orders[client].weights
             update = self._policy.read_update(upload, len(self.clients), total_rows)
             result.held_back += update.held_back
             if update.examples <= 0:
@@ -227,18 +230,18 @@ class StrategyRound:
         }
         name = id(weights), repr(instructions), *((t, _signature(r)) for t, r in records.items())
         if name not in self._distinct:
-            params = {"instructions": instructions, "records": list(records)}  # some may be empty
-            self._distinct[name] = _Order(weights, extras_of(records), params)
+            self._distinct[name] = _Order(weights, extras_of(records), instructions, list(records))
         return self._distinct[name]
 
     def _calls(self, question: Question, fixed: Arrays) -> list[Call]:
         calls: dict[_Order, Call] = {}
+        common = TrainParams.of(question)
         for client in self.clients:
             if (order := self._orders[client]) not in calls:
                 arrays = prefixed("fixed", fixed) | prefixed("weights", order.weights)
                 arrays |= prefixed("extra", order.extras)
-                params = question.params | order.params
-                calls[order] = replace(question, arrays=arrays, params=params), []
+                params = replace(common, instructions=order.instructions, records=order.records)
+                calls[order] = replace(question, arrays=arrays, params=params.as_dict()), []
             calls[order][1].append(client)
         return list(calls.values())
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.models.baselines.lists import baseline_lists
-from fedrec_flwr.protocol import SERVE, Task
+from fedrec_flwr.protocol import Task
+from fedrec_flwr.protocol.params import ALONE, SERVE, AloneParams, FinalTestParams, ServeParams
 from fedrec_flwr.runs import per_client
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.results import FinalTest, sample_entry, sample_rate
@@ -51,10 +52,15 @@ class Testing:
             most = min(users, rows - counts.census.rows) if lists else 0
             expects = test.expects(users, rows) if lists else {}
             self._sample = sample_rate(self.model.config, len(self.model.public.catalogue), most)
-        params = {"after-round": summary["best-round"], "summary": self.for_sites(summary)}
-        params |= {"alone": self.alone, "test-sample": self._sample, "final": final}
+        params = FinalTestParams(
+            after_round=summary["best-round"],
+            summary=self.for_sites(summary),
+            alone=self.alone,
+            test_sample=self._sample,
+            final=final,
+        )
         sent = prefixed("weights", arrays) | prefixed("lists", lists) | prefixed("earlier", earlier)
-        totals, clients = self.sums.test(Question("test", expects, sent, params))
+        totals, clients = self.sums.test(Question("test", expects, sent, params.as_dict()))
         results: Summary = {"metrics": {}, "baselines": {}}
         if expects and totals:
             results = test.results(totals)
@@ -62,8 +68,8 @@ class Testing:
 
     def hand_over(self, arrays: Arrays, summary: Summary) -> None:
         """After a test that was not final. Simulated clients are served from the server's run."""
-        params = {"after-round": 0, "summary": self.for_sites(summary)}
-        self.federation.catch_up(Question(SERVE, {}, prefixed("weights", arrays), params))
+        params = ServeParams(after_round=0, summary=self.for_sites(summary))
+        self.federation.catch_up(Question(SERVE, {}, prefixed("weights", arrays), params.as_dict()))
 
     def _tell(self, question: Question) -> None:
         if present := self.federation.present:
@@ -74,8 +80,8 @@ class Testing:
         federation, model = self.federation, self.model
         if self.alone:
             self.progress.step("each client alone")
-            params = {"after-round": 0, "robust": robust, "test-sample": self._sample}
-            self._tell(Question(per_client.ALONE, {}, params=params))
+            params = AloneParams(after_round=0, robust=robust, test_sample=self._sample)
+            self._tell(Question(ALONE, {}, params=params.as_dict()))
         entries: Summary = {}
         if not federation.simulated:
             entries["sites-trained-alone"] = self.alone

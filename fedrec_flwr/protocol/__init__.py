@@ -1,6 +1,6 @@
 """What the ServerApp and the ClientApp say to each other."""
 
-from fedrec_flwr.protocol.params import SERVE, step_of, with_step
+from fedrec_flwr.protocol.params import step_of, with_step
 from fedrec_flwr.protocol.records import digest_of, from_record, to_record
 from fedrec_flwr.protocol.reply import (
     HANDLER_RAISED,
@@ -30,7 +30,6 @@ __all__ = [
     "HELD_BACK",
     "IN_PROCESS",
     "OPEN_ON_RESUMING",
-    "SERVE",
     "UNEVEN_EXTRAS",
     "VERSION",
     "WITH_MASKS",

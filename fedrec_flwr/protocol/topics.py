@@ -7,6 +7,7 @@ from fedrec_flwr.models.base import Question
 from fedrec_flwr.privacy.log.batch import FIT_BATCH, TEST_BATCH
 from fedrec_flwr.privacy.masks import FEWEST_CLIENTS
 from fedrec_flwr.privacy.recovery import Circle
+from fedrec_flwr.protocol.params import RoundParams
 from fedrec_flwr.protocol.records import digest_of
 from fedrec_flwr.protocol.request import Setting, Task
 from fedrec_flwr.storage import Arrays, unprefixed
@@ -26,7 +27,7 @@ def topics_of(task: Task, question: Question, config: RunConfig) -> list[str]:
         # A later batch has entries of its own, so it may lack a site that earlier sums had.
         numbers = [batch.number for batch in question.batches] or [FIT_BATCH]
         return sorted({f"batch{n}" if n >= TEST_BATCH else "sums" for n in numbers})
-    topics = [f"round-{int(question.params['after-round'])}"] if task == Task.TRAIN else []
+    topics = [f"round-{int(RoundParams.of(question).after_round)}"] if task == Task.TRAIN else []
     if "ranking" in question.expects:
         topics.append(validation_topic(unprefixed("weights", question.arrays)))
     return topics

@@ -28,7 +28,7 @@ def own_entry(summary: Summary) -> ClientResults:
     """A site's own results; empty for any other summary."""
     if summary["held-by"] != "site":
         return {}
-    return next(iter(summary.get("per-client", {}).values()), {})
+    return next(iter(summary.get("per-client", {}).values()), ClientResults())
 
 
 def own_lead(entry: ClientResults, key: str) -> Lead:
@@ -67,7 +67,7 @@ def client_table(per_client: PerClient, noun: str, key: str = HEADLINE) -> Table
     return Table(title, (noun, *columns), cells, note, folded=len(rows) > _MOST_OPEN)
 
 
-def _client_row(entry: ClientResults, key: str) -> dict[str, Cell]:
+def _client_row(entry: Mapping[str, Any], key: str) -> dict[str, Cell]:
     gain, interval, verdict = gain_text.gain_parts(entry, key)
     metrics, alone = entry["metrics"], entry.get("alone")
     return {

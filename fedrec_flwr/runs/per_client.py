@@ -21,7 +21,6 @@ from fedrec_flwr.runs.private import PrivateFolder
 from fedrec_flwr.storage import read_tree, write_tree
 from fedrec_flwr.summary import ClientResults, Summary
 
-ALONE = "alone"  # the name of the request that follows the test
 UNFINISHED = "it did not finish"
 # `client`, `name`, `pool`, `metrics` and `by-user`. Later also `alone`, with the last two,
 # `baselines`, `sums`, `rating` and `seconds`; or `alone-gap`, which says why not.

@@ -14,6 +14,7 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.floor.entries import Entries, Opened, Table, added, floored
 from fedrec_flwr.privacy.floor.masked import MaskedFloor, Step, UnsoundSum
 from fedrec_flwr.protocol import Task, with_step
+from fedrec_flwr.protocol.params import CensusParams
 from fedrec_flwr.storage import Arrays
 from server_app.exchange.federation import Call, ClientsLost, Federation
 
@@ -37,7 +38,8 @@ class FlooredSums:
         if not along and federation.envelopes and federation.envelopes.sealed.keys() == set(keys):
             return {}
         expects = along | {"envelopes": Expected((group_key.WORDS * len(keys),), dtype=np.uint64)}
-        question = Question("census", expects, params={"nonce": (nonce := secrets.token_hex(16))})
+        nonce = secrets.token_hex(16)
+        question = Question("census", expects, params=CensusParams(nonce).as_dict())
         total = self.total(Task.CENSUS, [(question, called)])
         federation.envelopes = group_key.Envelopes.of(total.pop("envelopes"), keys, nonce)
         return total

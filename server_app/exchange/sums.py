@@ -20,6 +20,7 @@ from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.store import Log
 from fedrec_flwr.privacy.policy import UploadPolicy
 from fedrec_flwr.protocol import Shapes, Task, topics_of
+from fedrec_flwr.protocol.params import FinalTestParams
 from fedrec_flwr.storage import Arrays
 from fedrec_flwr.system.progress import Progress
 from server_app.checkpoints import Checkpoints
@@ -209,7 +210,8 @@ class FederatedSums:
             if not self.rosters.of("test"):  # otherwise they have the model already
                 calls = [(replace(question, expects={}), federation.present)]
                 list(federation.exchange(Task.FINISH, calls))
-        federation.catch_up(question, served=federation.present, last=question.params["final"])
+        final = FinalTestParams.of(question).final
+        federation.catch_up(question, served=federation.present, last=final)
         return totals or (None, 0)
 
     def _test_once(self, question: Question) -> tuple[Arrays, int]:
