@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.summary import Metrics
 
 CUTOFFS = (5, 10, 20)
 LIST_METRICS = ("hit-ratio", "precision", "recall", "f1", "ndcg", "mrr")
@@ -45,6 +48,16 @@ def list_metrics(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
         )
         columns |= {f"{n}@{k}": v for n, v in zip(LIST_METRICS, per_user, strict=True)}
     return np.column_stack([columns[key] for key in LIST_KEYS])
+
+
+def of_lists(items: np.ndarray, values: np.ndarray, relevant: Histories) -> np.ndarray:
+    """Users x `LIST_KEYS`, given each user's list as `top_k` gives it."""
+    return list_metrics(find_hits(items, values, relevant), relevant.sizes)
+
+
+def means(sums: np.ndarray, users: float, keys: Sequence[str]) -> Metrics:
+    """From each metric's sum over so many users."""
+    return dict(zip(keys, (sums / users).tolist(), strict=True)) | {"users": round(users)}
 
 
 def auc(scores: np.ndarray, relevant: Histories) -> list[float]:

@@ -79,7 +79,7 @@ def ranking_totals(
             _keep_sample(scores, relevant, negatives, generator)
         items, values = top_k(scores, metrics.LONGEST)
         listed[items[values > -np.inf]] = 1
-        of_lists = metrics.list_metrics(metrics.find_hits(items, values, relevant), relevant.sizes)
+        of_lists = metrics.of_lists(items, values, relevant)
         lines.append(np.column_stack([of_lists, metrics.auc(scores, relevant)]))
     by_user = np.concatenate(lines)
     sums = np.append(by_user.sum(axis=0), len(by_user))
@@ -99,13 +99,14 @@ def _keep_sample(
 
 def ranking_metrics(totals: Arrays, rankable: int) -> dict[str, float]:
     """Means over the users who have a relevant item; empty if there are none."""
-    *sums, users = totals["sums"].tolist()
+    sums, users = totals["sums"][:-1].astype(float), totals["sums"][-1].item()
     if not users:
         return {}
-    means = {key: s / users for key, s in zip(metrics.USER_KEYS, sums, strict=True)}
+    means = metrics.means(sums, users, metrics.USER_KEYS)
     if "listed" in totals:
         means[f"coverage@{metrics.LONGEST}"] = int(np.count_nonzero(totals["listed"])) / rankable
-    return means | {"users": round(users)}
+        means["users"] = means.pop("users")  # tables show it last
+    return means
 
 
 def rating_totals(predict: Callable[..., np.ndarray], rows: HeldOut, span: float) -> np.ndarray:
@@ -126,6 +127,6 @@ def rating_totals(predict: Callable[..., np.ndarray], rows: HeldOut, span: float
 def rating_metrics(totals: np.ndarray, span: float) -> dict[str, float]:
     """RMSE and MAE in the data's own scale; empty without ratings."""
     squared, absolute, count = totals.tolist()
-    return (
-        {"rmse": span * (squared / count) ** 0.5, "mae": span * absolute / count} if count else {}
-    )
+    if not count:
+        return {}
+    return {"rmse": span * (squared / count) ** 0.5, "mae": span * absolute / count}

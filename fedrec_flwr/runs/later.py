@@ -120,7 +120,7 @@ def _measure(list_maker: ListMaker, later: Input, reading: dict[str, Any]) -> _M
         users, wanted = history.of_users(tested[lines]), relevant.of_users(tested[lines])
         ranked = [(lists.items[lines], lists.scores[lines])]
         ranked += [top_k(rule_out(b.scores(users, {}), users), k) for b in baselines.values()]
-        return [metrics.list_metrics(metrics.find_hits(*r, wanted), wanted.sizes) for r in ranked]
+        return [metrics.of_lists(items, scores, wanted) for items, scores in ranked]
 
     blocks = list(in_parallel(measure, user_blocks(np.arange(len(tested)), relevant.items)))
     empty = np.zeros((0, len(metrics.LIST_KEYS)))
@@ -158,5 +158,4 @@ def _rating_totals(list_maker: ListMaker, later: LaterRows) -> np.ndarray:
 
 
 def _means(by_user: np.ndarray) -> dict[str, float]:
-    means = zip(metrics.LIST_KEYS, by_user.mean(axis=0).tolist(), strict=True)
-    return dict(means) | {"users": len(by_user)}
+    return metrics.means(by_user.sum(axis=0), len(by_user), metrics.LIST_KEYS)
