@@ -10,12 +10,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from fedrec_flwr.errors import Damaged, Refusal
+from fedrec_flwr.errors import Refusal
 from fedrec_flwr.privacy.log.batch import Batch
 from fedrec_flwr.privacy.log.keys import KeySpace
 from fedrec_flwr.privacy.log.marks import Marks
 from fedrec_flwr.privacy.log.offer import Move
-from fedrec_flwr.storage import read_object, read_tree, write_json, write_tree
+from fedrec_flwr.storage import read_object, read_required_tree, write_json, write_tree
 
 _HEAD = "record.json"
 
@@ -66,9 +66,7 @@ class Record:
         return Head(**stored) if stored.get("log") == self._log else Head(self._log)
 
     def _read(self, name: str) -> Any:
-        if (tree := read_tree(path := self._file(name), self._log)) is None:
-            raise Damaged(f"{path} is missing.")
-        return tree
+        return read_required_tree(self._file(name), self._log)
 
     def _file(self, name: str) -> Path:
         return self._folder / f"{self._log}-{name}.safetensors"

@@ -185,6 +185,13 @@ def read_tree(path: Path, run: str = "", may_lack_checksum: bool = False) -> Any
         )
 
 
+def read_required_tree(path: Path, run: str) -> Any:
+    """`read_tree`, of a file that must be there."""
+    if (tree := read_tree(path, run)) is None:
+        raise Damaged(f"{path} is missing.")
+    return tree
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fedrec_flwr.errors import Damaged
 from fedrec_flwr.privacy.floor.entries import Opened
 from fedrec_flwr.privacy.log.batch import Batch
 from fedrec_flwr.privacy.log.keys import KeySpace, narrowest
-from fedrec_flwr.storage import read_object, read_tree, write_json, write_tree
+from fedrec_flwr.storage import read_object, read_required_tree, write_json, write_tree
 
 HEAD = "log.json"
 KEPT_MONTHS, _FADING_MONTHS = 24, 12
@@ -52,9 +51,7 @@ class Log:
         """What `keep` stored."""
         if self.folder is None:
             return self._in_memory[name]
-        if (tree := read_tree(path := self.folder / f"{name}.safetensors", self.name)) is None:
-            raise Damaged(f"{path} is missing.")
-        return tree
+        return read_required_tree(self.folder / f"{name}.safetensors", self.name)
 
     def forget(self, name: str) -> None:
         """Undo `keep`."""
