@@ -99,7 +99,7 @@ def _answer(request: Request, node: Node, context: Context) -> Reply:
         tasks.commit(clients, {name: part.keys for name, part in entries.items()})
         return entries
 
-    hands_over = request.question.tables and not has_step(request.question)
+    hands_over = bool(request.question.tables) and not has_step(request.question)
     if hands_over and tasks.policy.masked:
         return Reply(entries=[hand_over(request.clients)])
 

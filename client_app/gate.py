@@ -55,8 +55,9 @@ class Gate:
         sent = policy.encode(vector, form)
         if node.in_process:  # there, masks would protect nothing and cancel exactly
             return Released(sent, extras)
-        masks = policy.masked and form.size
-        shares = mask(sent, request, node.store(client), self._min_partners) if masks else b""
+        shares = b""
+        if policy.masked and form.size:
+            shares = mask(sent, request, node.store(client), self._min_partners)
         # The server may have gone on without this client; both sums would then single it out.
         if time.time() > request.roster.deadline:
             raise Refusal("the deadline has passed; raise timeout, or check the clocks")

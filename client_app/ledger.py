@@ -45,7 +45,7 @@ class Ledger:
             write_ledger(self.path, runs)
 
     def _admit(self, runs: dict[str, Any], run: str, budget: Budget | None) -> None:
-        if run in runs and runs[run]["budget"] != (budget and asdict(budget)):
+        if run in runs and runs[run]["budget"] != (asdict(budget) if budget else None):
             raise Refusal("this run began under another privacy budget")
         if self.cap is None:
             return

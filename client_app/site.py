@@ -240,7 +240,8 @@ class Site(Node):
     def keep_run(self, arrays: Arrays, summary: SummaryWithHistory) -> None:
         reading = self._config.model_dump(include=set(ReadOptions.model_fields))
         for name in ("users_file", "items_file"):
-            reading[name] = reading[name] and Path(reading[name]).expanduser().absolute()
+            if reading[name]:
+                reading[name] = Path(reading[name]).expanduser().absolute()
         config, folder = self.setting.config.changed(data=self._data, **reading), self._folder
         own: Summary = {
             "status": "completed",

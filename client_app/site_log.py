@@ -138,7 +138,7 @@ class SiteLog:
     def _pin(self, request: Request) -> None:
         """Two sums under different splits would differ by a few users' rows."""
         setting, batches = self.setting, request.question.batches
-        deciding = request.question.name in ("days", "returning") and batches
+        deciding = request.question.name in ("days", "returning") and bool(batches)
         if request.task == Task.CENSUS or (batches and setting.log.continued):
             return
         if deciding and all(batch.number == FIT_BATCH for batch in batches):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError
 
+from fedrec_flwr.budget import Budget
 from fedrec_flwr.config import RunConfig, explain
 from fedrec_flwr.config.database_url import without_password
 from fedrec_flwr.config.mod_names import split_mods
@@ -80,48 +81,55 @@ class NodeConfig(ReadOptions):
         config = setting.config
         allowed = re.findall(r"[^\s,]+", config.model if self.models is None else self.models)
         mods = split_mods(config.mods)
-        problems = {
-            "the run is a simulation, and this node is a real site": setting.folder is not None,
-            "the run's name is not a plain word": not re.fullmatch(r"\w[\w-]{0,99}", setting.run),
-            "a node opens no model file that the server names": names_a_file(config.model),
-            f"this node's models are {self.models}, and the run asks for {config.model!r}": (
-                config.model not in allowed
-            ),
-            "a node opens no mod file that the server names": any(map(names_a_file, mods)),
-            f"this node's mods are {self.mods}, and the run asks for {config.mods}": (
-                self.mods is not None and not set(mods) <= set(split_mods(self.mods))
-            ),
-            "this node has require-secure-sum set, and the run has no secure sum": (
-                self.require_secure_sum and not config.masked
-            ),
-        }
-        for problem, found in (problems | self._privacy_problems(config)).items():
-            if found:
-                raise Refusal(problem)
+        if setting.folder is not None:
+            raise Refusal("the run is a simulation, and this node is a real site")
+        if not re.fullmatch(r"\w[\w-]{0,99}", setting.run):
+            raise Refusal("the run's name is not a plain word")
+        if names_a_file(config.model):
+            raise Refusal("a node opens no model file that the server names")
+        if config.model not in allowed:
+            raise Refusal(
+                f"this node's models are {self.models}, and the run asks for {config.model!r}"
+            )
+        if any(map(names_a_file, mods)):
+            raise Refusal("a node opens no mod file that the server names")
+        if self.mods is not None and not set(mods) <= set(split_mods(self.mods)):
+            raise Refusal(f"this node's mods are {self.mods}, and the run asks for {config.mods}")
+        if self.require_secure_sum and not config.masked:
+            raise Refusal("this node has require-secure-sum set, and the run has no secure sum")
+        if not config.budget:
+            self._check_floor(config)
+        self._check_budget(config.budget)
         self.check_partners(config.clients - 1 if config.masked else 0)
 
-    def _privacy_problems(self, config: RunConfig) -> dict[str, bool]:
-        budget, floor = config.budget, config.min_shared_users
-        ranker_only = config.model == "gcn" and config.propagation_rounds  # no row for any item
+    def _check_floor(self, config: RunConfig) -> None:
+        if self.min_shared_users > 1 and config.rounds and config.client_fraction < 1:
+            raise Refusal(
+                "this node has min-shared-users set, and with client-fraction below 1 a round's "
+                "sum may hold few users"
+            )
+        floor = config.min_shared_users
+        # The ranker has no weights for single items.
+        ranker_only = config.model == "gcn" and bool(config.propagation_rounds)
         if config.rounds and config.min_item_users and not ranker_only:
             floor = min(floor, config.min_item_users)
+        if floor < self.min_shared_users:
+            raise Refusal(
+                f"this node's min-shared-users is {self.min_shared_users}, and the run would open "
+                f"what {floor} have"
+            )
+
+    def _check_budget(self, budget: Budget | None) -> None:
+        if self.trust == "local" and not (budget and budget.trust == "local"):
+            raise Refusal(
+                "this node has trust=local set, so it needs a run with epsilon and trust=local"
+            )
         # A large delta would make any cap on epsilon empty.
         delta = budget.delta if budget and budget.mechanism == "gaussian" else 0.0
-        asks_for_floor = self.min_shared_users > 1 and not budget
-        return {
-            "this node has min-shared-users set, and with client-fraction below 1 a round's sum "
-            "may hold few users": asks_for_floor
-            and bool(config.rounds)
-            and config.client_fraction < 1,
-            f"this node's min-shared-users is {self.min_shared_users}, and the run would open "
-            f"what {floor} have": not budget and floor < self.min_shared_users,
-            "this node has trust=local set, so it needs a run with epsilon and trust=local": (
-                self.trust == "local" and not (budget and budget.trust == "local")
-            ),
-            f"this node's max-delta is {self.max_delta:g}, less than this run's delta": (
-                self.max_epsilon is not None and delta > self.max_delta
-            ),
-        }
+        if self.max_epsilon is not None and delta > self.max_delta:
+            raise Refusal(
+                f"this node's max-delta is {self.max_delta:g}, less than this run's delta"
+            )
 
     def check_model(self, model: Model) -> None:
         """Refuse settings under which a model that can keep the floor does not."""
@@ -141,4 +149,6 @@ class NodeConfig(ReadOptions):
 def site_name(node_config: Mapping[str, Any]) -> str:
     """Also of a node whose settings are faulty; empty if they tell none."""
     data = without_password(str(node_config.get("data", "")))
-    return str(node_config.get("name") or (data and Path(data).absolute().name))
+    if name := node_config.get("name"):
+        return str(name)
+    return Path(data).absolute().name if data else ""

@@ -50,7 +50,7 @@ def forecast(config: RunConfig) -> str | None:
     count, needed = (circle.size, circle.threshold()) if circle else (chosen, chosen)
     if (lost := bdtr(needed - 1, count, 1 - config.dropout_rate)) < 0.01:
         return None
-    why = " Under trust=shared, each has a part of the noise." * (config.trust == "shared")
+    why = " Under trust=shared, each has a part of the noise." if config.trust == "shared" else ""
     return (
         f"A secure sum needs {needed} of {count} clients, so about {lost:.0%} of the rounds will "
         f"be lost.{why}"

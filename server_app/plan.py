@@ -212,7 +212,8 @@ def _agreed_with(
 def _absolute(config: RunConfig, in_memory: bool) -> RunConfig:
     """Clients under Ray, and `recommend` later, have other working directories."""
     paths = config.model_dump(include={"users_file", "items_file", "test_file"})
-    paths |= {} if in_memory else {"data": config.data}
+    if not in_memory:
+        paths["data"] = config.data
     resolved = {key: resolve_source(path, Path()) for key, path in paths.items() if path}
     return _anchored(config).changed(**resolved)
 

@@ -142,7 +142,8 @@ class FederatedRounds(Rounds[TrainingState]):
     @property
     def _settled(self) -> int:
         """How many entries of the history will not change: the last awaits its validation."""
-        return len(self.state.history) - (self.census is not None)
+        entries = len(self.state.history)
+        return entries if self.census is None else entries - 1
 
     def _record(self, entries: int) -> None:
         for entry in self.state.history[self._recorded : entries]:
@@ -248,10 +249,18 @@ class FederatedRounds(Rounds[TrainingState]):
         state.number += 1
         if self.model.config.mods:
             state.counted_rounds |= dict.fromkeys(map(str, result.clients), state.number)
-        entry = {"round": state.number, "clients": len(result.clients), "loss": result.loss}
-        losses = {federation.names[client]: loss for client, loss in result.losses.items()}
-        extra = {"client-losses": losses} if losses else {}
-        return entry | extra | ({"strategy-metrics": metrics} if metrics else {})
+        entry: dict[str, Any] = {
+            "round": state.number,
+            "clients": len(result.clients),
+            "loss": result.loss,
+        }
+        if result.losses:
+            entry["client-losses"] = {
+                federation.names[c]: loss for c, loss in result.losses.items()
+            }
+        if metrics:
+            entry["strategy-metrics"] = metrics
+        return entry
 
     def _share(self) -> float:
         """The next round's part of the budget: what is left, spread over the rounds that are."""

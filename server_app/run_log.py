@@ -66,8 +66,9 @@ class RunLog:
         """What the clients are told."""
         compared = self._candidate.name if self._candidate and self._plan.simulated else ""
         choice = self.choice or LogChoice(compared)
-        kept_here = choice.name and self._plan.simulated
-        records = str(self._home(choice.name) / RECORDS) if kept_here else ""
+        records = ""
+        if choice.name and self._plan.simulated:
+            records = str(self._home(choice.name) / RECORDS)
         return LogSetting(choice.name, records, choice.new_batch, choice.rebuild)
 
     def _home(self, name: str) -> Path:

@@ -101,7 +101,8 @@ def build_strategy(kind: type[Strategy], config: RunConfig) -> Strategy:
     # A plug-in's own defaults stand, so these go only to arguments that Flower or we declare.
     suitable = _suitable(kind, config)
     values = {n: v for n, v in suitable.items() if n in declared and declared[n].built_in}
-    values |= {"seed": config.seed} if "seed" in declared else {}
+    if "seed" in declared:
+        values["seed"] = config.seed
     fractions = sorted({"client_fraction", "fraction_train"} & declared.keys())
     if config.client_fraction < 1 and fractions:
         values[fractions[0]] = config.client_fraction

@@ -112,10 +112,10 @@ class StrategyRound:
     def _check_roster(self) -> None:
         masked = self._policy.masked
         if len(self.clients) < (fewest := self._policy.fewest_clients):
-            raise FedrecError(
-                f"The strategy chose {len(self.clients)} clients, and a round needs {fewest}."
-                + " Choose more, or set secure-sum=false." * masked
-            )
+            problem = f"The strategy chose {len(self.clients)} clients, and a round needs {fewest}."
+            if masked:
+                problem += " Choose more, or set secure-sum=false."
+            raise FedrecError(problem)
         if masked and len({id(order.weights) for order in self._orders.values()}) > 1:
             raise FedrecError("Different weights for each client need secure-sum=false.")
         differ = len({id(order) for order in self._orders.values()}) > 1
@@ -157,7 +157,8 @@ class StrategyRound:
                 change = self._model.private_step(change, fixed, start, self._number)
             if update.loss is not None:
                 metrics["train_loss"] = update.loss
-                result.losses |= {} if masked else {client: update.loss}
+                if not masked:
+                    result.losses[client] = update.loss
             arrays = to_record({name: start[name] + change[name] for name in start})
             reported.append(MetricRecord(metrics))
             content = RecordDict({"arrays": arrays, "metrics": reported[-1]})
@@ -248,9 +249,8 @@ class StrategyRound:
     def _why_none(self, result: RoundResult) -> str:
         lost = sorted(set(self.clients) - set(self._federation.present))
         causes = [f"Lost {self._federation.explain(lost)}"] if lost else []
-        causes += (
-            ["Training gave NaN or diverged. Lower learning-rate."] if result.held_back else []
-        )
+        if result.held_back:
+            causes.append("Training gave NaN or diverged. Lower learning-rate.")
         return " ".join(causes) or "They have no rows to train on."
 
     def _checked(self, arrays: Arrays) -> Arrays:

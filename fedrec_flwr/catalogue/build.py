@@ -49,12 +49,13 @@ def build(
     folder.write(members, item_of, items, *texts, shared)
 
     joins = ", ".join(f"{count:,} by {how}" for how, count in matches.joins.items() if count)
+    doubts = f"Doubtful pairs, which stay apart: {len(matches.doubts):,}."
+    if matches.doubts:
+        doubts += f" Write yes or no beside each in {folder.review_file}, and run this again."
     results = [
         f"{len(listings):,} codes make {len(items):,} items. Matched: {joins or 'none'}.",
         f"{folder.public} shares with every member: {listed(items.columns)}.",
-        f"Doubtful pairs, which stay apart: {len(matches.doubts):,}."
-        + f" Write yes or no beside each in {folder.review_file}, and run this again."
-        * bool(matches.doubts),
+        doubts,
     ]
     if matches.doubts and 2 * matches.joins["code and title"] > len(listings) - len(items):
         results.append("Most matches have one code. If codes are shared, give --shared-codes.")

@@ -80,7 +80,9 @@ class _Matcher:
         """Namesakes that nothing speaks against are joined, even if others among them are not."""
 
         def key(listing: Listing) -> Hashable:
-            return listing.year and title(listing) and (title(listing), listing.year)
+            if listing.year and title(listing):
+                return title(listing), listing.year
+            return None
 
         for namesakes in self._namesakes(key):
             contested = self._contested(namesakes)
@@ -153,12 +155,13 @@ def _plain_codes(listings: Sequence[Listing]) -> dict[Listing, str]:
         codes[listing.member].append(listing.code)
     floats = {member for member, own in codes.items() if number_ending(own) == ".0"}
     return {
-        one: (one.member in floats and other_spelling(one.code)) or one.code for one in listings
+        one: (other_spelling(one.code) or one.code) if one.member in floats else one.code
+        for one in listings
     }
 
 
 def _code_and_title(listing: Listing) -> Hashable:
-    return listing.keys.letters and (listing.code, listing.keys.letters)
+    return (listing.code, listing.keys.letters) if listing.keys.letters else None
 
 
 def _title_length(listing: Listing) -> int:

@@ -230,41 +230,40 @@ class RunConfig(ReadOptions):
 
     @model_validator(mode="after")
     def _check_combination(self) -> RunConfig:
-        problems = {
-            f"partition: choose {_PARTITIONS}": not re.fullmatch(
-                r"random|skewed|dirichlet:.+|per-user|column:.+|sites", self.partition
-            ),
-            "device: choose auto, cpu, cuda, cuda:N or mps": not re.fullmatch(
-                r"auto|cpu|mps|cuda(:\d+)?", self.device
-            ),
-            "trust=shared needs secure-sum=true: unmasked, one client's part of the noise "
-            "protects too little": self.trust == "shared" and not self.secure_sum,
-            "rounds=0 with propagation-rounds=0 trains nothing; raise one of them": (
-                self.rounds == 0 and self.propagation_rounds == 0
-            ),
-            "coordinate-epsilon and epsilon are two ways to set the noise; give one": bool(
-                self.epsilon and self.coordinate_epsilon
-            ),
-            f"split={self.split} needs the order in time, so it cannot go with use-time=false": (
-                self.split in ("calendar", "temporal") and self.use_time is False
-            ),
-            f"goal={self.goal} needs the order in time, so it cannot go with use-time=false": (
-                self.goal in ("calendar", "temporal") and self.use_time is False
-            ),
-            "test-file takes the place of split, split-date and test-fraction; give one": bool(
-                self.test_file
-                and self.split != "test-file"
-                and (self.split != "auto" or self.split_date or self.test_fraction)
-            ),
-            "test-users: give a number from 1, or all": isinstance(self.test_users, int)
-            and self.test_users < 1,
-            "split-date belongs to split=calendar, and needs use-time": self.split_date is not None
-            and (self.split not in ("auto", "calendar") or self.use_time is False),
-        }
-        for problem, found in problems.items():
-            if found:
-                raise ValueError(problem)
+        if not re.fullmatch(r"random|skewed|dirichlet:.+|per-user|column:.+|sites", self.partition):
+            raise ValueError(f"partition: choose {_PARTITIONS}")
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+            raise ValueError("device: choose auto, cpu, cuda, cuda:N or mps")
+        if self.trust == "shared" and not self.secure_sum:
+            raise ValueError(
+                "trust=shared needs secure-sum=true: unmasked, one client's part of the noise "
+                "protects too little"
+            )
+        if self.rounds == 0 and self.propagation_rounds == 0:
+            raise ValueError("rounds=0 with propagation-rounds=0 trains nothing; raise one of them")
+        if self.epsilon and self.coordinate_epsilon:
+            raise ValueError(
+                "coordinate-epsilon and epsilon are two ways to set the noise; give one"
+            )
+        self._check_split()
         return self
+
+    def _check_split(self) -> None:
+        for key, value in (("split", self.split), ("goal", self.goal)):
+            if value in ("calendar", "temporal") and self.use_time is False:
+                raise ValueError(
+                    f"{key}={value} needs the order in time, so it cannot go with use-time=false"
+                )
+        gives_a_split = self.split != "auto" or self.split_date or self.test_fraction
+        if self.test_file and self.split != "test-file" and gives_a_split:
+            raise ValueError(
+                "test-file takes the place of split, split-date and test-fraction; give one"
+            )
+        if isinstance(self.test_users, int) and self.test_users < 1:
+            raise ValueError("test-users: give a number from 1, or all")
+        by_date = self.split in ("auto", "calendar") and self.use_time is not False
+        if self.split_date is not None and not by_date:
+            raise ValueError("split-date belongs to split=calendar, and needs use-time")
 
     @property
     def budget(self) -> Budget | None:

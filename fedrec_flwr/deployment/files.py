@@ -225,7 +225,7 @@ def _service(topology: Topology, name: str, script: PurePath, port: int) -> dict
         description=name,
         user=topology.user,
         script=_escaped(script),
-        capability="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" * (port < _FIRST_FREE_PORT),
+        capability="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" if port < _FIRST_FREE_PORT else "",
     )
     return {f"{name}.service": unit}
 

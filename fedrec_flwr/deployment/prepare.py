@@ -77,7 +77,7 @@ def change_federation(
         staying = (site.name for site in topology.sites if site not in new)
         known = {name: read_node_public_key(own / f"sites/{name}.pub") for name in staying}
         sites, public_keys = _site_folders(topology, new, read_authority_certificate(own), known)
-        renewed = renew_for and _certificate(read_authority_key(own), topology, renew_for)
+        renewed = _certificate(read_authority_key(own), topology, renew_for) if renew_for else None
         _write_folders(out, sites)
         for folder in (own / "sites", server / "nodes"):
             for name in removed:
@@ -172,7 +172,9 @@ def next_steps(out: Path, topology: Topology) -> str:
             "Then on the server, the run that fedrec-weekly.timer starts each Monday:",
             typed(SERVER, "run-weekly.sh"),
         ]
-    return "\n".join(lines + [_TOO_FEW] * (len(topology.sites) < FEWEST_CLIENTS))
+    if len(topology.sites) < FEWEST_CLIENTS:
+        lines.append(_TOO_FEW)
+    return "\n".join(lines)
 
 
 def _after_change(

@@ -83,32 +83,41 @@ class Topology:
         if not self.sites:
             raise FedrecError("A federation needs at least one site, as PATH or NAME=PATH.")
         name, count = Counter(site.name.lower() for site in self.sites).most_common(1)[0]
-        host_name = re.fullmatch(rf"(?=.*[A-Za-z]){_LABEL}(\.{_LABEL})*", self.host)
-        host, node_ports = _ip(self.host), [site.port for site in self.sites]
-        paths = [self.target, self.programs, *(site.data for site in self.sites)]
-        odd = next((str(path) for path in paths if printable(str(path)) != str(path)), "")
-        problems = {
-            f"Two sites are called {name}. Tell them apart with NAME=PATH": count > 1,
-            f"--host {quoted(self.host)}: give the name or the IP address that the nodes call, "
-            "without a port": host.is_unspecified if host else not host_name,
-            f"--listen {quoted(self.listen or '')}: give an IP address of the server": (
-                self.listen is not None and not _ip(self.listen)
-            ),
-            "--port, --link-port and the nodes' ports must differ, and end at 65535": (
-                self.port == self.link_port
-                or self.port in node_ports
-                or self.link_port in node_ports
-                or max(node_ports) > _LAST_PORT
-            ),
-            f"--user {quoted(self.user)} is not the name of an account": (
-                not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", self.user)
-            ),
-            f"{printable(odd)}: a service file cannot hold a control character": bool(odd),
-            "--programs: a folder on PATH cannot have a colon": ":" in str(self.programs),
-        }
-        for problem, found in problems.items():
-            if found:
-                raise FedrecError(f"{problem}.")
+        if count > 1:
+            raise FedrecError(f"Two sites are called {name}. Tell them apart with NAME=PATH.")
+        self._check_addresses()
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", self.user):
+            raise FedrecError(f"--user {quoted(self.user)} is not the name of an account.")
+        for path in map(str, [self.target, self.programs, *(site.data for site in self.sites)]):
+            if printable(path) != path:
+                raise FedrecError(
+                    f"{printable(path)}: a service file cannot hold a control character."
+                )
+        if ":" in str(self.programs):
+            raise FedrecError("--programs: a folder on PATH cannot have a colon.")
+
+    def _check_addresses(self) -> None:
+        if address := _ip(self.host):
+            can_be_called = not address.is_unspecified
+        else:
+            can_be_called = bool(re.fullmatch(rf"(?=.*[A-Za-z]){_LABEL}(\.{_LABEL})*", self.host))
+        if not can_be_called:
+            raise FedrecError(
+                f"--host {quoted(self.host)}: give the name or the IP address that the nodes call, "
+                "without a port."
+            )
+        if self.listen is not None and not _ip(self.listen):
+            raise FedrecError(f"--listen {quoted(self.listen)}: give an IP address of the server.")
+        node_ports = [site.port for site in self.sites]
+        if (
+            self.port == self.link_port
+            or self.port in node_ports
+            or self.link_port in node_ports
+            or max(node_ports) > _LAST_PORT
+        ):
+            raise FedrecError(
+                "--port, --link-port and the nodes' ports must differ, and end at 65535."
+            )
 
     @property
     def address(self) -> str:

@@ -57,7 +57,7 @@ def of_lists(items: np.ndarray, values: np.ndarray, relevant: Histories) -> np.n
 
 def means(sums: np.ndarray, users: float, keys: Sequence[str]) -> Metrics:
     """From each metric's sum over so many users."""
-    return dict(zip(keys, (sums / users).tolist(), strict=True)) | {"users": round(users)}
+    return dict(zip(keys, (sums / users).tolist(), strict=True))
 
 
 def auc(scores: np.ndarray, relevant: Histories) -> list[float]:

@@ -105,8 +105,7 @@ def ranking_metrics(totals: Arrays, rankable: int) -> dict[str, float]:
     means = metrics.means(sums, users, metrics.USER_KEYS)
     if "listed" in totals:
         means[f"coverage@{metrics.LONGEST}"] = int(np.count_nonzero(totals["listed"])) / rankable
-        means["users"] = means.pop("users")  # tables show it last
-    return means
+    return means | {"users": round(users)}
 
 
 def rating_totals(predict: Callable[..., np.ndarray], rows: HeldOut, span: float) -> np.ndarray:

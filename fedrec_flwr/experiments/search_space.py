@@ -81,7 +81,9 @@ def parse_space(texts: Sequence[str]) -> Space:
     for text in texts:
         key, _, values = (part.strip() for part in text.partition("="))
         table, dot, option = key.replace("_", "-").partition(".")
-        if not (table in _TABLES and option if dot else table in _TUNABLE):
+        is_option = table in _TABLES and bool(option)
+        is_setting = table in _TUNABLE and not dot
+        if not (is_option or is_setting):
             raise FedrecError(
                 f"--search {text!r}: choose among {', '.join(_TUNABLE)}, model-options.NAME and "
                 "strategy-options.NAME."

@@ -94,7 +94,9 @@ def identity(trial: Trial, dataset: Dataset) -> dict[str, Any]:
     plan = checked_plan(trial.config, dataset)
     assert plan.partitioned is not None
     unused = set() if plan.config.rounds else {"strategy", "strategy_options"}
-    classes = [model_class(plan.config), *([type(plan.strategy)] if plan.config.rounds else [])]
+    classes: list[type] = [model_class(plan.config)]
+    if plan.config.rounds:
+        classes.append(type(plan.strategy))
     return plan.config.model_dump(by_alias=True, exclude=_NOT_IN_THE_KEY | unused) | {
         "data": dataset.fingerprint,
         "users of each client": hashlib.sha256(

@@ -53,7 +53,7 @@ class Tuning:
         return pd.DataFrame(
             {"trial": number, f"validation {self.metric}": scored.score}
             | {key: setting_text(value) for key, value in scored.shown.items()}
-            | {"note": scored.error or "best" * (number == self.best + 1)}
+            | {"note": scored.error or ("best" if number == self.best + 1 else "")}
             for number, scored in enumerate(self.tried, 1)
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from fedrec_flwr.data.calendar import date_of
 from fedrec_flwr.data.text import printable, quoted
+from fedrec_flwr.reports.wording import counted
 from fedrec_flwr.runs.disclosures import Disclosure, read_disclosures
 from fedrec_flwr.runs.ledger_file import LEDGER, read_ledger
 from fedrec_flwr.runs.promotion import runs_in
@@ -95,7 +96,7 @@ def _of_run(one: Disclosure, charged: dict[str, Any] | None) -> list[str]:
     else:
         lines += _entry("Rows", "No sum over its rows was sent.")
     for number, upload in enumerate(one.uploads):
-        messages = f"{upload['messages']:,} message{'s' * (upload['messages'] > 1)}"
+        messages = counted(upload["messages"], "message")
         text = f"{_size(upload['bytes'])} in {messages}: {upload_words(upload)}."
         lines += _entry("" if number else "Sent", text, bullet=True)
     if one.refusal:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from fedrec_flwr.evaluation.metrics import HEADLINE, HITS
 from fedrec_flwr.reports.answers import score_name

@@ -157,7 +157,7 @@ class _Report:
         statement = describe_privacy(summary).removeprefix("Privacy: ")
         blocks: list[Block] = [f"{statement[0].upper()}{statement[1:]}."]
         if summary["privacy"] and "metrics-shared-only" in self._rankings:
-            labels = {
+            labels: dict[RankingKey, str] = {
                 "metrics": "shared model with each client's own rows",
                 "metrics-shared-only": "shared model only",
             }

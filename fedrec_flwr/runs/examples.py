@@ -55,7 +55,9 @@ def _example_lists(shared: Scorer, public: Public, shown: Catalogue) -> list[dic
         return [items[row[kept]] for row, kept in zip(places, scores > -np.inf, strict=True)]
 
     def name(item: int) -> str:
-        return (shown.titles is not None and shown.titles[item]) or shown.ids[item]
+        if shown.titles is not None and shown.titles[item]:
+            return shown.titles[item]
+        return shown.ids[item]
 
     (first,) = listed([np.zeros(0, np.int32)], max(_PLACES) + 1)
     liked = [first[place : place + 1] for place in _PLACES if place < len(first)]

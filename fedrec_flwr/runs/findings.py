@@ -25,7 +25,7 @@ def read_findings(private: PrivateFolder, site: str | None) -> Findings:
         return Findings()
     stored = read_object(file, *vars(Findings()))
     ends = stored.pop("rating_range")
-    return Findings(**stored, rating_range=ends and (ends[0], ends[1]))
+    return Findings(**stored, rating_range=(ends[0], ends[1]) if ends else None)
 
 
 def _file(private: PrivateFolder, site: str | None) -> Path:

@@ -93,8 +93,8 @@ def convert_checkpoints(checkpoints: Path, config: dict[str, Any]) -> None:
 
 
 def _has_graph(config: dict[str, Any]) -> bool:
-    exact = config["epsilon"] is None and config["propagation-rounds"]
-    return bool(exact) and config["model"] in ("gcn", "dnn")
+    exact = config["epsilon"] is None and bool(config["propagation-rounds"])
+    return exact and config["model"] in ("gcn", "dnn")
 
 
 def converted_model(path: Path, arrays: Arrays, summary: Summary, public: Public) -> Arrays:

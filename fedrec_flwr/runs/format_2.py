@@ -60,8 +60,11 @@ def _for_the_ranker(fixed: Arrays, config: dict[str, object]) -> Arrays:
     """The graph and the fitted blend stay."""
     fitted, is_dnn = fixed["choices"][0], config["model"] == "dnn"
     present = [name for name, used in zip(_SIGNALS[:-1], fixed["prior"][1], strict=False) if used]
+    signals = [name for name in present if name not in _SIGNALS[10:14]]
+    if is_dnn:
+        signals.append("embedding")
     inputs = RankerInputs(
-        signals=[name for name in present if name not in _SIGNALS[10:14]] + ["embedding"] * is_dnn,
+        signals=signals,
         user=USER_FEATURES,
         edges=[] if is_dnn else [edge for name, edge in _EDGES.items() if name in present],
         sources=SOURCE_FEATURES,

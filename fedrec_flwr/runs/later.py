@@ -61,7 +61,7 @@ def evaluate(list_maker: ListMaker, later: Input, **reading: Any) -> dict[str, A
     by_user = {name: np.concatenate([part.by_user[name] for part in found]) for name in names}
     ours, is_new = by_user.pop(_MODEL), np.concatenate([part.is_new for part in found])
     if not len(ours):
-        dislikes = f"{counts['disliked']:,} rows are dislikes." * bool(counts["disliked"])
+        dislikes = f"{counts['disliked']:,} rows are dislikes." if counts["disliked"] else ""
         causes = " ".join(filter(None, (describe_set_aside(set_aside), dislikes)))
         raise FedrecError(f"The later rows leave nothing for a list to find. {causes}")
     span = build_model(list_maker.config, list_maker.public).rating_span
@@ -158,4 +158,5 @@ def _rating_totals(list_maker: ListMaker, later: LaterRows) -> np.ndarray:
 
 
 def _means(by_user: np.ndarray) -> dict[str, float]:
-    return metrics.means(by_user.sum(axis=0), len(by_user), metrics.LIST_KEYS)
+    users = len(by_user)
+    return metrics.means(by_user.sum(axis=0), users, metrics.LIST_KEYS) | {"users": users}

@@ -53,8 +53,9 @@ class Location:
         if not whole or summary["held-by"] == "server":  # a site runs no query but its own
             config = config.changed(query=None)
         if simulates_sites(summary):
-            pooled = isinstance(data, Dataset) and data.sites
-            config, data = site_options(config), None if pooled else data
+            config = site_options(config)
+            if isinstance(data, Dataset) and data.sites:  # it pools them
+                data = None
         return cls(whole or summary, config, folder.private if whole else None, data, users, site)
 
     @property

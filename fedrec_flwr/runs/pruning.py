@@ -50,14 +50,16 @@ def pruned_runs(path: Path) -> list[dict[str, Any]]:
 def _why_it_stays(run: RunState, runs: list[RunState], path: Path) -> str | None:
     exact = (one for one in runs if one.status == "completed" and not one.summary["privacy"])
     linked = {link.resolve() for link in path.iterdir() if link.is_symlink()}
-    reasons = {
-        "it is the promoted run": run is promoted_among(runs),
-        "a link points to it": run.folder.path in linked,
-        "its summary or its decision cannot be read": run.status == "damaged",
-        # A later run learns from it that these rows were released, and so adds noise.
-        "it is the last run without a budget": run is next(exact, None),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    if run is promoted_among(runs):
+        return "it is the promoted run"
+    if run.folder.path in linked:
+        return "a link points to it"
+    if run.status == "damaged":
+        return "its summary or its decision cannot be read"
+    # A later run learns from it that these rows were released, and so adds noise.
+    if run is next(exact, None):
+        return "it is the last run without a budget"
+    return None
 
 
 def _is_abandoned(private: PrivateFolder, before: float) -> bool:

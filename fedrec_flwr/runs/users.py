@@ -171,10 +171,12 @@ def read_rows(
     if data is None:
         dataset = read(config.data, config)
     else:
+        changes: dict[str, None] = {}
         # The run's users file may have moved along with the data.
-        kept = config.users_file and os.path.exists(config.users_file)
-        changes: dict[str, None] = {} if kept else {"users_file": None}
-        changes |= {} if summary["held-by"] == "site" else {"items_file": None}
+        if not (config.users_file and os.path.exists(config.users_file)):
+            changes["users_file"] = None
+        if summary["held-by"] != "site":
+            changes["items_file"] = None
         as_trained = summary["held-by"] == "simulation" and str(data) == config.data
         column = partition_column(config) if as_trained else None
         options = config.model_copy(update=changes)

@@ -156,7 +156,7 @@ class FederatedSums:
 
     def _typical(self, task: Task, question: Question) -> bool:
         """Whether medians stand in for a sum. Propagation that was asked for needs exact ones."""
-        propagates = task == Task.QUESTION and self._config.propagation_rounds
+        propagates = task == Task.QUESTION and bool(self._config.propagation_rounds)
         exact = propagates or holds_words(question.expects)
         return self._robust and not self._policy.masked and not exact
 

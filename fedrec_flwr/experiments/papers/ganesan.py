@@ -107,9 +107,8 @@ class Ganesan(Paper):
         ]
 
     def _noise_text(self) -> str:
-        noise = self.model in self.results and self.results[self.model].first.get(
-            "coordinate-noise"
-        )
+        result = self.results.get(self.model)
+        noise = result.first.get("coordinate-noise") if result else None
         ours = f"; ours has coordinate-epsilon={noise['coordinate-epsilon']:g}" if noise else ""
         return f"The paper names no epsilon for this table{ours}."
 
@@ -153,7 +152,9 @@ class Ganesan(Paper):
             result = self.results.get(_noised(_PER_COORDINATE, epsilon))
             total = result.spread("coordinate-noise", "total-epsilon") if result else None
             published = [_TABLE_4[self.published_on, key, kind][place] for kind in ("LDP", "DP")]
-            rows.append([f"{epsilon:g}", ours[0], total and total.mean, *ours[1:], *published])
+            rows.append(
+                [f"{epsilon:g}", ours[0], total.mean if total else None, *ours[1:], *published]
+            )
         columns = ["epsilon", _PER_COORDINATE, "its total epsilon", _LOCAL, _SHARED]
         title = f"Table 4: {metric_name(key)} by epsilon"
         floors = [f"{level.label} {level.value.mean:.4f}" for level in self._error_levels(key)]

@@ -87,10 +87,11 @@ class Paper(ABC):
         if self.model not in self.results:
             return ""
         base, record = self.base, self.results[self.model].first
-        held = f"; {base.test_fraction:.0%} held out" * (base.split != "leave-one-out")
-        sampled = " These figures cannot be compared with full ranking." * bool(
-            base.sampled_negatives
-        )
+        held = sampled = ""
+        if base.split != "leave-one-out":
+            held = f"; {base.test_fraction:.0%} held out"
+        if base.sampled_negatives:
+            sampled = " These figures cannot be compared with full ranking."
         return (
             f"Ours: {self.dataset.name}, {record['clients']:,} clients. {describe_test(record)}"
             f"{held}.{sampled} Published: {self.published_on}."
