@@ -10,9 +10,9 @@ from typing import cast
 import numpy as np
 
 from client_app.alone import measure_gain
-from client_app.duel import Duels
 from client_app.floored import release_key, shuffled
 from client_app.node import ClientRows, Node
+from client_app.paired_test import PairedTest
 from fedrec_flwr.data.hashing import chance
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
@@ -39,7 +39,7 @@ class Finish:
         if question.name not in (ALONE, SERVE):
             lists, earlier = (unprefixed(name, question.arrays) for name in ("lists", "earlier"))
             self._test = FinalTest(model, self._weights, lists, earlier=earlier)
-            self._duels = Duels(node, self._test, FinalTestParams.of(question).final)
+            self._paired_test = PairedTest(node, self._test, FinalTestParams.of(question).final)
         elif (
             question.name == ALONE
             and model.trains_with_torch
@@ -82,7 +82,7 @@ class Finish:
             node.store(client).keep_final(private | own_weights | {"owners": data.real.keys})
         totals = self._test.totals(HeldOut(data.real, test), private, data.generator())
         results = self._test.results(totals)
-        self._duels.hold(client, data, test, private, totals["metrics/by-user"])
+        self._paired_test.run(client, data, test, private, totals["metrics/by-user"])
         results |= self._keep_tested(
             client, results["metrics"], totals["metrics/by-user"], params.alone
         )

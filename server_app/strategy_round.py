@@ -42,7 +42,7 @@ class RoundResult:
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
+class _Payload:
     """What a message holds. Clients with equal ones are sent it together."""
 
     weights: Arrays
@@ -71,7 +71,7 @@ class StrategyRound:
         record = to_record(weights)
         # Equal arrays are decoded and sent once. The strategy may change the record in place.
         self._decoded = {_signature(record): weights}
-        self._distinct: dict[Any, _Order] = {}
+        self._distinct: dict[Any, _Payload] = {}
         with self._calling("configure_train"):
             sent = list(strategy.configure_train(number, record, config, ClientGrid(present)))
             self._messages = {m.metadata.dst_node_id - FIRST_NODE_ID: m for m in sent}
@@ -79,9 +79,9 @@ class StrategyRound:
         if len(sent) != len(self.clients) or not set(present).issuperset(self.clients):
             raise FedrecError("A strategy must send one message to each node that it chooses.")
         contents = {id(message.content): message.content for message in sent}
-        orders = {key: self._order(content) for key, content in contents.items()}
-        self._orders = {client: orders[id(m.content)] for client, m in self._messages.items()}
-        self.sends_shared_weights = all(order.weights is weights for order in orders.values())
+        payloads = {key: self._payload(content) for key, content in contents.items()}
+        self._payloads = {client: payloads[id(m.content)] for client, m in self._messages.items()}
+        self.sends_shared_weights = all(payload.weights is weights for payload in payloads.values())
         self._check_roster()
         self._check_budget()
 
@@ -116,9 +116,9 @@ class StrategyRound:
             if masked:
                 problem += " Choose more, or set secure-sum=false."
             raise FedrecError(problem)
-        if masked and len({id(order.weights) for order in self._orders.values()}) > 1:
+        if masked and len({id(payload.weights) for payload in self._payloads.values()}) > 1:
             raise FedrecError("Different weights for each client need secure-sum=false.")
-        differ = len({id(order) for order in self._orders.values()}) > 1
+        differ = len({id(payload) for payload in self._payloads.values()}) > 1
         if masked and differ and not self._federation.simulated:
             raise FedrecError(
                 "The sites' masks cancel only if all get the same message. A different config for "
@@ -147,7 +147,7 @@ class StrategyRound:
         total_rows = TrainParams.of(question).total_rows
         for client, upload in uploads:
             result.uploads.append({k: v for k, v in upload.items() if "/" not in k})
-            start = self._orders[client].weights
+            start = self._payloads[client].weights
             update = self._policy.read_update(upload, len(self.clients), total_rows)
             result.held_back += update.held_back
             if update.examples <= 0:
@@ -212,7 +212,7 @@ class StrategyRound:
             self._decoded[name] = self._checked(from_record(record))
         return self._decoded[name]
 
-    def _order(self, content: RecordDict) -> _Order:
+    def _payload(self, content: RecordDict) -> _Payload:
         records = dict(content.array_records)
         title = next(iter(records)) if len(records) == 1 else "arrays"
         if title not in records:
@@ -231,19 +231,21 @@ class StrategyRound:
         }
         name = id(weights), repr(instructions), *((t, _signature(r)) for t, r in records.items())
         if name not in self._distinct:
-            self._distinct[name] = _Order(weights, extras_of(records), instructions, list(records))
+            self._distinct[name] = _Payload(
+                weights, extras_of(records), instructions, list(records)
+            )
         return self._distinct[name]
 
     def _calls(self, question: Question, fixed: Arrays) -> list[Call]:
-        calls: dict[_Order, Call] = {}
+        calls: dict[_Payload, Call] = {}
         common = TrainParams.of(question)
         for client in self.clients:
-            if (order := self._orders[client]) not in calls:
-                arrays = prefixed("fixed", fixed) | prefixed("weights", order.weights)
-                arrays |= prefixed("extra", order.extras)
-                params = replace(common, instructions=order.instructions, records=order.records)
-                calls[order] = replace(question, arrays=arrays, params=params.as_dict()), []
-            calls[order][1].append(client)
+            if (payload := self._payloads[client]) not in calls:
+                arrays = prefixed("fixed", fixed) | prefixed("weights", payload.weights)
+                arrays |= prefixed("extra", payload.extras)
+                params = replace(common, instructions=payload.instructions, records=payload.records)
+                calls[payload] = replace(question, arrays=arrays, params=params.as_dict()), []
+            calls[payload][1].append(client)
         return list(calls.values())
 
     def _why_none(self, result: RoundResult) -> str:

@@ -212,7 +212,7 @@ class Training:
         self._progress.step("hello")
         if saved := self._checkpoints.load("clients") or {}:
             federation.identities, federation.names = saved["identities"], saved["names"]
-        greetings = federation.convene()
+        greetings = federation.greet()
         self._plan = self._plan.among(len(federation.everyone))
         columns = Columns.of(greetings, saved)
         clients = {"identities": federation.identities, "names": federation.names}

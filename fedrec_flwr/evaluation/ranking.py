@@ -46,7 +46,7 @@ def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     Ties fall in a fixed random order: catalogue order often follows popularity, and would let a
     constant scorer beat chance.
     """
-    luck = _luck(scores.shape[1])
+    tie_order = _tie_order(scores.shape[1])
     items = shortlist(scores, k + 1)
     values = np.take_along_axis(scores, items, 1)
     order = np.argsort(-values, axis=1)[:, : k + 1]
@@ -54,12 +54,12 @@ def top_k(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     tied = ((values[:, 1:] == values[:, :-1]) & (values[:, 1:] > -np.inf)).any(axis=1)
     for row in np.flatnonzero(tied):
         rivals = np.flatnonzero(scores[row] >= values[row, -1])
-        items[row] = rivals[np.lexsort((luck[rivals], -scores[row, rivals]))[: k + 1]]
+        items[row] = rivals[np.lexsort((tie_order[rivals], -scores[row, rivals]))[: k + 1]]
     return items[:, :k], values[:, :k]
 
 
 @lru_cache(4)
-def _luck(items: int) -> np.ndarray:
+def _tie_order(items: int) -> np.ndarray:
     return np.random.default_rng(items).permutation(items)
 
 

@@ -89,10 +89,10 @@ def ranking_totals(
 def _keep_sample(
     scores: np.ndarray, relevant: Histories, count: int, generator: np.random.Generator
 ) -> None:
-    luck = np.where(scores > -np.inf, generator.random(scores.shape, np.float32), -np.inf)
-    luck[relevant.user, relevant.item] = -np.inf
+    draws = np.where(scores > -np.inf, generator.random(scores.shape, np.float32), -np.inf)
+    draws[relevant.user, relevant.item] = -np.inf
     kept = np.zeros(scores.shape, bool)
-    np.put_along_axis(kept, top_k(luck, count)[0], True, 1)
+    np.put_along_axis(kept, top_k(draws, count)[0], True, 1)
     kept[relevant.user, relevant.item] = True
     scores[~kept] = -np.inf
 

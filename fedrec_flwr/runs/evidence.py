@@ -17,7 +17,7 @@ from fedrec_flwr.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedScores:
     """Sums over the users on whom a run and its predecessor were both scored."""
 
     users: int = 0
@@ -26,13 +26,13 @@ class Duel:
     squares: float = 0.0  # of each user's difference
 
     @classmethod
-    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> Duel:
+    def of(cls, ours: np.ndarray, theirs: np.ndarray) -> PairedScores:
         """From each user's NDCG@20."""
         squares = (ours - theirs) ** 2
         return cls(len(ours), float(ours.sum()), float(theirs.sum()), float(squares.sum()))
 
-    def __add__(self, other: Duel) -> Duel:
-        return Duel(
+    def __add__(self, other: PairedScores) -> PairedScores:
+        return PairedScores(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
@@ -44,19 +44,19 @@ class Evidence:
         self._folder = run.checkpoints / "evidence"
         self._file, self._writing = self._folder / secrets.token_hex(8), threading.Lock()
 
-    def add_duel(self, client: int, predecessor: str, duel: Duel) -> None:
+    def add_scores(self, client: int, predecessor: str, paired: PairedScores) -> None:
         """`predecessor` is the name that its summary gives."""
-        self._add({"client": client, "predecessor": predecessor, "duel": vars(duel)})
+        self._add({"client": client, "predecessor": predecessor, "duel": vars(paired)})
 
     def add_export(self, site: str, export: Export) -> None:
         """The name is empty in a deployment."""
         self._add({"site": site, "export": vars(export)})
 
-    def duel_with(self, predecessor: str) -> Duel:
+    def scores_against(self, predecessor: str) -> PairedScores:
         """Over all clients. One that was tested twice counts once."""
         lines = (line for line in self._lines() if line.get("predecessor") == predecessor)
-        by_client = {line["client"]: Duel(**line["duel"]) for line in lines}
-        return sum((by_client[client] for client in sorted(by_client)), Duel())
+        by_client = {line["client"]: PairedScores(**line["duel"]) for line in lines}
+        return sum((by_client[client] for client in sorted(by_client)), PairedScores())
 
     def exports(self) -> Exports:
         """Of the sites that added theirs."""

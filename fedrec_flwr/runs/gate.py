@@ -12,7 +12,7 @@ from fedrec_flwr.data.export import Exports, first_loss
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.gain import interval_of, verdict_of
 from fedrec_flwr.evaluation.metrics import HEADLINE
-from fedrec_flwr.runs.evidence import Duel, Evidence
+from fedrec_flwr.runs.evidence import Evidence, PairedScores
 from fedrec_flwr.runs.exports import keep_exports, read_exports
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.predecessor import earlier_runs
@@ -41,9 +41,9 @@ def judge(folder: RunFolder, summary: Summary, exports: Exports, held_out: bool)
         reason = f"Its test rows were held out for research, by split={summary['split']}."
         hold = Hold(Cause.RESEARCH_SPLIT, reason)
     elif (before := promoted_among(runs)) and _is_same_shop(folder, summary, exports, before):
-        duel = Evidence(folder).duel_with(before.summary["run"])
+        paired = Evidence(folder).scores_against(before.summary["run"])
         same_rows = bool(exports) and exports == _exports_of(before)
-        hold = _lost_data(exports, before) or _worse_than(before, summary, duel, runs, same_rows)
+        hold = _lost_data(exports, before) or _worse_than(before, summary, paired, runs, same_rows)
     hold = hold or _worse_than_lists(summary)
     return {"finished": moment_after(runs), "held-back": vars(hold) if hold else None}
 
@@ -77,17 +77,19 @@ def _lost_data(exports: Exports, before: RunState) -> Hold | None:
 
 
 def _worse_than(
-    before: RunState, summary: Summary, duel: Duel, runs: list[RunState], same_rows: bool
+    before: RunState, summary: Summary, paired: PairedScores, runs: list[RunState], same_rows: bool
 ) -> Hold | None:
     """Where the two could not be told apart on new rows, their earlier tests may tell."""
     how = None
-    if duel.users >= FEWEST_USERS:
-        ours, theirs, squares = (x / duel.users for x in (duel.ours, duel.theirs, duel.squares))
-        verdict = verdict_of(interval_of(ours - theirs, squares, duel.users).tolist())
+    if paired.users >= FEWEST_USERS:
+        ours, theirs, squares = (
+            x / paired.users for x in (paired.ours, paired.theirs, paired.squares)
+        )
+        verdict = verdict_of(interval_of(ours - theirs, squares, paired.users).tolist())
         if verdict == "gain":
             return None
         if verdict == "loss":
-            how = f"{_figures(ours, theirs, duel.users)} whose newest rows neither has trained on"
+            how = f"{_figures(ours, theirs, paired.users)} whose newest rows neither has trained on"
     if same_rows:
         how = how or _on_the_same_test(summary, before.summary)
     how = how or _as_a_list(summary, before, runs)

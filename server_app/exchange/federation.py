@@ -62,7 +62,7 @@ class Federation:
         self.simulated = setting.folder is not None
         self.traffic = Traffic(**checkpoints.load("traffic") or {})
         self.identities: list[str] = []
-        self.names: list[str] = []  # a simulation may give them before `convene`
+        self.names: list[str] = []  # a simulation may give them before `greet`
         self.apart = False  # whether each simulated client gets a message of its own
         self.envelopes: Envelopes | None = None
         self._greetings: dict[int, Greeting] = {}  # of those who are present
@@ -105,7 +105,7 @@ class Federation:
         """The sites that were online at the start and take no part, each with its reason."""
         return sorted(self._lobby.left_out.values())
 
-    def convene(self) -> list[Greeting]:
+    def greet(self) -> list[Greeting]:
         """Meet the clients; when resuming, those of `identities` who come in time."""
         if self.simulated:
             self.identities = [str(client) for client in self.everyone]

@@ -48,7 +48,7 @@ class Sites(LocalGrid):
         self.federation = Federation(
             self, Setting("run", config, b""), policy, checkpoints, Progress()
         )
-        self.federation.convene()
+        self.federation.greet()
         self.sums = FederatedSums(self.federation, checkpoints, Progress(), robust=False)
 
     def get_node_ids(self):

@@ -14,7 +14,7 @@ from scipy import stats
 import fedrec_flwr
 from fedrec_flwr import FedrecError
 from fedrec_flwr.runs import gate, promotion
-from fedrec_flwr.runs.evidence import Duel, Evidence
+from fedrec_flwr.runs.evidence import Evidence, PairedScores
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.serving.following import Follower
 from fedrec_flwr.serving.metrics import Metrics
@@ -51,7 +51,7 @@ def export(write_store):
 
 
 @pytest.fixture
-def duels(monkeypatch):
+def paired_scores(monkeypatch):
     """Each comparison with a predecessor, as the gate gets it."""
     seen, worse_than = [], gate._worse_than
     monkeypatch.setattr(gate, "_worse_than", lambda *a: seen.append(a[2]) or worse_than(*a))
@@ -124,12 +124,12 @@ def test_a_research_split_is_not_served_until_someone_says_so(export, train, fed
     assert served() == "study"
 
 
-def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, duels):
+def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, paired_scores):
     export("2024-05-01")
     train("data", out="models/1")
     before = export("2024-06-01")
     second = train("data", out="models/2")
-    assert served() == "2" and duels[0].users == second.metrics["users"]
+    assert served() == "2" and paired_scores[0].users == second.metrics["users"]
     later = export().drop(before.index)
     trial = train("data", out="models/trial", model="popularity")
     assert cause(trial) == "worse-than-predecessor" and served() == "2"
@@ -144,7 +144,9 @@ def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, duel
     lists = fedrec_flwr.load("models/2", data=before).recommend(k=20)
     known = later[later["user"].isin(before["user"])].groupby("user")["item"]
     scores = pd.Series([ndcg(*group) for group in known]).dropna()
-    assert duels[1].users == len(scores) and duels[1].theirs == pytest.approx(scores.sum(), 0.01)
+    assert paired_scores[1].users == len(scores) and paired_scores[1].theirs == pytest.approx(
+        scores.sum(), 0.01
+    )
 
     assert "trial is not promoted. It is worse than 2" in fedrec("status", "models").stdout
     shown = gauges(Follower(Path("models")))
@@ -161,7 +163,9 @@ def test_weeks_are_promoted_and_a_worse_trial_is_not(export, train, fedrec, duel
     "settings",
     [{"epsilon": 50}, pytest.param({"model": "bpr", "rounds": 2}, marks=pytest.mark.slow)],
 )
-def test_without_a_log_only_rows_after_the_predecessor_s_count(export, train, duels, settings):
+def test_without_a_log_only_rows_after_the_predecessor_s_count(
+    export, train, paired_scores, settings
+):
     Path("data/schema.toml").write_text("")
     before = export("2024-06-15")
     train("data", out="models/1", **settings)
@@ -169,8 +173,8 @@ def test_without_a_log_only_rows_after_the_predecessor_s_count(export, train, du
     items = pd.read_csv("data/items.csv")  # the next catalogue numbers its items differently
     pd.concat([items, items[:1].assign(item="a")]).to_csv("data/items.csv", index=False)
     second = train("data", out="models/2", split="auto", **settings)
-    assert 30 < duels[0].users <= later["user"].nunique() < second.metrics["users"]
-    assert duels[0].theirs > 0.5 * duels[0].ours > 0
+    assert 30 < paired_scores[0].users <= later["user"].nunique() < second.metrics["users"]
+    assert paired_scores[0].theirs > 0.5 * paired_scores[0].ours > 0
 
 
 def test_a_trial_on_unchanged_rows_is_set_beside_the_earlier_test(export, train):
@@ -197,7 +201,9 @@ def test_the_gate_holds_back_what_a_paired_t_test_finds_worse(three, seed):
     summary = RunFolder(Path("models/c")).read_summary() | {"held-by": "site"}
     for client, part in enumerate(np.array_split(np.arange(users), 3)):
         for _ in range(2):  # as in a resumed run
-            Evidence(folder).add_duel(client, summary["run"], Duel.of(ours[part], theirs[part]))
+            Evidence(folder).add_scores(
+                client, summary["run"], PairedScores.of(ours[part], theirs[part])
+            )
     worse = stats.ttest_rel(ours, theirs, alternative="less").pvalue < 0.025
     assert bool(gate.judge(folder, summary, {}, False)["held-back"]) == (worse and users >= 30)
 

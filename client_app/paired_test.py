@@ -15,7 +15,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.metrics import HEADLINE, USER_KEYS
-from fedrec_flwr.runs.evidence import Duel, Evidence
+from fedrec_flwr.runs.evidence import Evidence, PairedScores
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.predecessor import Predecessor, ndcg_by_user
 from fedrec_flwr.runs.results import FinalTest
@@ -23,7 +23,7 @@ from fedrec_flwr.storage import Arrays
 from fedrec_flwr.summary import log_name
 
 
-class Duels:
+class PairedTest:
     """Of one node's clients. `final` says that the tested model gains no more rows."""
 
     def __init__(self, node: Node, test: FinalTest, final: bool) -> None:
@@ -34,7 +34,7 @@ class Duels:
         self._evidence = Evidence(folder)
         self._before = Predecessor.of(folder, setting.config, node.public)
 
-    def hold(
+    def run(
         self, client: int, data: ClientData, test: Histories, private: Arrays, by_user: np.ndarray
     ) -> None:
         """`by_user` is the result on `test`. Nothing that is found here leaves the node."""
@@ -55,7 +55,7 @@ class Duels:
             log = logging.getLogger("flwr.fedrec")
             log.warning("%s cannot be compared with: %s", before.run.name, error, exc_info=trace)
             return
-        self._evidence.add_duel(client, before.run.summary["run"], Duel.of(ours, theirs))
+        self._evidence.add_scores(client, before.run.summary["run"], PairedScores.of(ours, theirs))
 
     def _unseen(self, before: Predecessor, site: str, test: Histories) -> Histories | None:
         """The test rows that the predecessor has not trained on, if the two can be compared."""
