@@ -14,7 +14,9 @@ from fedrec_flwr.models.rounds import Rounds, RoundState
 from fedrec_flwr.models.validation import Judgement, validation_expects
 from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.protocol import Task, validation_topic
+from fedrec_flwr.protocol.params import RoundParams, TrainParams
 from fedrec_flwr.storage import Arrays, prefixed
+from fedrec_flwr.summary import Summary
 from fedrec_flwr.system.progress import Progress
 from server_app import dropouts, strategy_state
 from server_app.checkpoints import Checkpoints
@@ -44,9 +46,11 @@ class TrainingState(RoundState):
         return any("discarded" not in entry for entry in self.history[1:])
 
     @property
-    def summary(self) -> dict[str, int]:
+    def summary(self) -> Summary:
         """The entries of the run's summary."""
         return {
+            "rounds": self.number,
+            "best-round": self.best_round,
             "lost-rounds": sum("discarded" in entry for entry in self.history),
             "dropouts": sum(entry.get("dropouts", 0) for entry in self.history),
             "client-models": len(self.best_client_models),
@@ -138,7 +142,8 @@ class FederatedRounds(Rounds[TrainingState]):
     @property
     def _settled(self) -> int:
         """How many entries of the history will not change: the last awaits its validation."""
-        return len(self.state.history) - (self.census is not None)
+        entries = len(self.state.history)
+        return entries if self.census is None else entries - 1
 
     def _record(self, entries: int) -> None:
         for entry in self.state.history[self._recorded : entries]:
@@ -244,10 +249,18 @@ class FederatedRounds(Rounds[TrainingState]):
         state.number += 1
         if self.model.config.mods:
             state.counted_rounds |= dict.fromkeys(map(str, result.clients), state.number)
-        entry = {"round": state.number, "clients": len(result.clients), "loss": result.loss}
-        losses = {federation.names[client]: loss for client, loss in result.losses.items()}
-        extra = {"client-losses": losses} if losses else {}
-        return entry | extra | ({"strategy-metrics": metrics} if metrics else {})
+        entry: dict[str, Any] = {
+            "round": state.number,
+            "clients": len(result.clients),
+            "loss": result.loss,
+        }
+        if result.losses:
+            entry["client-losses"] = {
+                federation.names[c]: loss for c, loss in result.losses.items()
+            }
+        if metrics:
+            entry["strategy-metrics"] = metrics
+        return entry
 
     def _share(self) -> float:
         """The next round's part of the budget: what is left, spread over the rounds that are."""
@@ -256,14 +269,14 @@ class FederatedRounds(Rounds[TrainingState]):
 
     def _train_question(self, validating: bool) -> Question:
         state, policy = self.state, self.federation.policy
-        params = {
-            "after-round": state.number,
-            "best-round": state.best_round,
-            "counted-rounds": state.counted_rounds,
-            "total-rows": self.census.rows if self.census else None,
-        }
+        params = TrainParams(
+            after_round=state.number,
+            best_round=state.best_round,
+            counted_rounds=state.counted_rounds,
+            total_rows=self.census.rows if self.census else None,
+        )
         expects = policy.update_expects(state.weights) | (self._validation() if validating else {})
-        return Question("training", expects, params=params, share=self._share())
+        return Question("training", expects, params=params.as_dict(), share=self._share())
 
     def _validation(self) -> dict[str, Expected]:
         assert self.census is not None
@@ -274,9 +287,8 @@ class FederatedRounds(Rounds[TrainingState]):
             self.state.judged = True
             return
         arrays = prefixed("fixed", self.fixed) | prefixed("weights", self.state.weights)
-        question = Question(
-            "validation", self._validation(), arrays, {"after-round": self.state.number}
-        )
+        params = RoundParams(self.state.number)
+        question = Question("validation", self._validation(), arrays, params.as_dict())
         calls = calls_by_model(question, self.federation.present, self.state.client_models)
         self.record_validation(self.sums.total(Task.VALIDATE, calls))
 

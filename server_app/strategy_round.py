@@ -17,6 +17,7 @@ from fedrec_flwr.errors import FedrecError, Resumable
 from fedrec_flwr.extras import add_extras, extras_of
 from fedrec_flwr.models.base import Model, Question
 from fedrec_flwr.protocol import FIRST_NODE_ID, Task, from_record, to_record
+from fedrec_flwr.protocol.params import TrainParams
 from fedrec_flwr.round_budget import RECORD, SHARE_KEY, RoundBudget
 from fedrec_flwr.storage import Arrays, prefixed
 from fedrec_flwr.system.plugins import describe_failure
@@ -41,12 +42,13 @@ class RoundResult:
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
+class _Payload:
     """What a message holds. Clients with equal ones are sent it together."""
 
     weights: Arrays
     extras: Arrays
-    params: dict[str, Any]
+    instructions: dict[str, Any]
+    records: list[str]  # the titles of `extras`, and of records that are empty
 
 
 class StrategyRound:
@@ -69,7 +71,7 @@ class StrategyRound:
         record = to_record(weights)
         # Equal arrays are decoded and sent once. The strategy may change the record in place.
         self._decoded = {_signature(record): weights}
-        self._distinct: dict[Any, _Order] = {}
+        self._distinct: dict[Any, _Payload] = {}
         with self._calling("configure_train"):
             sent = list(strategy.configure_train(number, record, config, ClientGrid(present)))
             self._messages = {m.metadata.dst_node_id - FIRST_NODE_ID: m for m in sent}
@@ -77,9 +79,9 @@ class StrategyRound:
         if len(sent) != len(self.clients) or not set(present).issuperset(self.clients):
             raise FedrecError("A strategy must send one message to each node that it chooses.")
         contents = {id(message.content): message.content for message in sent}
-        orders = {key: self._order(content) for key, content in contents.items()}
-        self._orders = {client: orders[id(m.content)] for client, m in self._messages.items()}
-        self.sends_shared_weights = all(order.weights is weights for order in orders.values())
+        payloads = {key: self._payload(content) for key, content in contents.items()}
+        self._payloads = {client: payloads[id(m.content)] for client, m in self._messages.items()}
+        self.sends_shared_weights = all(payload.weights is weights for payload in payloads.values())
         self._check_roster()
         self._check_budget()
 
@@ -110,13 +112,13 @@ class StrategyRound:
     def _check_roster(self) -> None:
         masked = self._policy.masked
         if len(self.clients) < (fewest := self._policy.fewest_clients):
-            raise FedrecError(
-                f"The strategy chose {len(self.clients)} clients, and a round needs {fewest}."
-                + " Choose more, or set secure-sum=false." * masked
-            )
-        if masked and len({id(order.weights) for order in self._orders.values()}) > 1:
+            problem = f"The strategy chose {len(self.clients)} clients, and a round needs {fewest}."
+            if masked:
+                problem += " Choose more, or set secure-sum=false."
+            raise FedrecError(problem)
+        if masked and len({id(payload.weights) for payload in self._payloads.values()}) > 1:
             raise FedrecError("Different weights for each client need secure-sum=false.")
-        differ = len({id(order) for order in self._orders.values()}) > 1
+        differ = len({id(payload) for payload in self._payloads.values()}) > 1
         if masked and differ and not self._federation.simulated:
             raise FedrecError(
                 "The sites' masks cancel only if all get the same message. A different config for "
@@ -142,9 +144,10 @@ class StrategyRound:
             self.clients = [client for client in self.clients if client not in dropped]
             uploads = sums.each(Task.TRAIN, self._calls(question, fixed))
         reported: list[MetricRecord] = []
+        total_rows = TrainParams.of(question).total_rows
         for client, upload in uploads:
             result.uploads.append({k: v for k, v in upload.items() if "/" not in k})
-            total_rows, start = question.params["total-rows"], self._orders[client].weights
+            start = self._payloads[client].weights
             update = self._policy.read_update(upload, len(self.clients), total_rows)
             result.held_back += update.held_back
             if update.examples <= 0:
@@ -154,7 +157,8 @@ class StrategyRound:
                 change = self._model.private_step(change, fixed, start, self._number)
             if update.loss is not None:
                 metrics["train_loss"] = update.loss
-                result.losses |= {} if masked else {client: update.loss}
+                if not masked:
+                    result.losses[client] = update.loss
             arrays = to_record({name: start[name] + change[name] for name in start})
             reported.append(MetricRecord(metrics))
             content = RecordDict({"arrays": arrays, "metrics": reported[-1]})
@@ -208,7 +212,7 @@ class StrategyRound:
             self._decoded[name] = self._checked(from_record(record))
         return self._decoded[name]
 
-    def _order(self, content: RecordDict) -> _Order:
+    def _payload(self, content: RecordDict) -> _Payload:
         records = dict(content.array_records)
         title = next(iter(records)) if len(records) == 1 else "arrays"
         if title not in records:
@@ -227,27 +231,28 @@ class StrategyRound:
         }
         name = id(weights), repr(instructions), *((t, _signature(r)) for t, r in records.items())
         if name not in self._distinct:
-            params = {"instructions": instructions, "records": list(records)}  # some may be empty
-            self._distinct[name] = _Order(weights, extras_of(records), params)
+            self._distinct[name] = _Payload(
+                weights, extras_of(records), instructions, list(records)
+            )
         return self._distinct[name]
 
     def _calls(self, question: Question, fixed: Arrays) -> list[Call]:
-        calls: dict[_Order, Call] = {}
+        calls: dict[_Payload, Call] = {}
+        common = TrainParams.of(question)
         for client in self.clients:
-            if (order := self._orders[client]) not in calls:
-                arrays = prefixed("fixed", fixed) | prefixed("weights", order.weights)
-                arrays |= prefixed("extra", order.extras)
-                params = question.params | order.params
-                calls[order] = replace(question, arrays=arrays, params=params), []
-            calls[order][1].append(client)
+            if (payload := self._payloads[client]) not in calls:
+                arrays = prefixed("fixed", fixed) | prefixed("weights", payload.weights)
+                arrays |= prefixed("extra", payload.extras)
+                params = replace(common, instructions=payload.instructions, records=payload.records)
+                calls[payload] = replace(question, arrays=arrays, params=params.as_dict()), []
+            calls[payload][1].append(client)
         return list(calls.values())
 
     def _why_none(self, result: RoundResult) -> str:
         lost = sorted(set(self.clients) - set(self._federation.present))
         causes = [f"Lost {self._federation.explain(lost)}"] if lost else []
-        causes += (
-            ["Training gave NaN or diverged. Lower learning-rate."] if result.held_back else []
-        )
+        if result.held_back:
+            causes.append("Training gave NaN or diverged. Lower learning-rate.")
         return " ".join(causes) or "They have no rows to train on."
 
     def _checked(self, arrays: Arrays) -> Arrays:

@@ -79,7 +79,7 @@ def ranking_totals(
             _keep_sample(scores, relevant, negatives, generator)
         items, values = top_k(scores, metrics.LONGEST)
         listed[items[values > -np.inf]] = 1
-        of_lists = metrics.list_metrics(metrics.find_hits(items, values, relevant), relevant.sizes)
+        of_lists = metrics.of_lists(items, values, relevant)
         lines.append(np.column_stack([of_lists, metrics.auc(scores, relevant)]))
     by_user = np.concatenate(lines)
     sums = np.append(by_user.sum(axis=0), len(by_user))
@@ -89,20 +89,20 @@ def ranking_totals(
 def _keep_sample(
     scores: np.ndarray, relevant: Histories, count: int, generator: np.random.Generator
 ) -> None:
-    luck = np.where(scores > -np.inf, generator.random(scores.shape, np.float32), -np.inf)
-    luck[relevant.user, relevant.item] = -np.inf
+    draws = np.where(scores > -np.inf, generator.random(scores.shape, np.float32), -np.inf)
+    draws[relevant.user, relevant.item] = -np.inf
     kept = np.zeros(scores.shape, bool)
-    np.put_along_axis(kept, top_k(luck, count)[0], True, 1)
+    np.put_along_axis(kept, top_k(draws, count)[0], True, 1)
     kept[relevant.user, relevant.item] = True
     scores[~kept] = -np.inf
 
 
 def ranking_metrics(totals: Arrays, rankable: int) -> dict[str, float]:
     """Means over the users who have a relevant item; empty if there are none."""
-    *sums, users = totals["sums"].tolist()
+    sums, users = totals["sums"][:-1].astype(float), totals["sums"][-1].item()
     if not users:
         return {}
-    means = {key: s / users for key, s in zip(metrics.USER_KEYS, sums, strict=True)}
+    means = metrics.means(sums, users, metrics.USER_KEYS)
     if "listed" in totals:
         means[f"coverage@{metrics.LONGEST}"] = int(np.count_nonzero(totals["listed"])) / rankable
     return means | {"users": round(users)}
@@ -126,6 +126,6 @@ def rating_totals(predict: Callable[..., np.ndarray], rows: HeldOut, span: float
 def rating_metrics(totals: np.ndarray, span: float) -> dict[str, float]:
     """RMSE and MAE in the data's own scale; empty without ratings."""
     squared, absolute, count = totals.tolist()
-    return (
-        {"rmse": span * (squared / count) ** 0.5, "mae": span * absolute / count} if count else {}
-    )
+    if not count:
+        return {}
+    return {"rmse": span * (squared / count) ** 0.5, "mae": span * absolute / count}

@@ -27,6 +27,7 @@ from fedrec_flwr.storage import (
     write_arrays,
     write_tree,
 )
+from fedrec_flwr.summary import Summary, decided_split
 
 _SOFTNESS = 0.01
 _BASELINE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -69,7 +70,7 @@ def converted_summary(summary: dict[str, Any], checkpoints: Path) -> dict[str, A
         if _has_graph(config) and config["min-item-users"] == 5:
             config["min-item-users"] = None
         return summary | {"config": config, "began-without-floor": bool(met)}
-    baselines = {"popularity": summary["popularity"]} if "popularity" in summary else {}
+    baselines = {"popularity": summary.pop("popularity")} if "popularity" in summary else {}
     floor = {"min-shared-users": 1, "gap": "fedrec 0.1.0 trained it"}
     config["min-shared-users"] = 1
     return summary | {"config": config, "baselines": baselines, "floor": floor}
@@ -92,13 +93,13 @@ def convert_checkpoints(checkpoints: Path, config: dict[str, Any]) -> None:
 
 
 def _has_graph(config: dict[str, Any]) -> bool:
-    exact = config["epsilon"] is None and config["propagation-rounds"]
-    return bool(exact) and config["model"] in ("gcn", "dnn")
+    exact = config["epsilon"] is None and bool(config["propagation-rounds"])
+    return exact and config["model"] in ("gcn", "dnn")
 
 
-def converted_model(path: Path, arrays: Arrays, summary: dict[str, Any], public: Public) -> Arrays:
+def converted_model(path: Path, arrays: Arrays, summary: Summary, public: Public) -> Arrays:
     """It has no checksum, so it is at least tried on one user."""
-    config = parse(summary["config"], {key: summary[key] for key in ("split", "use-time")})
+    config = parse(summary["config"], decided_split(summary))
     try:
         arrays = converted_arrays(arrays, public)
         with suppress(FedrecError):  # such as a plug-in that is missing; lists will say so

@@ -12,12 +12,13 @@ from fedrec_flwr.data.export import Exports, first_loss
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.evaluation.gain import interval_of, verdict_of
 from fedrec_flwr.evaluation.metrics import HEADLINE
-from fedrec_flwr.runs.evidence import Duel, Evidence
+from fedrec_flwr.runs.evidence import Evidence, PairedScores
 from fedrec_flwr.runs.exports import keep_exports, read_exports
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.runs.predecessor import earlier_runs
 from fedrec_flwr.runs.promotion import Cause, Hold, RunState, moment_after, promoted_among
 from fedrec_flwr.runs.users import IN_MEMORY
+from fedrec_flwr.summary import Summary, continued_run, log_name
 
 FEWEST_USERS = 30  # with fewer, a test proves nothing
 _OF_A_TEST = (
@@ -29,7 +30,6 @@ _OF_A_TEST = (
     "repeats",
     "sampled-negatives",
 )
-Summary = dict[str, Any]
 
 
 def judge(folder: RunFolder, summary: Summary, exports: Exports, held_out: bool) -> Summary:
@@ -41,16 +41,16 @@ def judge(folder: RunFolder, summary: Summary, exports: Exports, held_out: bool)
         reason = f"Its test rows were held out for research, by split={summary['split']}."
         hold = Hold(Cause.RESEARCH_SPLIT, reason)
     elif (before := promoted_among(runs)) and _is_same_shop(folder, summary, exports, before):
-        duel = Evidence(folder).duel_with(before.summary["run"])
+        paired = Evidence(folder).scores_against(before.summary["run"])
         same_rows = bool(exports) and exports == _exports_of(before)
-        hold = _lost_data(exports, before) or _worse_than(before, summary, duel, runs, same_rows)
+        hold = _lost_data(exports, before) or _worse_than(before, summary, paired, runs, same_rows)
     hold = hold or _worse_than_lists(summary)
-    return {"finished": moment_after(runs), "held-back": hold and vars(hold)}
+    return {"finished": moment_after(runs), "held-back": vars(hold) if hold else None}
 
 
 def _is_same_shop(folder: RunFolder, summary: Summary, exports: Exports, other: RunState) -> bool:
     """A researcher's folder holds runs on many data sets, which say nothing about each other."""
-    if summary["held-by"] != "simulation" or _log_name(summary) == _log_name(other.summary) != "":
+    if summary["held-by"] != "simulation" or log_name(summary) == log_name(other.summary) != "":
         return True
     with suppress(FedrecError):
         ours, theirs = folder.with_source(summary), other.folder.with_source(other.summary)
@@ -61,10 +61,6 @@ def _is_same_shop(folder: RunFolder, summary: Summary, exports: Exports, other: 
     return any(
         exports[site].is_mostly_in(earlier[site]) for site in exports.keys() & earlier.keys()
     )
-
-
-def _log_name(summary: Summary) -> str:
-    return str((summary.get("log") or {}).get("name", ""))
 
 
 def _exports_of(run: RunState) -> Exports:
@@ -81,17 +77,19 @@ def _lost_data(exports: Exports, before: RunState) -> Hold | None:
 
 
 def _worse_than(
-    before: RunState, summary: Summary, duel: Duel, runs: list[RunState], same_rows: bool
+    before: RunState, summary: Summary, paired: PairedScores, runs: list[RunState], same_rows: bool
 ) -> Hold | None:
     """Where the two could not be told apart on new rows, their earlier tests may tell."""
     how = None
-    if duel.users >= FEWEST_USERS:
-        ours, theirs, squares = (x / duel.users for x in (duel.ours, duel.theirs, duel.squares))
-        verdict = verdict_of(interval_of(ours - theirs, squares, duel.users).tolist())
+    if paired.users >= FEWEST_USERS:
+        ours, theirs, squares = (
+            x / paired.users for x in (paired.ours, paired.theirs, paired.squares)
+        )
+        verdict = verdict_of(interval_of(ours - theirs, squares, paired.users).tolist())
         if verdict == "gain":
             return None
         if verdict == "loss":
-            how = f"{_figures(ours, theirs, duel.users)} whose newest rows neither has trained on"
+            how = f"{_figures(ours, theirs, paired.users)} whose newest rows neither has trained on"
     if same_rows:
         how = how or _on_the_same_test(summary, before.summary)
     how = how or _as_a_list(summary, before, runs)
@@ -152,8 +150,8 @@ def _leads(summary: Summary) -> dict[str, list[float]]:
 def _test_of(summary: Summary) -> list[Any]:
     """With the rows, this settles a test."""
     settings = [summary["config"].get(key) for key in _OF_A_TEST]
-    return [*settings, summary["metrics"]["users"], (summary["log"] or {}).get("continues")]
+    return [*settings, summary["metrics"]["users"], continued_run(summary)]
 
 
-def _figures(ours: float, theirs: float, users: int) -> str:
+def _figures(ours: float, theirs: float, users: float) -> str:
     return f"NDCG@20 {ours:.4f} against {theirs:.4f}, on {users:,} users"
