@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import pandas as pd
 
 from fedrec_flwr.cli.output import Format, print_frame, print_prose
 from fedrec_flwr.runs.gain_text import client_table
 from fedrec_flwr.runs.text import describe_test, rankings_of
+from fedrec_flwr.summary import Summary
 
 
 def print_metrics(rankings: dict[str, dict[str, float]], form: Format) -> None:
@@ -21,7 +21,7 @@ def print_metrics(rankings: dict[str, dict[str, float]], form: Format) -> None:
     print_frame(frame, form)
 
 
-def print_run(summary: dict[str, Any], form: Format) -> None:
+def print_run(summary: Summary, form: Format) -> None:
     """JSON is the whole summary. LaTeX has a second table, of the clients."""
     if form == Format.JSON:
         print(json.dumps(summary))

@@ -39,6 +39,7 @@ from fedrec_flwr.runs.request import BadField, Repeats
 from fedrec_flwr.runs.similar import Similarity
 from fedrec_flwr.runs.users import KnownUsers, read_known_users, with_items
 from fedrec_flwr.storage import Arrays, unprefixed
+from fedrec_flwr.summary import Summary, decided_split
 from fedrec_flwr.system.parallel import in_parallel
 
 NEW_USER = -1  # in place of a known user's number
@@ -51,7 +52,7 @@ class ListMaker:
     """The users' rows are read when first needed, from `data` or where the run found them."""
 
     folder: RunFolder
-    summary: dict[str, Any]
+    summary: Summary
     config: RunConfig
     arrays: Arrays
     trained: Public
@@ -66,7 +67,7 @@ class ListMaker:
         """Of a completed run."""
         folder = run_at(run)
         summary = folder.read_finished()
-        config = parse(summary["config"], {key: summary[key] for key in ("split", "use-time")})
+        config = parse(summary["config"], decided_split(summary))
         arrays, public = folder.read_model(), folder.read_public()
         return cls(folder, summary, config, arrays, public, public)
 
