@@ -104,9 +104,17 @@ class Comparison:
     def _add_baselines(self) -> None:
         """Those that the runs measured beside their models, each from the first run that has it.
 
-        The baselines' own run comes first, and has no noise and no pseudo-interactions.
+        A model's run without noise or pseudo-interactions comes first, since its validation rows
+        pick the window of `trending`. The baselines' own run has none, and comes next.
         """
-        for result in [r for entry, r in self.results.items() if entry.setup != Setup.ALONE]:
+        runs = {entry: run for entry, run in self.results.items() if entry.setup != Setup.ALONE}
+        validated = [
+            run
+            for entry, run in runs.items()
+            if entry.model not in ("", "popularity")
+            and not (entry.budget or run.first["config"]["pseudo-ratio"])
+        ]
+        for result in [*validated, *runs.values()]:
             for name in result.first.get("baselines", {}):
                 if result.values("baselines", name, self.metric):
                     measured = Result([{"metrics": r["baselines"][name]} for r in result.records])

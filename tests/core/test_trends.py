@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import fedrec_flwr
+from fedrec_flwr.experiments.compare import compare
 from fedrec_flwr.runs.folder import RunFolder
 
 START, HOUR, DAY = 1_700_006_400, 3600, 86_400  # a midnight
@@ -34,6 +35,15 @@ def test_the_trending_baseline_keeps_the_datas_pace():
     baselines = train(news(6 * 24 + 1).astype(int), split_date=date).summary["baselines"]
     # The next hour's readers mostly read stories that exist by then, and no older list has those.
     assert baselines["trending"]["ndcg@20"] > 0.15 > 10 * baselines["popularity"]["ndcg@20"]
+
+
+def test_so_does_the_trending_row_of_a_comparison():
+    rows = pd.DataFrame(news(6 * 24 + 1).astype(int), columns=["user", "item", "timestamp"])
+    rows.to_csv("news.csv", index=False)
+    date = pd.Timestamp(START + 6 * DAY, unit="s").date().isoformat()
+    settings = {"data": "news.csv", "split-date": date, "rounds": 0, "clients": 3}
+    found = compare(settings, seeds=1, alone=False, centralised=False).frames["results"]
+    assert found.set_index("setup")["ndcg@20"]["trending"] > 0.15
 
 
 def test_what_has_stopped_selling_leaves_the_lists():
