@@ -34,6 +34,7 @@ _MOST_DOTS = 30  # a longer line shows no single points
 _BAR_HEIGHT = 34  # with its label above it, where a phone has room for one
 _LETTER_WIDTH = 7  # pixels, with the margins' share
 _LONGEST_LABEL = 80
+_TICK_STEPS = (1, 2, 2.5, 5, 10)
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,17 @@ def _scale(values: Iterable[float], margin: float = 0) -> _Rounded:
     if high - low <= 1e-4 * max(abs(low), abs(high), 1e-2):
         margin = margin or (0.05 * abs(high) if abs(high) > 1e-4 else 1.0)
         low, high = max(low - margin, min(low, 0.0)), high + margin
-    return _Rounded([float(tick) for tick in leather.Linear(low, high).ticks()])
+    return _Rounded(_round_ticks(low, high))
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    """Four to seven that span the range. Leather's own search is slow: it tries thousands."""
+    least = (high - low) / 5
+    digits = -math.floor(math.log10(least))
+    steps = [size * 10.0**-digits for size in _TICK_STEPS]
+    step = next((step for step in steps if step >= least), steps[-1])
+    first, last = math.floor(round(low / step, 9)), math.ceil(round(high / step, 9))
+    return [round(number * step, digits + 1) for number in range(first, last + 1)]
 
 
 class _Span(leather.Scale):
