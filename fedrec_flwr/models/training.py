@@ -30,7 +30,8 @@ def pick_device(config: RunConfig) -> torch.device:
     device = torch.device(config.device)
     present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     if (device.index or 0) >= present[device.type]:
-        raise Refusal(f"device={config.device}: torch sees no such device")
+        hint = "; Ray shows a worker only one GPU, so use cuda there" if device.index else ""
+        raise Refusal(f"device={config.device}: torch sees no such device{hint}")
     if device.type == "mps" and torch.__version__ < "2.10":  # which added embedding_bag there
         raise Refusal("device=mps needs torch 2.10 or newer")
     return device

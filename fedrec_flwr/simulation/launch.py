@@ -14,7 +14,7 @@ from fedrec_flwr.data.dataset import Dataset
 from fedrec_flwr.errors import FedrecError
 from fedrec_flwr.runs.folder import RunFolder
 from fedrec_flwr.simulation.local import Handler, LocalGrid
-from fedrec_flwr.simulation.ray import require_ray, run_on_ray
+from fedrec_flwr.simulation.ray import check_device, require_ray, run_on_ray
 from fedrec_flwr.system.offline import switch_off_reports
 from fedrec_flwr.system.progress import Progress
 from server_app.run import open_run
@@ -42,6 +42,7 @@ def launch(
         raise FedrecError("runtime='ray' reads its data from files; save the DataFrames first.")
     if runtime == "ray":
         require_ray()
+        check_device(config)
     switch_off_reports()
     progress = progress or Progress()
     local = runtime == "local"

@@ -86,6 +86,16 @@ def require_ray() -> None:
         )
 
 
+def check_device(config: RunConfig) -> None:
+    """Ray shows a worker only the GPU that it has given it, which torch then calls `cuda:0`."""
+    _, _, number = config.device.partition(":")
+    if number and int(number) and config.rounds != 0:
+        raise FedrecError(
+            f"device={config.device} cannot work under Ray, which deals out the GPUs itself. Use "
+            f"device=cuda, and start fedrec, or the cluster, with CUDA_VISIBLE_DEVICES={number}."
+        )
+
+
 def run_on_ray(config: RunConfig, serve: Callable[[Grid], Any]) -> None:
     """Call `serve` with a Grid of simulated nodes, and raise what it raises."""
     app, stoppable = ServerApp(), _StoppableGrid()

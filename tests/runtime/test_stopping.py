@@ -137,6 +137,12 @@ def test_a_missing_ray_is_named_before_anything_is_written(fedrec, monkeypatch):
     assert not list(Path().iterdir())
 
 
+def test_a_numbered_gpu_is_refused_under_ray_before_anything_is_written(fedrec):
+    ended = fedrec("train", "--runtime", "ray", "--device", "cuda:1")
+    assert ended.exit_code == 1 and "CUDA_VISIBLE_DEVICES=1" in ended.stderr
+    assert not list(Path().iterdir())
+
+
 def test_on_a_cluster_the_workers_gpus_are_shared_and_not_the_head_s(config, monkeypatch):
     machines = [{"GPU": 8}, {"CPU": 4, "GPU": 1}, {"CPU": 4, "GPU": 1}, {"CPU": 4}, {}]
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
