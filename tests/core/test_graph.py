@@ -152,9 +152,9 @@ def test_content_is_a_ridge_regression():
     expected = design @ np.linalg.solve(gram, design[known].T @ liked.T.toarray())
     liked.resize((4, 200))
     content = ContentLikeness(terms := Terms(catalogue, known), known)
-    assert terms.of(np.arange(200)) @ content.exact_weights(liked) == pytest.approx(
-        expected, abs=0.02
-    )
+    for count in (10, 200):  # fewer items than terms, and more
+        likeness = content.of_others(terms.of(np.arange(count)))(content.summed(liked))
+        assert likeness == pytest.approx(expected[:count], abs=0.02)
 
 
 @pytest.mark.parametrize("density", [0.002, 0.1])  # the sparse form and the dense one

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +21,16 @@ _DIRECTIONS, _STEPS = 192, 3
 _SPARSE = 0.15  # the part of a matrix that is filled, below which a sparse product is quicker
 
 
+class SummedTerms(NamedTuple):
+    """The terms of some users' items, added up."""
+
+    whole: np.ndarray  # terms x users
+    leading: np.ndarray  # the leading directions x users
+
+
+Likeness = Callable[[SummedTerms], np.ndarray]  # gives some items x users
+
+
 class ContentLikeness:
     """The inverse of the Gram matrix is exact in its leading directions, and flat in the rest."""
 
@@ -30,20 +42,29 @@ class ContentLikeness:
             basis, values = orthonormalise(known.T @ (known @ basis))
         self._basis, self._values = basis, values
 
-    def likeness(self, history: sparse.csr_array) -> np.ndarray:
-        """Users x the graph's items, from users x catalogue."""
-        return np.ascontiguousarray((self._known @ self._fitted(history, _ROUGH_PENALTY)).T)
+    def summed(self, history: sparse.csr_array) -> SummedTerms:
+        """From users x catalogue."""
+        summed = self.terms.summed(history)
+        whole = summed.T.toarray(order="C")
+        few = summed.nnz < _SPARSE * whole.size
+        return SummedTerms(whole, (summed @ self._basis).T if few else self._basis.T @ whole)
 
-    def exact_weights(self, history: sparse.csr_array) -> np.ndarray:
-        """Terms x users, for the likeness of items that the graph lacks."""
-        return self._fitted(history, _EXACT_PENALTY)
+    @cached_property
+    def of_graph(self) -> Likeness:
+        """That of the graph's items."""
+        return self._likeness_of(self._known, _ROUGH_PENALTY)
+
+    def of_others(self, terms: sparse.csr_array) -> Likeness:
+        """That of items which the graph lacks, given their terms."""
+        return self._likeness_of(terms, _EXACT_PENALTY)
 
     def weights_for(self, rows: np.ndarray) -> np.ndarray:
         """Terms x dimensions, which predict any item's row from those of the graph's items."""
-        return self._solve(self._known.T @ rows, _EXACT_PENALTY)
+        whole = self._known.T @ rows
+        return self._solve(SummedTerms(whole, self._basis.T @ whole), _EXACT_PENALTY)
 
     def between(self, items: np.ndarray, users: Histories) -> np.ndarray:
-        """From users x k items, k x rows: what each row gives to its own user's `likeness`."""
+        """From users x k items, k x rows: what each row gives to its own user's `of_graph`."""
         involved, places = np.unique(np.append(items, users.item), return_inverse=True)
         terms, (asked, had) = self.terms.of(involved), np.split(places, [items.size])
         (damping, rest), leading = self._inverse(_ROUGH_PENALTY), terms @ self._basis
@@ -54,25 +75,26 @@ class ContentLikeness:
             shares[:, start:end] -= (leading[own] * damping) @ leading[had[start:end]].T
         return shares / rest
 
-    def _fitted(self, history: sparse.csr_array, penalty: float) -> np.ndarray:
-        summed = self.terms.summed(history)
-        few = summed.nnz < _SPARSE * summed.shape[0] * summed.shape[1]
-        leading = (summed @ self._basis).T if few else None
-        return self._solve(summed.T.toarray(order="C"), penalty, leading)
+    def _likeness_of(self, terms: sparse.csr_array, penalty: float) -> Likeness:
+        """The dense product has a row for each item or for each term, whichever are fewer."""
+        if terms.shape[0] > terms.shape[1]:
+            return lambda summed: terms @ self._solve(summed, penalty)
+        damping, rest = self._inverse(penalty)
+        scaled = terms * np.float32(1 / rest)
+        damped = (scaled @ self._basis) * damping
+        return lambda summed: scaled @ summed.whole - damped @ summed.leading
 
     def _inverse(self, penalty: float) -> tuple[np.ndarray, float]:
         """It is (1 - basis x damping x basis') / rest."""
         rest = penalty + float(self._values[-1])
         return 1 - rest / (penalty + self._values), rest
 
-    def _solve(
-        self, moments: np.ndarray, penalty: float, leading: np.ndarray | None = None
-    ) -> np.ndarray:
+    def _solve(self, summed: SummedTerms, penalty: float) -> np.ndarray:
         damping, rest = self._inverse(penalty)
-        leading = self._basis.T @ moments if leading is None else leading
-        moments -= self._basis @ (damping[:, None] * leading)
-        moments /= rest
-        return moments
+        weights = self._basis @ (-damping[:, None] * summed.leading)
+        weights += summed.whole
+        weights /= rest
+        return weights
 
 
 def common_terms(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,8 @@ from fedrec_flwr.storage import Arrays, unprefixed
 
 Scores: TypeAlias = np.ndarray | sparse.csr_array  # users x items, or one row for everyone
 SomePart = TypeVar("SomePart", bound="Part")
+Result = TypeVar("Result")
+_CACHED_CELLS = 2**17
 
 
 class Prior(NamedTuple):
@@ -126,9 +128,12 @@ class Graph:
         """log(1 + score / (softness x the user's best)), in place. Without softness, the score."""
         if not self.softness:
             return scores
-        scores *= 1 / (self.softness * np.maximum(scores.max(axis=1, keepdims=True), 1e-20))
-        scores += 1
-        return np.log(np.maximum(scores, 1, out=scores), out=scores)
+        for some in cache_sized(scores):
+            rows = scores[some]
+            rows *= 1 / (self.softness * np.maximum(rows.max(axis=1, keepdims=True), 1e-20))
+            rows += 1
+            np.log(rows.clip(1, np.inf, out=rows), out=rows)
+        return scores
 
     def softened_hop(self, hop: sparse.csr_array, best: np.ndarray) -> sparse.csr_array:
         """`softened`, given each user's best."""
@@ -145,6 +150,13 @@ class Block:
     rows: Histories
     own: Arrays
     best: Arrays = field(default_factory=dict)  # by signal: each user's best, before softening
+    _results: dict[object, Any] = field(default_factory=dict)
+
+    def once(self, compute: Callable[[Block], Result]) -> Result:
+        """`compute` of these users, for what several steps need. The result is read only."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        return self._results[compute]
 
     @property
     def liked(self) -> Histories:
@@ -160,6 +172,11 @@ class Block:
     def weights(self) -> np.ndarray:
         """Of the rows of `known`."""
         return self.graph.row_weights(self.known)
+
+    @cached_property
+    def history(self) -> sparse.csr_array:
+        """Users x catalogue, with the weight of each liked row."""
+        return self.liked.matrix(self.graph.row_weights(self.liked))
 
     def on_liked(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """From a column for each of some liked rows, which a mask selects, to one for them all."""
@@ -191,10 +208,17 @@ def row_maxima(matrix: sparse.csr_array) -> np.ndarray:
     return maxima.clip(min=1e-20)
 
 
+def cache_sized(matrix: np.ndarray) -> list[slice]:
+    """Its rows, in pieces that stay in the processor's cache over several passes."""
+    step = max(_CACHED_CELLS // max(matrix.shape[1], 1), 1)
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
 def add_to(scores: np.ndarray, signal: Scores, weights: np.ndarray) -> None:
     """Add a signal to users x items, with one weight a user."""
     if isinstance(signal, np.ndarray):
-        scores += signal * weights[:, None]
+        for some in cache_sized(scores):
+            scores[some] += signal[some] * weights[some, None]
         return
     user = np.repeat(np.arange(len(scores)), np.diff(signal.indptr))
     np.add.at(scores.ravel(), user * scores.shape[1] + signal.indices, signal.data * weights[user])

@@ -9,8 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from fedrec_flwr.data.histories import Histories
-from fedrec_flwr.models.graph.content_likeness import ContentLikeness, common_terms, content_of
-from fedrec_flwr.models.parts.base import Block, Part, Prior, Scores
+from fedrec_flwr.models.graph.content_likeness import (
+    ContentLikeness,
+    SummedTerms,
+    common_terms,
+    content_of,
+)
+from fedrec_flwr.models.parts.base import Block, Part, Prior, Scores, cache_sized
 from fedrec_flwr.models.parts.falls import best_items, softened_falls
 from fedrec_flwr.storage import Arrays
 
@@ -30,8 +35,16 @@ class Content(Part):
 
     def scores(self, users: Block, wanted: Collection[str]) -> Iterator[tuple[str, Scores]]:
         if self.likeness:
-            history = users.liked.matrix(self.graph.row_weights(users.liked))
-            yield "content", self.graph.softened(self.likeness.likeness(history))
+            by_item = self.likeness.of_graph(users.once(self.summed_terms))
+            scores = np.empty(by_item.shape[::-1], np.float32)
+            for some in cache_sized(by_item):
+                scores[:, some] = by_item[some].T
+            yield "content", self.graph.softened(scores)
+
+    def summed_terms(self, users: Block) -> SummedTerms:
+        """Of these users' liked rows."""
+        assert self.likeness
+        return self.likeness.summed(users.history)
 
     @cached_property
     def _unit_terms(self) -> sparse.csr_array:

@@ -102,7 +102,7 @@ class LowRank(Part):
 
     def scores(self, users: Block, wanted: Collection[str]) -> Iterator[tuple[str, Scores]]:
         bands = {name: band for band, name in enumerate(BANDS) if name in wanted}
-        vectors, outputs = self.vectors(users)[list(bands.values())], self.outputs.T
+        vectors, outputs = users.once(self.vectors)[list(bands.values())], self.outputs.T
         if len(users.rows) > _FEW_USERS:
             scores = [band @ outputs for band in vectors]
         else:  # one pass over the outputs is quicker

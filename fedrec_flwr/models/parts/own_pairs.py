@@ -32,7 +32,7 @@ class OwnPairs(Part):
 
     def scores(self, users: Block, wanted: Collection[str]) -> Iterator[tuple[str, Scores]]:
         if users.own and "neighbours" in users.best:
-            hop = own_hop(users.liked.matrix(self.graph.row_weights(users.liked)), users.own)
+            hop = own_hop(users.history, users.own)
             best = np.maximum(users.best["neighbours"], row_maxima(hop))
             yield "own-pairs", self.graph.softened_hop(hop, best)
 

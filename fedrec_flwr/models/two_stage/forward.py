@@ -44,7 +44,7 @@ class NumpyRanker:
             nodes = np.concatenate([nodes, self._convolution(subgraphs)], axis=2)
         hidden = nodes @ weights["hidden.weight"].T
         hidden += (subgraphs.user @ weights["user.weight"].T + weights["user.bias"])[:, None]
-        return nodes, np.maximum(hidden, 0, out=hidden)
+        return nodes, _relu(hidden)
 
     def _convolution(self, subgraphs: Subgraphs) -> np.ndarray:
         weights, sources = self._weights, subgraphs.sources.swapaxes(1, 2)
@@ -57,5 +57,9 @@ class NumpyRanker:
         messages = (weights["convolution.edge.weight"] @ edges).reshape(users, -1, rows, candidates)
         of_sources = weights["convolution.source.weight"] @ sources
         messages += (of_sources + weights["convolution.source.bias"][:, None])[..., None]
-        np.maximum(messages, 0, out=messages)
-        return (attention[:, :, None] @ messages)[:, :, 0].swapaxes(1, 2)
+        return (attention[:, :, None] @ _relu(messages))[:, :, 0].swapaxes(1, 2)
+
+
+def _relu(values: np.ndarray) -> np.ndarray:
+    """In place. `np.maximum` with a single number takes three times as long."""
+    return values.clip(0, np.inf, out=values)

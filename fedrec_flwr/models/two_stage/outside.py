@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from fedrec_flwr.models.graph.content_likeness import Likeness
 from fedrec_flwr.models.parts.base import Block, Graph
 from fedrec_flwr.models.parts.content import Content
 from fedrec_flwr.models.parts.low_rank import LowRank
@@ -38,10 +39,8 @@ class Outside:
 
     def _likenesses(self, users: Block) -> tuple[np.ndarray, np.ndarray]:
         """Items x users: like the user's items in content, and like what such users take."""
-        assert self._content is not None
-        history = users.liked.matrix(self._graph.row_weights(users.liked))
-        words = self._terms @ self._content.exact_weights(history)
-        tastes = self._graph.part(LowRank).vectors(users)[1].T
+        words = self._by_words(users.once(self._graph.part(Content).summed_terms))
+        tastes = users.once(self._graph.part(LowRank).vectors)[1].T
         if len(self.items) > len(self._rows_by_term):  # whichever product is smaller
             return words, self._terms @ (self._rows_by_term @ tastes)
         return words, self._rows @ tastes
@@ -50,6 +49,11 @@ class Outside:
     def _terms(self) -> sparse.csr_array:
         assert self._content is not None
         return self._content.terms.of(self.items)
+
+    @cached_property
+    def _by_words(self) -> Likeness:
+        assert self._content is not None
+        return self._content.of_others(self._terms)
 
     @cached_property
     def _rows_by_term(self) -> np.ndarray:

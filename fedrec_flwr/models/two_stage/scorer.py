@@ -13,7 +13,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.public import Catalogue
 from fedrec_flwr.models.base import Explain, Scorer
 from fedrec_flwr.models.graph.description import Description
-from fedrec_flwr.models.parts.base import Graph, add_to
+from fedrec_flwr.models.parts.base import Graph, add_to, cache_sized
 from fedrec_flwr.models.parts.embedding import Embedding
 from fedrec_flwr.models.parts.own_pairs import own_rows
 from fedrec_flwr.models.parts.together import TOGETHER
@@ -117,7 +117,7 @@ class GcnScorer(Scorer):
         if self._ranks and has_rows.any():
             ranked = self._rank(scored, scores, others, has_rows)
         if columns is not None:
-            scores = np.hstack([scores, others]).take(columns, axis=1)
+            scores = _in_columns(scores, others, columns)
         return scores, scored, ranked
 
     def _rank(
@@ -169,3 +169,12 @@ class GcnScorer(Scorer):
             return None if np.array_equal(items, graph.items) else columns, None
         columns[outside] = len(graph.items) + np.arange(len(outside))
         return columns, Outside(graph, items[outside])
+
+
+def _in_columns(scores: np.ndarray, others: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """These columns of the two side by side."""
+    chosen = np.empty((len(scores), len(columns)), np.float32)
+    for some in cache_sized(chosen):
+        both = np.hstack([scores[some], others[some]], dtype=np.float32)
+        both.take(columns, axis=1, out=chosen[some], mode="wrap")  # the mode without a check
+    return chosen

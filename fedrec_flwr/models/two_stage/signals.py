@@ -28,10 +28,12 @@ class Scored(NamedTuple):
             n: np.broadcast_to(np.float32(w), count) for n, w in weights.items() if n in signals
         }
         used = {name: column for name, column in used.items() if column.any()}
-        scores = np.zeros((count, len(self.users.graph.items)), np.float32)
         if shared := [name for name in used if signals[name].ndim == 1]:
-            rows = np.array([signals[name] for name in shared])
-            np.matmul(np.array([used.pop(name) for name in shared]).T, rows, out=scores)
+            rows = np.array([signals[name] for name in shared], np.float32)
+            # `matmul` takes eight times as long if there is only one such signal.
+            scores = np.dot(np.array([used.pop(name) for name in shared]).T, rows)
+        else:
+            scores = np.zeros((count, len(self.users.graph.items)), np.float32)
         for name, column in used.items():
             add_to(scores, signals[name], column)
         return scores
