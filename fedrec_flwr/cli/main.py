@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -74,8 +76,16 @@ app.command(hidden=True)(deployment.submit)
 app.command(hidden=True)(deployment.weekly)
 
 
+def _spare_collections() -> None:
+    """A full collection walks all objects of the libraries, as they load and again at the exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Bad input ends in a message and exit code 1, not a traceback."""
+    _spare_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
         if isinstance(sys.stdout.buffer, io.RawIOBase):  # python -u: it would drop a short write

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedrec_flwr.system.parallel import in_parallel
+
 
 class Table(NamedTuple):
     """The public form of one floored sum. Keys and values are whole numbers from 0."""
@@ -83,19 +85,30 @@ def added(parts: Sequence[Entries]) -> Entries:
         return parts[0]
     size = 1 + max(int(part.keys.max(initial=0)) for part in parts)
     if size < sum(len(part.keys) for part in parts):  # a place for every key beats a sort
-        dense, held = np.zeros((1 + len(parts[0].values), size), np.int64), np.zeros(size, bool)
-        for part in parts:
-            held[places := part.keys.astype(np.intp)] = True
-            for row, values in zip(dense, (part.users, *part.values), strict=True):
-                np.add.at(row, places, values.astype(np.int64))
-        keys = np.flatnonzero(held)
-        return Entries(keys, dense[0, keys], dense[1:, keys])
+        return _added_in_place(parts, size)
     keys, users, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     order = np.argsort(keys)
     keys = keys[order]
     first = np.flatnonzero(np.diff(keys, prepend=-1))
     sums = (np.add.reduceat(part[..., order], first, -1, np.int64) for part in (users, values))
     return Entries(keys[first], *sums)
+
+
+def _added_in_place(parts: Sequence[Entries], size: int) -> Entries:
+    """The time goes into moving memory, so the sums are no wider than they must be."""
+
+    def total(columns: Sequence[np.ndarray]) -> np.ndarray:
+        most = sum(int(column.max(initial=0)) for column in columns)
+        sums = np.zeros(size, np.int32 if most < 2**31 else np.int64)
+        for part, column in zip(parts, columns, strict=True):
+            np.add.at(sums, part.keys, column.astype(sums.dtype, copy=False))
+        return sums
+
+    by_column = list(zip(*((part.users, *part.values) for part in parts), strict=True))
+    users, *values = in_parallel(total, by_column)
+    keys = np.flatnonzero(np.logical_or.reduce([sums != 0 for sums in (users, *values)]))
+    kept = np.array([sums.take(keys) for sums in (users, *values)], np.int64)
+    return Entries(keys, kept[0], kept[1:])
 
 
 def floored(entries: Entries, floor: int) -> Opened:

@@ -42,7 +42,8 @@ class Marks:
 
     def take(self, rows: np.ndarray) -> Marks:
         """Those that a mask or positions select."""
-        return Marks(*(column[rows] for column in vars(self).values()))
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Marks(*(column.take(places) for column in vars(self).values()))
 
     def of(self, rows: Histories, item_names: np.ndarray) -> Marks:
         """One for each of these rows, as they stand here."""
@@ -112,13 +113,14 @@ class Marks:
         if lines is not None:
             lost = lost[~np.isin(lost, _pair_hashes(lines, item_names))]
         pair, time = _pair_hashes(rows, item_names), _seconds(rows)
-        missing = before.take(~np.isin(before.pair, pair))
+        pair.sort()
+        missing = before.take(~_among(before.pair, pair))
         expired = missing.latest < time.min(initial=2**32 - 1)
-        stayed = np.isin(missing.pair >> _ITEM_BITS, pair >> _ITEM_BITS)
+        stayed = _among(missing.pair >> _ITEM_BITS, pair >> _ITEM_BITS)
         kept = len(before.pair) - len(missing.pair)
         return Overlap(
             kept,
-            int((~np.isin(pair, before.pair)).sum()),
+            int((~_among(pair, before.pair)).sum()),
             int(expired.sum()) + len(lost),
             int((~expired & ~stayed).sum()),
             int((~expired & stayed).sum()),
@@ -130,6 +132,13 @@ def _pair_hashes(rows: Histories, item_names: np.ndarray) -> np.ndarray:
     user = rows.keys[rows.user]
     of_item = scramble(user + item_names[rows.item]) >> (np.uint64(64) - _ITEM_BITS)
     return user >> _ITEM_BITS << _ITEM_BITS | of_item
+
+
+def _among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """`np.isin`, which would sort both again."""
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    return ascending.take(np.searchsorted(ascending, values), mode="clip") == values
 
 
 def _seconds(rows: Histories) -> np.ndarray:
