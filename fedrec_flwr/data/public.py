@@ -103,7 +103,7 @@ class Public:
     schema: Schema
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Public) and self.content() == other.content()
+        return isinstance(other, Public) and self.digest().digest() == other.digest().digest()
 
     def content(self) -> bytes:
         """A line of JSON, then the item features at one bit each."""
@@ -123,15 +123,19 @@ class Public:
 
     def to_bytes(self) -> bytes:
         """The form that travels to clients and is stored with a run."""
-        return self._packed[0]
+        return self._packed
 
     def digest(self) -> Any:
         """A SHA-256 of the content, to which more may be added."""
-        return self._packed[1].copy()
+        return self._digest.copy()
 
     @cached_property
-    def _packed(self) -> tuple[bytes, Any]:
-        return zlib.compress(content := self.content(), 1), hashlib.sha256(content)
+    def _packed(self) -> bytes:
+        return zlib.compress(self.content(), 1)
+
+    @cached_property
+    def _digest(self) -> Any:
+        return hashlib.sha256(self.content())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Public:

@@ -166,9 +166,9 @@ def _with_genres(frame: pd.DataFrame) -> pd.DataFrame:
 def _with_year(frame: pd.DataFrame) -> pd.DataFrame:
     if "title" not in frame or any("year" in name_words(name) for name in frame.columns):
         return frame
-    if not pc.any(
-        pc.match_substring_regex(titles := pa.array(frame["title"]), _TITLE_YEAR)
-    ).as_py():
+    titles = pa.array(frame["title"])
+    bracketed = titles.filter(pc.ends_with(titles, ")"))  # far quicker than the pattern
+    if not pc.any(pc.match_substring_regex(bracketed, _TITLE_YEAR)).as_py():
         return frame
     year = pc.struct_field(pc.extract_regex(titles, _TITLE_YEAR), "year")
     return frame.assign(year=year.fill_null("").to_pandas().array)
