@@ -46,6 +46,7 @@ def main_job(bench: Bench) -> None:
     peer = bench.als()
     bench.add("`fedrec train`", bench.train(), "ALS script", peer)
     alone = bench.train("--rounds", 0)
+    bench.add("`fedrec train --rounds 0`", alone, "ALS script", peer)
     fit = replace(alone, seconds=alone.summary["train-seconds"])
     bench.add("`train-seconds` of `--rounds 0`", fit, "ALS fit", peer.inner("fit"))
 

@@ -197,3 +197,10 @@ def test_a_table_with_far_more_entries_than_it_declares_still_opens():
         return {"t": sum(answer["t"] for answer in answers)}
 
     assert protocol.open(ask)["t"].keys.tolist() == sorted(keys[keys % 2 == 1])
+
+
+@pytest.mark.parametrize("largest", [5, 2**31 - 1])
+def test_added_entries_do_not_overflow_their_narrow_types(largest):
+    part = Entries(np.array([2, 0]), np.array([1, 0]), np.array([[largest, 1]])).narrowed()
+    keys, users, values = added([part] * 3)
+    assert (keys.tolist(), users.tolist(), values.tolist()) == ([0, 2], [0, 3], [[3, 3 * largest]])

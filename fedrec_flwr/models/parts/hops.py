@@ -44,8 +44,10 @@ def _of_dense(pairs: Strips, scale: np.ndarray, most: int) -> tuple[np.ndarray, 
         width = pairs.strips[number].shape[1]
         rows = pairs.strips[number] * scale[:width]
         np.fill_diagonal(rows[:, number * STRIP :], 0)
-        place = max(width - most, 0)
-        kept = rows >= np.partition(rows, place, axis=1)[:, place, None].clip(min=1e-30)
+        # From the top, since numpy is ten times slower with many zeros before the place.
+        place = min(most, width) - 1
+        least = -np.partition(-rows, place, axis=1)[:, place, None]
+        kept = rows >= least.clip(min=1e-30)
         cells = np.flatnonzero(kept)
         return np.bincount(cells // width, minlength=len(rows)), cells % width, rows.take(cells)
 

@@ -98,7 +98,8 @@ class Marks:
 
     def updated(self, present: Marks, oldest_batch: int = 0) -> Marks:
         """With these in place of their like. A missing pair is kept, as it may come back."""
-        kept = self.take(self.present >= oldest_batch)
+        recent = self.present >= oldest_batch
+        kept = self if recent.all() else self.take(recent)
         both = present._followed_by(kept)
         order = np.argsort(both.pair, kind="stable" if len(kept.pair) else None)
         pair = both.pair[order]
