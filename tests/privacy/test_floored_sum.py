@@ -15,7 +15,7 @@ from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.base import Question
 from fedrec_flwr.models.baselines.lists import ListScorer
 from fedrec_flwr.privacy.floor import bloom, lanes, masked
-from fedrec_flwr.privacy.floor.entries import Entries, Table
+from fedrec_flwr.privacy.floor.entries import Entries, Table, added
 from fedrec_flwr.privacy.floor.masked import MaskedFloor
 from fedrec_flwr.privacy.floor.tags import Tags, tag_space
 from fedrec_flwr.protocol import Reply, Request, step_of
