@@ -188,3 +188,16 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     )
     assert (part == held * whole).all()
     assert Staircase(size, stairs.reach).keys == np.tril(held).sum()
+
+
+@pytest.mark.parametrize(("density", "dense"), [(0.02, False), (0.4, True)])
+def test_a_hop_is_the_plain_product_in_either_form(density, dense, monkeypatch):
+    monkeypatch.setattr(hops, "_TERMS_AT_ONCE", 500)  # several pieces
+    rows, table = (
+        sparse.random_array(shape, density=density, dtype="f", random_state=0).tocsr()
+        for shape in ((23, 30), (30, 40))
+    )
+    product = hops.hop_product(rows, table)
+    assert isinstance(product, np.ndarray) == dense
+    expected = rows.toarray() @ table.toarray()
+    assert sparse.csr_array(product).toarray() == pytest.approx(expected, abs=1e-5)

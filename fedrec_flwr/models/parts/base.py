@@ -135,9 +135,14 @@ class Graph:
             np.log(rows.clip(1, np.inf, out=rows), out=rows)
         return scores
 
-    def softened_hop(self, hop: sparse.csr_array, best: np.ndarray) -> sparse.csr_array:
+    def softened_hop(self, hop: Scores, best: np.ndarray) -> Scores:
         """`softened`, given each user's best."""
-        hop.data *= np.repeat(1 / (self.softness * best), np.diff(hop.indptr))
+        scale = 1 / (self.softness * best)
+        if isinstance(hop, np.ndarray):
+            for some in cache_sized(hop):
+                np.log(hop[some] * scale[some, None] + 1, out=hop[some])
+            return hop
+        hop.data *= np.repeat(scale, np.diff(hop.indptr))
         np.log(hop.data + 1, out=hop.data)
         return hop
 
@@ -201,8 +206,10 @@ def row_strengths(users: Histories) -> np.ndarray:
     return 1 + np.log2(users.strength.clip(1, 256)) / 8
 
 
-def row_maxima(matrix: sparse.csr_array) -> np.ndarray:
+def row_maxima(matrix: Scores) -> np.ndarray:
     """Above 0, also for an empty row."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.max(axis=1, initial=1e-20)
     maxima, filled = np.full(matrix.shape[0], 1e-20, np.float32), np.diff(matrix.indptr) > 0
     maxima[filled] = np.maximum.reduceat(matrix.data, matrix.indptr[:-1][filled])
     return maxima.clip(min=1e-20)

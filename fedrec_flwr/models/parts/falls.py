@@ -12,18 +12,24 @@ from itertools import pairwise
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
+from fedrec_flwr.evaluation.ranking import shortlist
 from fedrec_flwr.models.parts.base import Scores
 
 _PEAKS = 4
 Weigh = Callable[[Histories, np.ndarray], np.ndarray]  # each row's weight, if it had these ages
 
 
-def best_items(scores: Scores) -> np.ndarray:
+def best_items(scores: np.ndarray) -> np.ndarray:
     """Users x a few items: the best, and rivals that take its place if one row was its support."""
+    size = -(-scores.shape[1] // _PEAKS)
+    starts = range(0, scores.shape[1], size)
+    return np.column_stack([at + scores[:, at : at + size].argmax(axis=1) for at in starts])
+
+
+def highest_items(scores: Scores) -> np.ndarray:
+    """`best_items` of a hop, where one row may be all the support of the very best."""
     if isinstance(scores, np.ndarray):
-        size = -(-scores.shape[1] // _PEAKS)
-        starts = range(0, scores.shape[1], size)
-        return np.column_stack([at + scores[:, at : at + size].argmax(axis=1) for at in starts])
+        return shortlist(scores, _PEAKS)
     best = np.zeros((scores.shape[0], _PEAKS), int)
     for user, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
         if count := min(end - start, _PEAKS):

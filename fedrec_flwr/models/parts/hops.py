@@ -8,9 +8,12 @@ from scipy import sparse
 from fedrec_flwr.data.histories import Histories, starts_of
 from fedrec_flwr.models.graph.staircase import STRIP, Strips
 from fedrec_flwr.models.parts.base import Block, Graph, Scores, entries_at, row_maxima
-from fedrec_flwr.models.parts.falls import Weigh, best_items, softened_falls
+from fedrec_flwr.models.parts.falls import Weigh, highest_items, softened_falls
 from fedrec_flwr.storage import Arrays, unprefixed
 from fedrec_flwr.system.parallel import in_parallel
+
+_DENSE_TERMS = 0.5  # for each cell of a product
+_TERMS_AT_ONCE = 2**20
 
 
 def source_scale(counts: np.ndarray) -> np.ndarray:
@@ -73,6 +76,23 @@ def hop_table(stored: Arrays) -> sparse.csr_array:
     return sparse.csr_array(parts, shape=(size, size))
 
 
+def hop_product(rows: sparse.csr_array, table: sparse.csr_array) -> Scores:
+    """`rows @ table`, dense where it is well filled: to add up the rows is then far quicker."""
+    shape, terms = (rows.shape[0], table.shape[1]), np.diff(table.indptr)[rows.indices].sum()
+    if terms <= _DENSE_TERMS * shape[0] * shape[1]:
+        return rows @ table
+    product, step = np.empty(shape, np.float32), max(shape[0] * _TERMS_AT_ONCE // terms, 1)
+    for start in range(0, shape[0], step):
+        some = rows[start : start + step]
+        reached = table[some.indices].astype(np.float32, copy=False)
+        reached.data *= np.repeat(some.data, np.diff(reached.indptr))
+        parts = reached.data, reached.indices, reached.indptr[some.indptr]
+        sparse.csr_array(parts, (some.shape[0], shape[1])).toarray(
+            out=product[start : start + step]
+        )
+    return product
+
+
 class Hop:
     """One stored table of a graph."""
 
@@ -80,9 +100,9 @@ class Hop:
         self._graph, self.table = graph, hop_table(unprefixed(name, graph.arrays))
         self._typical = np.float32(self.table.data.mean() if self.table.nnz else 1)
 
-    def scores(self, rows: Histories, weights: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    def scores(self, rows: Histories, weights: np.ndarray) -> tuple[Scores, np.ndarray]:
         """Softened, and each user's best before that."""
-        reached = rows.matrix(weights) @ self.table
+        reached = hop_product(rows.matrix(weights), self.table)
         return self._graph.softened_hop(reached, best := row_maxima(reached)), best
 
     def edges(self, sources: Histories, candidates: np.ndarray) -> np.ndarray:
@@ -94,7 +114,7 @@ class Hop:
         """See `Part.falls`."""
         known, places = users.known, self._graph.place[targets].clip(min=0)
         counting = weigh(known, (known.age - 1).clip(min=0)) > 0
-        rows, columns = known.keep(counting), np.column_stack([places, best_items(scores)])
+        rows, columns = known.keep(counting), np.column_stack([places, highest_items(scores)])
         shares = entries_at(self.table[rows.item], rows.starts, columns).T
         falls = softened_falls(shares, rows, targets.shape[1], weigh, self._graph.softness)
         return users.on_liked(users.on_liked(falls, counting), users.is_known)

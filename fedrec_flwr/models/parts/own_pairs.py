@@ -12,7 +12,7 @@ from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.models.base import Census
 from fedrec_flwr.models.graph.pairs import length_weights
 from fedrec_flwr.models.parts.base import Block, Part, Prior, Scores, row_maxima
-from fedrec_flwr.models.parts.hops import source_scale, target_scale
+from fedrec_flwr.models.parts.hops import hop_product, source_scale, target_scale
 from fedrec_flwr.storage import Arrays
 
 _RARE = 50  # users; a site's own pairs add nothing to those of a commoner item
@@ -52,7 +52,7 @@ def own_rows(users: Histories, counts: np.ndarray) -> Arrays:
     }
 
 
-def own_hop(history: sparse.csr_array, own: Arrays) -> sparse.csr_array:
+def own_hop(history: sparse.csr_array, own: Arrays) -> Scores:
     """Users x catalogue, on the scale of the opened pairs' hop."""
     items, users = history.shape[1], len(own["rows-indptr"]) - 1
     holders, rows = (
@@ -66,4 +66,4 @@ def own_hop(history: sparse.csr_array, own: Arrays) -> sparse.csr_array:
         asking = np.repeat(own["asking"], np.diff(others.indptr))
         others.data *= own["clients"][others.indices] == asking
         others.eliminate_zeros()
-    return others @ rows
+    return hop_product(others, rows)

@@ -75,6 +75,11 @@ class Signals:
         for part in self.parts(set(wanted) - set(shared)):
             for name, scores in part.scores(users, wanted):
                 if part.of_site:
-                    scored.of_site[name], scores = scores, scores[:, self.graph.items]
+                    scored.of_site[name], scores = scores, _columns(scores, self.graph.items)
                 scored.signals[name] = scores
         return scored
+
+
+def _columns(scores: Scores, items: np.ndarray) -> Scores:
+    """Indexing would leave a dense result in the order of columns, which is slow to add."""
+    return scores.take(items, axis=1) if isinstance(scores, np.ndarray) else scores[:, items]
