@@ -20,6 +20,7 @@ from fedrec_flwr.evaluation.gain import LEAD_INTERVALS, verdict_of
 from fedrec_flwr.experiments.publishing import frame_of
 from fedrec_flwr.experiments.results import BEFORE_FEDAVG, SHARED_ONLY, Result
 from fedrec_flwr.experiments.study import Study
+from fedrec_flwr.experiments.trials import RunRecord
 from fedrec_flwr.reports.content import Spread
 from fedrec_flwr.reports.leads import Lead, half_width, user_margin
 from fedrec_flwr.reports.wording import gain_text
@@ -94,7 +95,7 @@ class Comparison:
         if gap := next(filter(None, (record.get("alone-gap") for record in result.records)), None):
             self.study = replace(self.study, failures=self.study.failures | {alone.label: gap})
         elif result.metric(self.metric, "metrics-alone"):
-            records = [
+            records: list[RunRecord] = [
                 {"metrics": record["metrics-alone"], "train-seconds": record["alone-seconds"]}
                 for record in result.records
             ]
@@ -103,9 +104,17 @@ class Comparison:
     def _add_baselines(self) -> None:
         """Those that the runs measured beside their models, each from the first run that has it.
 
-        The baselines' own run comes first, and has no noise and no pseudo-interactions.
+        A model's run without noise or pseudo-interactions comes first, since its validation rows
+        pick the window of `trending`. The baselines' own run has none, and comes next.
         """
-        for result in [r for entry, r in self.results.items() if entry.setup != Setup.ALONE]:
+        runs = {entry: run for entry, run in self.results.items() if entry.setup != Setup.ALONE}
+        validated = [
+            run
+            for entry, run in runs.items()
+            if entry.model not in ("", "popularity")
+            and not (entry.budget or run.first["config"]["pseudo-ratio"])
+        ]
+        for result in [*validated, *runs.values()]:
             for name in result.first.get("baselines", {}):
                 if result.values("baselines", name, self.metric):
                     measured = Result([{"metrics": r["baselines"][name]} for r in result.records])

@@ -61,7 +61,7 @@ def evaluate(list_maker: ListMaker, later: Input, **reading: Any) -> dict[str, A
     by_user = {name: np.concatenate([part.by_user[name] for part in found]) for name in names}
     ours, is_new = by_user.pop(_MODEL), np.concatenate([part.is_new for part in found])
     if not len(ours):
-        dislikes = f"{counts['disliked']:,} rows are dislikes." * bool(counts["disliked"])
+        dislikes = f"{counts['disliked']:,} rows are dislikes." if counts["disliked"] else ""
         causes = " ".join(filter(None, (describe_set_aside(set_aside), dislikes)))
         raise FedrecError(f"The later rows leave nothing for a list to find. {causes}")
     span = build_model(list_maker.config, list_maker.public).rating_span
@@ -120,7 +120,7 @@ def _measure(list_maker: ListMaker, later: Input, reading: dict[str, Any]) -> _M
         users, wanted = history.of_users(tested[lines]), relevant.of_users(tested[lines])
         ranked = [(lists.items[lines], lists.scores[lines])]
         ranked += [top_k(rule_out(b.scores(users, {}), users), k) for b in baselines.values()]
-        return [metrics.list_metrics(metrics.find_hits(*r, wanted), wanted.sizes) for r in ranked]
+        return [metrics.of_lists(items, scores, wanted) for items, scores in ranked]
 
     blocks = list(in_parallel(measure, user_blocks(np.arange(len(tested)), relevant.items)))
     empty = np.zeros((0, len(metrics.LIST_KEYS)))
@@ -158,5 +158,5 @@ def _rating_totals(list_maker: ListMaker, later: LaterRows) -> np.ndarray:
 
 
 def _means(by_user: np.ndarray) -> dict[str, float]:
-    means = zip(metrics.LIST_KEYS, by_user.mean(axis=0).tolist(), strict=True)
-    return dict(means) | {"users": len(by_user)}
+    users = len(by_user)
+    return metrics.means(by_user.sum(axis=0), users, metrics.LIST_KEYS) | {"users": users}
