@@ -152,9 +152,9 @@ def test_content_is_a_ridge_regression():
     expected = design @ np.linalg.solve(gram, design[known].T @ liked.T.toarray())
     liked.resize((4, 200))
     content = ContentLikeness(terms := Terms(catalogue, known), known)
-    assert terms.of(np.arange(200)) @ content.exact_weights(liked) == pytest.approx(
-        expected, abs=0.02
-    )
+    for count in (10, 200):  # fewer items than terms, and more
+        likeness = content.of_others(terms.of(np.arange(count)))(content.summed(liked))
+        assert likeness == pytest.approx(expected[:count], abs=0.02)
 
 
 @pytest.mark.parametrize("density", [0.002, 0.1])  # the sparse form and the dense one
@@ -188,3 +188,16 @@ def test_a_staircase_holds_exactly_its_part_of_the_pairs(density, most_bytes):
     )
     assert (part == held * whole).all()
     assert Staircase(size, stairs.reach).keys == np.tril(held).sum()
+
+
+@pytest.mark.parametrize(("density", "dense"), [(0.02, False), (0.4, True)])
+def test_a_hop_is_the_plain_product_in_either_form(density, dense, monkeypatch):
+    monkeypatch.setattr(hops, "_TERMS_AT_ONCE", 500)  # several pieces
+    rows, table = (
+        sparse.random_array(shape, density=density, dtype="f", random_state=0).tocsr()
+        for shape in ((23, 30), (30, 40))
+    )
+    product = hops.hop_product(rows, table)
+    assert isinstance(product, np.ndarray) == dense
+    expected = rows.toarray() @ table.toarray()
+    assert sparse.csr_array(product).toarray() == pytest.approx(expected, abs=1e-5)
