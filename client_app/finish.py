@@ -12,7 +12,7 @@ import numpy as np
 from client_app.alone import measure_gain
 from client_app.floored import release_key, shuffled
 from client_app.node import ClientRows, Node
-from client_app.paired_test import PairedTest
+from client_app.paired_comparison import PairedTest
 from fedrec_flwr.data.hashing import chance
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut

@@ -112,7 +112,7 @@ class Comparison:
             run
             for entry, run in runs.items()
             if entry.model not in ("", "popularity")
-            and not (entry.budget or run.first["config"]["pseudo-ratio"])
+            and not (entry.budget or run.first["config"].get("pseudo-ratio"))
         ]
         for result in [*validated, *runs.values()]:
             for name in result.first.get("baselines", {}):
