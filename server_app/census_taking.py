@@ -29,7 +29,7 @@ from server_app.plan import Plan
 from server_app.run_log import RunLog
 from server_app.stages import Columns, Counts
 
-# Of the log's rows. Until so many are new, a continued run keeps the blend and the layers: sums
+# Of the log's rows. Until so many are new, a continued run keeps the blend and the ranker: sums
 # of training on nearly the same rows would differ by a few users.
 _NEW_FOR_TRAINING = 0.1
 

@@ -50,7 +50,7 @@ def check_memory(config: RunConfig, public: Public, partitioned: PartitionedData
     if needed > _MARGIN * (available := _memory()):
         raise FedrecError(
             f"This run needs about {needed / _GIB:.1f} GiB of memory, and the machine or container "
-            f"has {available / _GIB:.1f}. Lower dimensions or clients, or raise min-item-users."
+            f"has {available / _GIB:.1f}. Lower dimensions or clients."
         )
     return f"Estimated memory: {needed / _GIB:.1f} GiB"
 

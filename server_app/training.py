@@ -277,7 +277,7 @@ class Training:
         )
         arrays, state = prepared | fedavg.run(), fedavg.state
         values = sum(array.size for array in state.weights.values())
-        left_out = self._model.before_fedavg(arrays) is arrays or not state.best_round
+        left_out = self._model.fedavg_adds(arrays) is False or not state.best_round
         summary = state.summary | {"fedavg-left-out": left_out}
         return Fitted(arrays, state.history, fedavg.sent.count * values, summary)
 

@@ -104,4 +104,4 @@ def main() -> None:
     except FedrecError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
-        sys.exit("Error: out of memory. Lower dimensions or clients, or raise min-item-users.")
+        sys.exit("Error: out of memory. Lower dimensions or clients.")

@@ -91,7 +91,7 @@ class RunConfig(ReadOptions):
     whoever_is_online: bool = Field(default=False, exclude=True)
     partition: str = _setting("random", f"{_PARTITIONS}.")
     rounds: int | None = _setting(
-        None, "Most FedAvg rounds; 0 keeps the propagation alone.", ge=0, le=100_000
+        None, "Most FedAvg rounds; 0 leaves gcn without its ranker.", ge=0, le=100_000
     )
     propagation_rounds: int | None = _setting(
         None, "Steps of graph propagation; 0 trains by FedAvg alone.", ge=0, le=100
@@ -148,7 +148,9 @@ class RunConfig(ReadOptions):
         0, "Rank test items among this many sampled ones; 0 ranks the catalogue.", ge=0
     )
 
-    dimensions: int | None = _setting(None, "Size of an embedding.", ge=1, le=4096)
+    dimensions: int | None = _setting(
+        None, "Size of an embedding; in gcn, the eigenvectors.", ge=1, le=4096
+    )
     learning_rate: float | None = _setting(None, "Step size on the clients.", gt=0)
     local_epochs: int | None = _setting(None, "Passes over its data per round.", ge=1, le=1000)
     batch_size: int | None = _setting(None, "Examples per local step.", ge=1)

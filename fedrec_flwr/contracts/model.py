@@ -22,7 +22,6 @@ from fedrec_flwr.api import load, train
 from fedrec_flwr.config import RunConfig, parse
 from fedrec_flwr.contracts.sensitivity import BoundedCall, bounded_calls
 from fedrec_flwr.data.dataset import Dataset
-from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.reading.writing import interactions_frame, write_dataset
 from fedrec_flwr.data.sources.demo import generate
 from fedrec_flwr.models.registry import model_class, with_defaults
@@ -171,7 +170,7 @@ class ModelContract:
         assert not by_user, f"arrays of the shapes {by_user} have a place for each user"
         content = b"".join(array.tobytes() for array in [*shared.values(), *bench.uploads])
         assert b"person-" not in content, "a user's id is shared"
-        for key in keys_of(bench.dataset.user_ids):
+        for key in bench.dataset.user_keys:
             assert key.tobytes() not in content, "a user's key is shared"
 
     def test_a_loaded_run_gives_the_same_lists(self, bench: Bench) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedrec_flwr.data.assortment import Assortment
+from fedrec_flwr.data.hashing import keys_of
 from fedrec_flwr.data.interactions import Interactions
 from fedrec_flwr.data.public import Catalogue, Public
 
@@ -61,6 +62,11 @@ class Dataset:
     sites: tuple[PooledSite, ...] = ()  # if it pools several
     test: Interactions | None = None  # the rows of a test file, which `interactions` lacks
     guests: Interactions | None = None  # the rows with an order and no user; `user` is 0 in all
+
+    @cached_property
+    def user_keys(self) -> np.ndarray:
+        """A hash of each of `user_ids`."""
+        return keys_of(self.user_ids)
 
     @property
     def catalogue_shown(self) -> Catalogue:

@@ -39,7 +39,7 @@ class Export:
         rows = dataset.interactions
         last = np.ones(len(rows), bool)
         last[:-1] = (rows.user[1:] != rows.user[:-1]) | (rows.item[1:] != rows.item[:-1])
-        users, items = keys_of(dataset.user_ids), dataset.public.catalogue.ids
+        users, items = dataset.user_keys, dataset.public.catalogue.ids
         times = rows.time[last] if rows.time is not None and rows.dated else None
         return cls._of(users, items, rows.user[last], rows.item[last], times)
 

@@ -10,10 +10,12 @@ import numpy as np
 
 def keys_of(ids: Iterable[str]) -> np.ndarray:
     """A 64-bit key for each id."""
-    digests = (
-        hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest() for text in ids
-    )
-    return np.frombuffer(b"".join(digests), "<u8")
+    empty, keys = hashlib.blake2b(digest_size=8), bytearray()
+    for text in ids:
+        digest = empty.copy()  # quicker than a new one
+        digest.update(text.encode("utf-8", "surrogatepass"))
+        keys += digest.digest()
+    return np.frombuffer(bytes(keys), "<u8")
 
 
 def scramble(keys: np.ndarray) -> np.ndarray:

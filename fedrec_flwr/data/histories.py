@@ -56,7 +56,7 @@ class Histories:
         """Every user of a data set. Ties in time fall at random: id order would leak popularity."""
         rows, catalogue = dataset.interactions, dataset.public.catalogue
         distinct = not rows.repeats
-        keys = keys_of(dataset.user_ids)
+        keys = dataset.user_keys
         starts = starts_of(np.bincount(rows.user, minlength=len(keys)))
         used, item_keys = np.flatnonzero(np.bincount(rows.item)), np.zeros(len(catalogue), "u8")
         item_keys[used] = keys_of(catalogue.ids[used])

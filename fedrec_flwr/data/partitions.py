@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedrec_flwr.config import MOST_CLIENTS, RunConfig
-from fedrec_flwr.data.hashing import chance, keys_of
+from fedrec_flwr.data.hashing import chance
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.text import quoted
 from fedrec_flwr.errors import FedrecError
@@ -63,7 +63,7 @@ def assign_clients(
     elif config.partition == "per-user":
         client = np.arange(len(dataset.user_ids))
     else:
-        client = _deal(keys_of(dataset.user_ids), training, config)
+        client = _deal(dataset.user_keys, training, config)
     if client.max() >= MOST_CLIENTS:
         raise FedrecError(
             f"partition={config.partition} gives more than the limit of {MOST_CLIENTS:,} clients."

@@ -21,6 +21,7 @@ LATEST_FRACTION = 0.1  # of all rows, which a cut at a date holds out
 _TEST_FRACTION = _VALIDATION_FRACTION = 0.2  # of each user's rows
 _FEWEST_TESTED = 200  # known users, for `auto` to cut at a date
 VALIDATION_USERS = 1500
+_BLEND_USERS, _BLEND_ROWS = 300, 7_500  # that are hidden, at least, if there is no network
 _EXAMPLES = 6000  # users who hide rows for a network to learn from
 # Of all rows, by whether users hide their last one alone; those of short histories are the dearest.
 _HIDDEN_FOR_TRAINING = {True: 0.03, False: 0.1}
@@ -68,6 +69,15 @@ class Validation:
             most, hidden = 1.0, users
         affordable = _HIDDEN_FOR_TRAINING[self.last_only] * rows / max(hidden, 1)
         return replace(self, rate=max(self.rate, min(most, _EXAMPLES / max(users, 1), affordable)))
+
+    def for_blend(self, users: int, rows: int) -> Validation:
+        """With fewer users where each hides many rows, since only a few weights are fitted."""
+        if self.by_everyone or self.last_only:
+            return self
+        enough = max(
+            _BLEND_ROWS / max(_VALIDATION_FRACTION * rows, 1), _BLEND_USERS / max(users, 1)
+        )
+        return replace(self, rate=min(self.rate, enough))
 
     def usual_share(self, users: int) -> float:
         """The part of the scored users who would be scored without `for_training`."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.data.splits import HeldOut
-from fedrec_flwr.evaluation.totals import Score, ranking_totals
+from fedrec_flwr.evaluation.totals import ScoreSeveral, ranking_totals
 from fedrec_flwr.privacy.floor.tags import tag_space
 from fedrec_flwr.storage import Arrays
 
@@ -33,21 +33,27 @@ def listed_places(shared: np.ndarray) -> int:
 
 
 def pool_totals(
-    shared: np.ndarray, scorer_among: Callable[[np.ndarray], Score], rows: HeldOut
-) -> Arrays:
+    shared: np.ndarray,
+    score_among: Callable[[np.ndarray], ScoreSeveral],
+    rankings: int,
+    rows: HeldOut,
+) -> list[Arrays]:
     """`ranking_totals` among the shared items and those of one client's rows."""
     known, hidden = rows.known, rows.hidden
     items = np.unique(np.concatenate([shared, known.item, hidden.item], dtype=np.int32))
-    score = scorer_among(items)
+    score = score_among(items)
 
-    def narrowed(users: Histories) -> np.ndarray:
+    def narrowed(users: Histories) -> Iterable[np.ndarray]:
         return score(replace(users, item=items[users.item], items=known.items, sold=known.sold))
 
-    totals = ranking_totals(narrowed, HeldOut(known.on(items), hidden.on(items)))
-    shown, listed = (
-        items[np.flatnonzero(totals["listed"])],
-        np.zeros(tag_space(listed_places(shared))),
-    )
+    return [
+        totals | {"listed": _listed(shared, items[np.flatnonzero(totals["listed"])])}
+        for totals in ranking_totals(narrowed, rankings, HeldOut(known.on(items), hidden.on(items)))
+    ]
+
+
+def _listed(shared: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    listed = np.zeros(tag_space(listed_places(shared)))
     spare = len(shared) + shown % _SPARE_PLACES
     listed[np.where(np.isin(shown, shared), np.searchsorted(shared, shown), spare)] = 1
-    return totals | {"listed": listed}
+    return listed

@@ -11,7 +11,7 @@ from fedrec_flwr.data.histories import Histories
 
 _BLOCK_CELLS = 2**20
 _FEWEST_USERS = 256  # in a block, or the product with a large catalogue is bound by memory
-_MOST_CELLS = 2**26
+_MOST_CELLS = 2**24
 _LOWEST = np.finfo(np.float32).min
 
 

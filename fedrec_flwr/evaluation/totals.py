@@ -14,7 +14,6 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.privacy.floor.tags import tag_space
 from fedrec_flwr.storage import Arrays
 
-Score = Callable[[Histories], np.ndarray]
 ScoreSeveral = Callable[[Histories], Iterable[np.ndarray]]
 
 
@@ -61,29 +60,33 @@ def ranking_layout(users: int, items: int) -> dict[str, Expected]:
 
 
 def ranking_totals(
-    score: Score,
+    score: ScoreSeveral,
+    rankings: int,
     rows: HeldOut,
     allowed: np.ndarray | None = None,
     negatives: int = 0,
-    generator: np.random.Generator | None = None,
-) -> Arrays:
-    """Rank every allowed item, or only the relevant ones and some sampled `negatives`.
+    seed: int = 0,
+) -> list[Arrays]:
+    """For each of so many rankings: of all allowed items, or the relevant ones and `negatives`.
 
     `by-user` has a line of `USER_KEYS` for each tested user. It stays with the client.
     """
-    lines, listed = [np.zeros((0, len(metrics.USER_KEYS)))], np.zeros(tag_space(rows.known.items))
+    lines = [[np.zeros((0, len(metrics.USER_KEYS)))] for _ in range(rankings)]
+    listed = np.zeros((rankings, tag_space(rows.known.items)))
+    generators = [np.random.default_rng(seed) for _ in range(rankings)]
     for known, relevant in blocks_of(rows):
-        scores = rule_out(score(known), known, allowed)
-        if negatives:
-            assert generator is not None
-            _keep_sample(scores, relevant, negatives, generator)
-        items, values = top_k(scores, metrics.LONGEST)
-        listed[items[values > -np.inf]] = 1
-        of_lists = metrics.of_lists(items, values, relevant)
-        lines.append(np.column_stack([of_lists, metrics.auc(scores, relevant)]))
-    by_user = np.concatenate(lines)
-    sums = np.append(by_user.sum(axis=0), len(by_user))
-    return {"sums": sums, "listed": listed, "by-user": by_user}
+        for ranking, scores in enumerate(score(known)):
+            scores = rule_out(scores, known, allowed)
+            if negatives:
+                _keep_sample(scores, relevant, negatives, generators[ranking])
+            items, values = top_k(scores, metrics.LONGEST)
+            listed[ranking, items[values > -np.inf]] = 1
+            of_lists = metrics.of_lists(items, values, relevant)
+            lines[ranking].append(np.column_stack([of_lists, metrics.auc(scores, relevant)]))
+    return [
+        {"sums": np.append(by_user.sum(axis=0), len(by_user)), "listed": own, "by-user": by_user}
+        for by_user, own in zip(map(np.concatenate, lines), listed, strict=True)
+    ]
 
 
 def _keep_sample(

@@ -113,6 +113,10 @@ class Scorer(ABC):
         """`scores` for these items alone, which is quicker where a catalogue is huge."""
         return lambda users, private: self.scores(users, private)[:, items]
 
+    def stages(self, items: np.ndarray | None) -> Callable[..., Iterator[np.ndarray]]:
+        """Like `among`, but without what FedAvg added and then with it. See `fedavg_adds`."""
+        raise NotImplementedError
+
     def alternatives(self, users: Histories, private: Arrays) -> Iterator[np.ndarray]:
         """The scores under each of the model's `choices`."""
         yield self.scores(users, private)
@@ -288,8 +292,8 @@ class ServerRole(ModelBase):
         """The model of all the batches in a census, without training."""
         raise NotImplementedError
 
-    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
-        """The final model without what FedAvg added, if that is a model; `arrays` if the same."""
+    def fedavg_adds(self, arrays: Arrays) -> bool | None:
+        """Whether the final model uses what FedAvg trained; `None` if it is nothing without."""
         return None
 
 

@@ -40,7 +40,7 @@ def plan_validation(model: Model, users: int, rows: int, days: Days | None) -> V
     validation = Validation.among(users, config.goal, date)
     if model.learns_from_validation and config.goal != "random":
         return validation.for_training(users, rows)
-    return validation
+    return validation if config.rounds else validation.for_blend(users, rows)
 
 
 class _Items(NamedTuple):

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import weakref
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,17 +25,33 @@ _LASTING = ("fixed/", "graph/", _CATALOGUE)
 
 def digests_of(arrays: Arrays) -> dict[str, str]:
     """By name, of the arrays that are worth holding."""
-    return {
-        name: _digest(array)
-        for name, array in arrays.items()
-        if array.nbytes >= _SMALLEST and name.startswith(_LASTING)
-    }
+    return {name: _digest(array) for name, array in _worth_holding(arrays).items()}
+
+
+def _worth_holding(arrays: Arrays) -> Arrays:
+    return {n: a for n, a in arrays.items() if a.nbytes >= _SMALLEST and n.startswith(_LASTING)}
 
 
 def _digest(array: np.ndarray) -> str:
     digest = hashlib.sha256(json.dumps([array.dtype.str, array.shape]).encode())
     digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+class SentDigests:
+    """The server's side. It sends the very same arrays round after round, and hashes them once."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, tuple[weakref.ref[np.ndarray], str]] = {}
+
+    def of(self, arrays: Arrays) -> dict[str, str]:
+        """`digests_of`."""
+        digests, known = {}, self._by_name
+        for name, array in _worth_holding(arrays).items():
+            if name not in known or known[name][0]() is not array:
+                known[name] = weakref.ref(array), _digest(array)
+            digests[name] = known[name][1]
+        return digests
 
 
 class HeldArrays:
@@ -57,6 +75,7 @@ class HeldArrays:
 CATALOGUE, QUESTION = HeldArrays(), HeldArrays()
 
 
+@lru_cache(1)
 def public_digest(public: bytes) -> str | None:
     """Of the catalogue, if it is worth holding."""
     return digests_of({_CATALOGUE: np.frombuffer(public, np.uint8)}).get(_CATALOGUE)

@@ -19,6 +19,7 @@ from fedrec_flwr.privacy.fixed_point import Expected
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 from fedrec_flwr.summary import RANKING_KEYS, Summary
 
+_BEFORE_FEDAVG = "metrics-before-fedavg"
 _TESTED_SCORES = 1.25e9  # users x items, by default
 _TESTED_USERS = 5_000, 30_000  # and within these limits
 
@@ -58,10 +59,9 @@ class FinalTest:
                 "metrics": PersonalScorer(self.scorer, catalogue),
                 "metrics-shared-only": self.scorer,
             }
-        before = model.before_fedavg(arrays) if stages else None
-        self._unchanged = before is arrays
-        if before is not None and not self._unchanged and (lists or config.split != "none"):
-            self._rankings["metrics-before-fedavg"] = model.scorer(before)
+        adds = model.fedavg_adds(arrays) if stages else None
+        self._unchanged = adds is False
+        self._has_stages = bool(adds and (lists or config.split != "none"))
         if earlier:
             self._rankings["metrics-earlier"] = model.scorer(earlier)
         self._rankings |= prefixed(
@@ -72,18 +72,22 @@ class FinalTest:
         if self._allowed is None and not config.sampled_negatives:
             self.pool = shared_pool([s.leading_items for s in self._rankings.values()], self._items)
 
+    @property
+    def _names(self) -> list[str]:
+        return [*self._rankings, _BEFORE_FEDAVG] if self._has_stages else list(self._rankings)
+
     def expects(self, users: int, test_rows: int) -> dict[str, Expected]:
         """What a client sends of `totals`."""
         expects = {"rating": Expected((3,), max(test_rows, 1))}
         places = self._items if self.pool is None else listed_places(self.pool)
-        for name in self._rankings:
+        for name in self._names:
             expects |= prefixed(name, sums.ranking_layout(users, places))
         squares = Expected((len(LEAD_INTERVALS),), max(users, 1))
         return expects | {f"{name}/squares": squares for name in self._baselines}
 
     def totals(self, rows: HeldOut, private: Arrays, generator: np.random.Generator) -> Arrays:
         """One client's part. All rankings get the same sampled negatives."""
-        model, seed = self._model, generator.integers(2**63)
+        model, seed = self._model, int(generator.integers(2**63))
         if len(rows.hidden.item):
             private = private | self.scorer.own_arrays(rows.known)
         totals = {"rating": np.zeros(3)}
@@ -91,13 +95,15 @@ class FinalTest:
             predict = partial(self.scorer.ratings, private=private)
             totals["rating"] = sums.rating_totals(predict, rows, model.rating_span)
         for name, scorer in self._rankings.items():
-            if self.pool is not None:
-                among = partial(_among, scorer, private)
-                totals |= prefixed(name, pool_totals(self.pool, among, rows))
-                continue
-            score = partial(scorer.scores, private=private)
-            sample = model.config.sampled_negatives, np.random.default_rng(seed)
-            totals |= prefixed(name, sums.ranking_totals(score, rows, self._allowed, *sample))
+            names = [_BEFORE_FEDAVG, name] if self._has_stages and name == "metrics" else [name]
+            among = partial(_score_among, scorer, private, len(names) > 1)
+            if self.pool is None:
+                options = self._allowed, model.config.sampled_negatives, seed
+                ranked = sums.ranking_totals(among(None), len(names), rows, *options)
+            else:
+                ranked = pool_totals(self.pool, among, len(names), rows)
+            for own_name, own in zip(names, ranked, strict=True):
+                totals |= prefixed(own_name, own)
         columns = [USER_KEYS.index(key) for key in LEAD_INTERVALS]
         for name in self._baselines:  # to tell a lead over it from noise
             lead = totals["metrics/by-user"] - totals[f"{name}/by-user"]
@@ -107,7 +113,7 @@ class FinalTest:
     def results(self, totals: Arrays) -> Summary:
         """The summary's entries, from one client's totals or their sum."""
         rankable = self._items if self._allowed is None else max(int(self._allowed.sum()), 1)
-        ranked = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._rankings}
+        ranked = {n: sums.ranking_metrics(unprefixed(n, totals), rankable) for n in self._names}
         results: Summary = {}
         for ranking in RANKING_KEYS:
             if ranking in ranked:
@@ -131,6 +137,10 @@ class FinalTest:
         return results
 
 
-def _among(scorer: Scorer, private: Arrays, items: np.ndarray) -> sums.Score:
-    score = scorer.among(items)
-    return lambda users: score(users, private)
+def _score_among(
+    scorer: Scorer, private: Arrays, both_stages: bool, items: np.ndarray | None
+) -> sums.ScoreSeveral:
+    if both_stages:
+        return partial(scorer.stages(items), private=private)
+    score = scorer.scores if items is None else scorer.among(items)
+    return lambda users: [score(users, private)]

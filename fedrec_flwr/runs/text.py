@@ -90,8 +90,7 @@ def _describe_log(summary: Summary) -> list[str]:
         lines.append("These rows were released before, so this run begins a new log with noise.")
     if not summary.get("all-rows", True):
         lines.append(
-            "This is not a model to serve: it has not learned from the test rows. With split=none "
-            "it would use all rows."
+            "This model has not learned from the test rows. For one to serve, use split=none."
         )
     elif "all-rows" in summary and summary["metrics"].get("users"):
         lines.append("The test rows joined the model after the test.")

@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 from flwr.app import ArrayRecord, Message
 from flwr.serverapp import Grid
@@ -35,6 +34,7 @@ class Transport:
     def __init__(self, grid: Grid, traffic: Traffic, poll: float) -> None:
         self._grid, self._traffic, self._poll = grid, traffic, poll
         self._holds: dict[int, list[str]] = {}  # by node
+        self._digests = held.SentDigests()
 
     def deliver(
         self, requests: Sequence[tuple[int, Request]]
@@ -51,21 +51,16 @@ class Transport:
             yield request, reply
 
     def _messages(self, requests: Sequence[tuple[int, Request]], deadline: float) -> list[Message]:
-        digests: dict[int, dict[str, str]] = {}
         records: dict[tuple[int, frozenset[str]], ArrayRecord] = {}
-        public_digest, messages = cache(held.public_digest), []
+        messages = []
         for node, request in requests:
             arrays, public = request.question.arrays, request.setting.public
-            if id(arrays) not in digests:
-                digests[id(arrays)] = held.digests_of(arrays)
-            holds = self._holds.get(node, [])
-            left_out = {
-                name: digest for name, digest in digests[id(arrays)].items() if digest in holds
-            }
+            holds, digests = self._holds.get(node, []), self._digests.of(arrays)
+            left_out = {name: digest for name, digest in digests.items() if digest in holds}
             sent = {name: array for name, array in arrays.items() if name not in left_out}
             if (key := (id(arrays), frozenset(left_out))) not in records:
                 records[key] = to_record(sent)
-            held_public = public_digest(public) if public_digest(public) in holds else None
+            held_public = digest if (digest := held.public_digest(public)) in holds else None
             size = sum(array.nbytes for array in sent.values()) + len(held_public or public)
             self._traffic.bytes_down += size * len(request.clients)
             content = request.pack(records[key], left_out, held_public)

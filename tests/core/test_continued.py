@@ -62,7 +62,7 @@ def test_a_default_run_serves_its_test_rows_and_a_research_split_says_that_it_do
     assert best_seller(run) == "hit"
     assert run.summary["all-rows"] and "joined the model after the test" in printed(run)
     study = train(ROWS, "study", split="temporal")
-    assert "not a model to serve" in printed(study) and study.summary["log"] is None
+    assert "has not learned from the test rows" in printed(study) and study.summary["log"] is None
 
 
 def test_the_next_week_continues_tests_the_earlier_model_on_the_new_rows_and_takes_them_up():

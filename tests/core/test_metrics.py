@@ -21,7 +21,7 @@ def histories(mask):
 
 def measure(scores, seen, relevant, **options):
     rows = HeldOut(histories(seen), histories(relevant))
-    totals = ranking_totals(lambda users: scores[users.keys.astype(int)], rows, **options)
+    (totals,) = ranking_totals(lambda users: [scores[users.keys.astype(int)]], 1, rows, **options)
     return ranking_metrics(totals, scores.shape[1])
 
 
@@ -110,6 +110,6 @@ def test_sampled_negatives_rank_one_item_among_a_hundred():
     scores = np.random.default_rng(0).random((users, items), np.float32)
     relevant = np.zeros((users, items), bool)
     relevant[:, 7] = True
-    sample = {"negatives": 99, "generator": np.random.default_rng(1)}
+    sample = {"negatives": 99, "seed": 1}
     found = measure(scores, np.zeros_like(relevant), relevant, **sample)
     assert found["hit-ratio@10"] == pytest.approx(0.1, abs=0.02)

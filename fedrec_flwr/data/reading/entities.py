@@ -166,7 +166,7 @@ def _with_genres(frame: pd.DataFrame) -> pd.DataFrame:
 def _with_year(frame: pd.DataFrame) -> pd.DataFrame:
     if "title" not in frame or any("year" in name_words(name) for name in frame.columns):
         return frame
-    titles = pa.array(frame["title"])
+    titles = pa.array(frame["title"].array)  # of a Series, it would hash the whole index
     bracketed = titles.filter(pc.ends_with(titles, ")"))  # far quicker than the pattern
     if not pc.any(pc.match_substring_regex(bracketed, _TITLE_YEAR)).as_py():
         return frame

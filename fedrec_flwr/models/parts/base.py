@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -111,7 +112,8 @@ class Graph:
     def part(self, kind: type[SomePart]) -> SomePart:
         """Each is built once."""
         if kind not in self._parts:
-            self._parts[kind] = kind(self)
+            # A cycle would keep each round's arrays until Python's next full collection.
+            self._parts[kind] = kind(weakref.proxy(self))
         return self._parts[kind]  # type: ignore[return-value]
 
     def padded(self, values: np.ndarray) -> np.ndarray:

@@ -202,8 +202,8 @@ class PrivateGcn(Model):
         rate = step / (0.8 + number / 5) * (0.4 if "embedding" in fixed else 1.0)
         return {n: rate * (total[n] / length - decay * weights[n]) for n in total}
 
-    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
-        return None if self.config.rounds else arrays
+    def fedavg_adds(self, arrays: Arrays) -> bool | None:
+        return None if self.config.rounds else False
 
     def scorer(self, arrays: Arrays) -> Scorer:
         return PrivateScorer(arrays, self)

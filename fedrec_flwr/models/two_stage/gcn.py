@@ -220,10 +220,8 @@ class Gcn(Model):
         """Fold the validation rows into the graph, now that nothing is left to choose."""
         return arrays | unprefixed("server", arrays)
 
-    def before_fedavg(self, arrays: Arrays) -> Arrays | None:
-        if not self.has_graph:
-            return None
-        return arrays | self.choices(arrays)[0] if arrays.get(USES_RANKER) else arrays
+    def fedavg_adds(self, arrays: Arrays) -> bool | None:
+        return bool(arrays.get(USES_RANKER)) if self.has_graph else None
 
     # On a client
 

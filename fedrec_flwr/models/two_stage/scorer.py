@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +29,23 @@ from fedrec_flwr.models.two_stage.subgraphs import SubgraphBuilder, Subgraphs, c
 from fedrec_flwr.storage import Arrays, prefixed, unprefixed
 
 USES_RANKER = "uses-ranker"  # 1 or 0, as validation has found
-# Of some items: each one's column among the graph's and then the others, and those others.
-_Choice = tuple[np.ndarray | None, Outside | None]
+
+
+class _Choice(NamedTuple):
+    """Some items of the catalogue."""
+
+    columns: np.ndarray | None  # among the graph's and then the others; `None` if just the graph's
+    outside: Outside | None  # those others
+
+    def of(self, scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Their scores, from those of the graph's items and of the others."""
+        if self.columns is None:
+            return scores
+        chosen = np.empty((len(scores), len(self.columns)), np.float32)
+        for some in cache_sized(chosen):
+            both = np.hstack([scores[some], others[some]], dtype=np.float32)
+            both.take(self.columns, axis=1, out=chosen[some], mode="wrap")  # which skips a check
+        return chosen
 
 
 class GcnScorer(Scorer):
@@ -92,6 +108,17 @@ class GcnScorer(Scorer):
         choice = self._choice_of(items)
         return lambda users, private: self._scores(users, private, choice)[0]
 
+    def stages(self, items: np.ndarray | None) -> Callable[..., Iterator[np.ndarray]]:
+        choice = self._whole if items is None else self._choice_of(items)
+
+        def both(users: Histories, private: Arrays) -> Iterator[np.ndarray]:
+            scored, scores, others = self._blend(users, private, choice.outside)
+            yield scores.copy() if choice.columns is None else choice.of(scores, others)
+            self._rank(scored, scores, others)
+            yield choice.of(scores, others)
+
+        return both
+
     def likeness(self, items: np.ndarray) -> np.ndarray:
         return self._likeness(items)
 
@@ -102,29 +129,33 @@ class GcnScorer(Scorer):
     def _scores(
         self, users: Histories, private: Arrays, choice: _Choice
     ) -> tuple[np.ndarray, Scored, Ranked | None]:
+        scored, scores, others = self._blend(users, private, choice.outside)
+        ranked = self._rank(scored, scores, others)
+        return choice.of(scores, others), scored, ranked
+
+    def _blend(
+        self, users: Histories, private: Arrays, outside: Outside | None
+    ) -> tuple[Scored, np.ndarray, np.ndarray]:
+        """The signals, and their weighted sums over the graph's items and over those outside."""
         scored = self.signals.of(users, unprefixed("site", private), self._wanted)
         has_rows = scored.users.known.sizes > 0
         blend = self._arrays["blend"][has_rows.astype(int)].T
         weights = dict(zip(self.weights, blend, strict=True))
-        scores, (columns, outside) = scored.blended(weights), choice
+        scores = scored.blended(weights)
         others = scores[:, :0]
         if outside:
             shared = {n: w for n, w in weights.items() if n in self.signals.for_everyone}
             others = outside.scores(scored.users, scored.blended(shared).min(axis=1))
             for name, signal in scored.of_site.items():
                 add_to(others, signal[:, outside.items], weights[name])
-        ranked = None
-        if self._ranks and has_rows.any():
-            ranked = self._rank(scored, scores, others, has_rows)
-        if columns is not None:
-            scores = _in_columns(scores, others, columns)
-        return scores, scored, ranked
+        return scored, scores, others
 
-    def _rank(
-        self, scored: Scored, scores: np.ndarray, others: np.ndarray, has_rows: np.ndarray
-    ) -> Ranked:
+    def _rank(self, scored: Scored, scores: np.ndarray, others: np.ndarray) -> Ranked | None:
         """In place. All else falls with the lowest candidate, and so keeps its order below them."""
         builder, users = self._builder, scored.users
+        has_rows = users.known.sizes > 0
+        if not (self._ranks and has_rows.any()):
+            return None
         assert builder is not None
         candidates = builder.candidates(users.rows, scores)
         candidates.allowed[~has_rows] = False
@@ -166,15 +197,6 @@ class GcnScorer(Scorer):
         graph = self.graph
         columns = graph.place[items]
         if not len(outside := np.flatnonzero(columns < 0)):
-            return None if np.array_equal(items, graph.items) else columns, None
+            return _Choice(None if np.array_equal(items, graph.items) else columns, None)
         columns[outside] = len(graph.items) + np.arange(len(outside))
-        return columns, Outside(graph, items[outside])
-
-
-def _in_columns(scores: np.ndarray, others: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """These columns of the two side by side."""
-    chosen = np.empty((len(scores), len(columns)), np.float32)
-    for some in cache_sized(chosen):
-        both = np.hstack([scores[some], others[some]], dtype=np.float32)
-        both.take(columns, axis=1, out=chosen[some], mode="wrap")  # the mode without a check
-    return chosen
+        return _Choice(columns, Outside(graph, items[outside]))

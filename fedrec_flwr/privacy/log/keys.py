@@ -56,8 +56,10 @@ class KeySpace:
         """For storing: a grid keeps only the columns in use, as a catalogue may have millions."""
         if self.kind != "grid" or not len(keys):
             return (self if len(keys) else KeySpace.grid(self.columns[:1])), keys
-        space = KeySpace.grid(self.columns[np.unique(self._parts(keys)[2])], self.rows)
-        return space, self.translated(keys, space)
+        block, row, column = self._parts(keys)
+        used, column = np.unique(column, return_inverse=True)
+        space = KeySpace.grid(self.columns[used], self.rows)
+        return space, block * space.block + row * len(used) + column
 
     def _parts(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         block, keys = np.divmod(keys.astype(np.int64), max(self.block, 1))
@@ -71,10 +73,14 @@ class KeySpace:
 
 def places(names: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each name stands among others; -1 where it does not."""
-    if not len(among):
+    # Of a huge catalogue, only the few that share their last bits with a name need sorting.
+    has_last_bits = np.zeros(2**16, bool)
+    has_last_bits[names.astype(np.uint16)] = True
+    order = np.flatnonzero(has_last_bits.take(among.astype(np.uint16)))
+    if not len(order):
         return np.full(len(names), -1)
-    order = np.argsort(among)
-    found = order[np.searchsorted(among, names, sorter=order).clip(max=len(among) - 1)]
+    order = order[np.argsort(among[order])]
+    found = order[np.searchsorted(among[order], names).clip(max=len(order) - 1)]
     return np.where(among[found] == names, found, -1)
 
 

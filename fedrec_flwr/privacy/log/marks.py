@@ -98,12 +98,15 @@ class Marks:
 
     def updated(self, present: Marks, oldest_batch: int = 0) -> Marks:
         """With these in place of their like. A missing pair is kept, as it may come back."""
-        recent = self.present >= oldest_batch
-        kept = self if recent.all() else self.take(recent)
-        both = present._followed_by(kept)
-        order = np.argsort(both.pair, kind="stable" if len(kept.pair) else None)
-        pair = both.pair[order]
-        return both.take(order[np.append(True, pair[1:] != pair[:-1])[: len(pair)]])
+        present = present._in_order()
+        gone = self.take((self.present >= oldest_batch) & ~_among(self.pair, present.pair))
+        return present._followed_by(gone)._in_order() if len(gone.pair) else present
+
+    def _in_order(self) -> Marks:
+        """Each pair once."""
+        order = np.argsort(self.pair)
+        pair = self.pair[order]
+        return self.take(order[np.append(True, pair[1:] != pair[:-1])[: len(pair)]])
 
     def overlap(
         self, rows: Histories, item_names: np.ndarray, lines: Histories | None = None
