@@ -129,6 +129,10 @@ class Batches:
     def _offer(self, batch: Batch, client: int, rows: ClientRows) -> Offer:
         if batch.number == FIT_BATCH and self._counts_all_days:
             return Offer(batch, rows.everything)
+        if self._node.in_process and not self._log.continued:
+            # Several questions need the same marks. Other nodes may hold too many rows for this.
+            first = FirstBatches(rows.stages, self._node.public.catalogue)
+            return rows.data.cache.setdefault("batches", first).offer(batch)
         return self._marked(batch, client, rows.stages)
 
     def _marked(self, batch: Batch, client: int, stages: Sequence[Stage]) -> Offer:

@@ -102,11 +102,10 @@ class SimulatedNode(_StandIn):
         return data.dataset_of(client) if data.config.partition == "sites" else data.dataset
 
     def rows_of(self, client: int) -> ClientRows:
-        data, name = self._partitioned, (client, self.setting.validation, self.setting.log)
-        if name not in data.kept:
-            split, read_all = partial(data.rows_of, client), partial(data.all_rows_of, client)
-            data.kept[name] = self._hold(client, split, read_all, data.row_counts[client])
-        return data.kept[name]
+        data, setting = self._partitioned, self.setting
+        split, read_all = partial(data.rows_of, client), partial(data.all_rows_of, client)
+        hold = partial(self._hold, client, split, read_all, data.row_counts[client])
+        return SiteCache(data.kept).get(client, (setting.validation, setting.log), hold)
 
     def rows_on_record(self, client: int) -> ClientRows:
         if self.setting.config.partition == "sites":

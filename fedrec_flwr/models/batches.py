@@ -86,6 +86,7 @@ class FirstBatches:
 
     def __init__(self, stages: Sequence[Callable[[], Histories]], catalogue: Catalogue) -> None:
         self._stages, self._catalogue = stages, catalogue
+        self._latest = -1, Marks.blank()  # a batch, and its marks
 
     def offer(self, batch: Batch) -> Offer:
         """Nothing is stored: the marks follow from the split."""
@@ -94,7 +95,10 @@ class FirstBatches:
 
     def marks(self, number: int) -> Marks:
         """One for each row that there is at a batch."""
-        before = Marks.blank()
-        if number > FIT_BATCH:
-            before = before.updated(self.marks(number - 1))
-        return before.after(self._stages[number](), self._catalogue.names, number)
+        if self._latest[0] != number:
+            before = Marks.blank()
+            if number > FIT_BATCH:
+                before = before.updated(self.marks(number - 1))
+            rows = self._stages[number]()
+            self._latest = number, before.after(rows, self._catalogue.names, number)
+        return self._latest[1]

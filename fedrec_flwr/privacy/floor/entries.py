@@ -84,7 +84,7 @@ def added(parts: Sequence[Entries]) -> Entries:
     if len(parts) == 1:
         return parts[0]
     size = 1 + max(int(part.keys.max(initial=0)) for part in parts)
-    if size < sum(len(part.keys) for part in parts):  # a place for every key beats a sort
+    if size < 4 * sum(len(part.keys) for part in parts):  # a place for every key beats a sort
         return _added_in_place(parts, size)
     keys, users, values = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     order = np.argsort(keys)

@@ -5,6 +5,7 @@ The lines of orders have marks too. There the order takes the user's place.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,9 +13,12 @@ import numpy as np
 from fedrec_flwr.data.hashing import scramble
 from fedrec_flwr.data.histories import Histories
 from fedrec_flwr.privacy.log.batch import MOST_BATCHES, Overlap
+from fedrec_flwr.system.parallel import in_parallel
 
 NEVER = MOST_BATCHES
 _ITEM_BITS = np.uint64(28)  # of a pair's hash; the rest is its user's
+_AT_ONCE = 2**17  # marks
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +47,19 @@ class Marks:
     def take(self, rows: np.ndarray) -> Marks:
         """Those that a mask or positions select."""
         places = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Marks(*(column.take(places) for column in vars(self).values()))
+        columns = list(vars(self).values())
+        each = in_parallel if len(places) > _AT_ONCE else map
+        return Marks(*each(lambda column: column.take(places), columns))
 
     def of(self, rows: Histories, item_names: np.ndarray) -> Marks:
         """One for each of these rows, as they stand here."""
-        pair = _pair_hashes(rows, item_names)
+        return _in_pieces(lambda some: self._of(_pair_hashes(rows, item_names, some)), rows)
+
+    def _of(self, pair: np.ndarray) -> Marks:
         if not len(self.pair):
             return replace(Marks.blank(len(pair)), pair=pair)
-        place = np.searchsorted(self.pair, pair).clip(max=len(self.pair) - 1)
+        order, place = np.argsort(pair), np.empty(len(pair), np.intp)
+        place[order] = np.searchsorted(self.pair[:-1], pair[order])  # twice as fast in order
         marks, blank = self.take(place), Marks.blank(1)
         unknown = np.flatnonzero(marks.pair != pair)
         for name, column in vars(marks).items():
@@ -59,16 +68,24 @@ class Marks:
 
     def after(self, rows: Histories, item_names: np.ndarray, batch: int) -> Marks:
         """One for each of these rows, once a batch has brought what is new in them."""
-        marks, time, is_like = self.of(rows, item_names), _seconds(rows), ~rows.disliked
-        marks.returned[(marks.liked < batch) & (marks.returned == NEVER) & ~is_like] = batch
-        again = (marks.seen < batch) & (time > marks.latest)
-        marks.repeated[again], marks.previous[again] = batch, marks.latest[again]
-        new_like = (marks.liked == NEVER) & is_like
-        marks.liked[new_like], marks.liked_at[new_like] = batch, time[new_like]
-        np.minimum(marks.seen, batch, out=marks.seen)
-        np.maximum(marks.latest, time, out=marks.latest)
-        marks.present[:] = batch
-        return marks
+        disliked = rows.disliked
+
+        def of_some(some: slice) -> Marks:
+            marks = self._of(_pair_hashes(rows, item_names, some))
+            marks._bring(batch, _seconds(rows, some), ~disliked[some])
+            return marks
+
+        return _in_pieces(of_some, rows)
+
+    def _bring(self, batch: int, time: np.ndarray, is_like: np.ndarray) -> None:
+        self.returned[(self.liked < batch) & (self.returned == NEVER) & ~is_like] = batch
+        again = (self.seen < batch) & (time > self.latest)
+        self.repeated[again], self.previous[again] = batch, self.latest[again]
+        new_like = (self.liked == NEVER) & is_like
+        self.liked[new_like], self.liked_at[new_like] = batch, time[new_like]
+        np.minimum(self.seen, batch, out=self.seen)
+        np.maximum(self.latest, time, out=self.latest)
+        self.present[:] = batch
 
     def after_all(
         self, rows: Histories, lines: Histories | None, item_names: np.ndarray, batch: int
@@ -132,9 +149,23 @@ class Marks:
         )
 
 
-def _pair_hashes(rows: Histories, item_names: np.ndarray) -> np.ndarray:
-    user = rows.keys[rows.user]
-    of_item = scramble(user + item_names[rows.item]) >> (np.uint64(64) - _ITEM_BITS)
+def _in_pieces(of_some: Callable[[slice], Marks], rows: Histories) -> Marks:
+    """The marks of all rows. A piece stays in the processor's cache."""
+    count = len(rows.item)
+    marks = Marks(*(np.empty(count, column.dtype) for column in vars(Marks.blank()).values()))
+
+    def fill(start: int) -> None:
+        some = slice(start, start + _AT_ONCE)
+        for name, column in vars(of_some(some)).items():
+            getattr(marks, name)[some] = column
+
+    list(in_parallel(fill, range(0, count, _AT_ONCE)))
+    return marks
+
+
+def _pair_hashes(rows: Histories, item_names: np.ndarray, some: slice = _ALL) -> np.ndarray:
+    user = rows.keys.take(rows.user[some])
+    of_item = scramble(user + item_names.take(rows.item[some])) >> (np.uint64(64) - _ITEM_BITS)
     return user >> _ITEM_BITS << _ITEM_BITS | of_item
 
 
@@ -142,13 +173,18 @@ def _among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     """`np.isin`, which would sort both again."""
     if not len(ascending):
         return np.zeros(len(values), bool)
-    return ascending.take(np.searchsorted(ascending, values), mode="clip") == values
+
+    def of_some(some: np.ndarray) -> np.ndarray:
+        return ascending.take(np.searchsorted(ascending, some), mode="clip") == some
+
+    pieces = np.array_split(values, 1 + len(values) // _AT_ONCE)
+    return np.concatenate(list(in_parallel(of_some, pieces)))
 
 
-def _seconds(rows: Histories) -> np.ndarray:
+def _seconds(rows: Histories, some: slice = _ALL) -> np.ndarray:
     if rows.time is None:
-        return np.zeros(len(rows.item), np.uint32)
-    return np.nan_to_num(rows.time).clip(0, 2**32 - 1).astype(np.uint32)
+        return np.zeros(len(rows.item[some]), np.uint32)
+    return np.nan_to_num(rows.time[some]).clip(0, 2**32 - 1).astype(np.uint32)
 
 
 def _follows_own_pair(pair: np.ndarray) -> np.ndarray:

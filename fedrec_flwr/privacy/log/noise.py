@@ -22,7 +22,8 @@ def noised(
     steps = np.array(units)[:, None]
     values = steps * generator.poisson(entries.values / steps)
     kept = np.flatnonzero(users + values.sum(axis=0))
-    return Entries(entries.keys[kept], users[kept], values[:, kept]).narrowed()
+    drawn = Entries(entries.keys, users, values).narrowed()
+    return Entries(*(part.take(kept, axis=-1) for part in drawn))
 
 
 def noisy_bound(bound: int, unit: int) -> int:
