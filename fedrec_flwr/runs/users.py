@@ -38,7 +38,7 @@ from fedrec_flwr.storage import Arrays, read_tree, write_tree
 from fedrec_flwr.summary import Summary
 
 IN_MEMORY = "DataFrame"  # the name of data that had no path
-MANY_USERS, MANY_ROWS = 200_000, 3_000_000
+MANY_IDS, MANY_ROWS = 200_000, 3_000_000
 _COPY = "users.safetensors"
 _ROWS_AT_ONCE = 2**20
 
@@ -117,9 +117,10 @@ def read_known_users(
 
 
 def keep_copy(folder: RunFolder, run: str, data: PartitionedData) -> None:
-    """Of many users' histories, so that one user's list need not wait for their files."""
+    """Of the histories in large data, so that one user's list need not wait for its files."""
     dataset = data.dataset
-    large = len(dataset.user_ids) >= MANY_USERS or len(dataset.interactions) >= MANY_ROWS
+    ids = max(len(dataset.user_ids), len(dataset.public.catalogue))
+    large = ids >= MANY_IDS or len(dataset.interactions) >= MANY_ROWS
     if not large or not dataset.report.stamp:
         return
     rows = _histories(dataset, data.config)

@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Factors(nn.Module):
@@ -84,3 +85,16 @@ class Weighted(nn.Module):
         weights = edge_weight * (5 + edge_rating) / (100 - edge_time / 10)
         messages = self.nodes.index_select(0, edge_index[0]) * weights[:, None]
         return self.nodes.index_add(0, edge_index[1], messages)
+
+
+class Dropping(nn.Module):
+    def __init__(self, num_items, checkpointed=False):
+        super().__init__()
+        self.items, self.checkpointed = nn.Embedding(num_items + 1, 8), checkpointed
+        self.layer = nn.Sequential(nn.Dropout(0.5), nn.Linear(8, 8))
+
+    def forward(self, history):
+        pooled = self.items(history).mean(1)
+        if self.checkpointed and self.training:
+            return checkpoint(self.layer, pooled, use_reentrant=False) @ self.items.weight.T
+        return self.layer(pooled) @ self.items.weight.T

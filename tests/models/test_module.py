@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from modules import Awkward, Factors, Numbered, Pooled, Weighted
+from modules import Awkward, Dropping, Factors, Numbered, Pooled, Weighted
 from torch import nn
 from torch_geometric.nn import GraphSAGE, LightGCN
 
@@ -308,3 +308,17 @@ def test_what_cannot_work_is_refused_with_its_cause(small_data, model, settings,
     with pytest.raises(FedrecError, match=cause):
         train(small_data, model=model, **BRIEF | settings)
     assert "Traceback" not in caplog.text
+
+
+def test_dropout_is_the_same_on_any_number_of_threads(small_data, monkeypatch):
+    def trained(threads):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+        run = train(small_data, model=Dropping, continue_from="none", batch_size=32, **BRIEF)
+        return shared(run)["layer.1.weight"]
+
+    np.testing.assert_allclose(trained(4), trained(1), atol=1e-4)
+
+
+def test_checkpointing_is_refused(small_data):
+    with pytest.raises(FedrecError, match="in its backward pass"):
+        train(small_data, model=Dropping, model_options={"checkpointed": True}, **BRIEF)

@@ -10,7 +10,7 @@ from fedrec_flwr import FedrecError
 
 
 def test_the_copy_gives_the_same_lists_without_reading_the_data(small_data, monkeypatch):
-    monkeypatch.setattr("fedrec_flwr.runs.users.MANY_USERS", 100)
+    monkeypatch.setattr("fedrec_flwr.runs.users.MANY_IDS", 100)
     data = shutil.copytree(small_data, "data")
     run = fedrec_flwr.train(data, clients=3, rounds=0, progress=False)
     expected = run.recommend(reasons=1)

@@ -9,11 +9,13 @@ from scipy import sparse
 
 from fedrec_flwr.data.histories import starts_of
 from fedrec_flwr.data.public import Catalogue
+from fedrec_flwr.system.parallel import in_parallel
 
 _MOST_WORDS = 60  # of one item
 _MOST_TERMS = 20_000
 _ATTRIBUTES_LENGTH = 0.8  # of a typical item's; its text has length 1
 _MOST_OTHERS = 20_000  # items besides the model's own, from which the words are learned
+_AT_ONCE = 2**16  # items
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\x{30fc}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
@@ -107,7 +109,9 @@ class Terms:
         """These items x an intercept, the attribute values and the terms."""
         if self._made[items].all():
             return self._rows[self._place[items]]
-        return self._joined(items, self._words(self._texts(items)))
+        pieces = np.array_split(items, 1 + len(items) // _AT_ONCE)
+        rows = in_parallel(lambda some: self._joined(some, self._words(self._texts(some))), pieces)
+        return sparse.vstack(list(rows), "csr")
 
     def summed(self, history: sparse.csr_array) -> sparse.csr_array:
         """Users x terms, from users x catalogue."""

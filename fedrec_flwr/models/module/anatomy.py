@@ -166,8 +166,18 @@ def _try_a_step(anatomy: Anatomy, network: Network) -> None:
     module, rows = network.module, network.inputs.rows
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
     state, items = torch.get_rng_state(), np.column_stack([rows.item, rows.item + 3])
-    network.loss(np.arange(len(items)), items).backward()
-    anatomy.draws = not torch.equal(state, torch.get_rng_state())
+    loss = network.loss(np.arange(len(items)), items)
+    after_forward, calls = torch.get_rng_state(), []
+    for part in module.modules():
+        part.register_forward_pre_hook(lambda called, _: calls.append(called))
+    loss.backward()
+    # By then the module has its own tensors back, and another client may have the generator.
+    if calls or not torch.equal(after_forward, torch.get_rng_state()):
+        raise FedrecError(
+            f"{type(module).__name__} calls a layer or draws random numbers in its backward pass, "
+            "as under torch.utils.checkpoint. Its gradients would be wrong here."
+        )
+    anatomy.draws = not torch.equal(state, after_forward)
     anatomy.trained = {name for name, p in module.named_parameters() if p.requires_grad}
     for name, buffer in module.named_buffers():
         if name in before.keys() - anatomy.rebuilt and not torch.equal(buffer, before[name]):

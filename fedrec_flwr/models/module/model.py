@@ -133,7 +133,7 @@ class ModuleModel(Model):
         inputs = Inputs(rows, features, self.options.history_length, device)
         generator = round_.data.generator(round_.number)
         seed = int(generator.integers(2**63))
-        with seeded(seed) if anatomy.draws or device.type != "cpu" else nullcontext():
+        with seeded(seed) if device.type != "cpu" else nullcontext():
             network = self.blueprint.build(inputs, seed)
             state = self._state(round_, network)
             with exclusively(device):
@@ -170,7 +170,10 @@ class ModuleModel(Model):
                 parts = parameters | others
                 rests = unprefixed("module", parts) | unprefixed("client", parts)
                 tensors = anatomy.join(unprefixed("user", parts), rests)
-                yield network.using(tensors, network.loss, batch.row, batch.items)
+                # Meanwhile other clients can go on with their backward passes.
+                with seeded(int(generator.integers(2**63))) if anatomy.draws else nullcontext():
+                    loss = network.using(tensors, network.loss, batch.row, batch.items)
+                yield loss
                 changed = {name: tensors[name] for name in anatomy.changing}
                 rows, rests_now = anatomy.split(changed, len(inputs.rows))
                 for name in others:
