@@ -11,7 +11,7 @@ from fedrec_flwr.data.histories import Histories
 
 _BLOCK_CELLS = 2**20
 _FEWEST_USERS = 256  # in a block, or the product with a large catalogue is bound by memory
-_MOST_CELLS = 2**24
+_MOST_CELLS = 7_500_000  # an array of 32 MiB or more gets fresh pages each time, which is slow
 _LOWEST = np.finfo(np.float32).min
 
 
