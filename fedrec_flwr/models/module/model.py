@@ -128,7 +128,7 @@ class ModuleModel(Model):
         return rests | starting_values(self.kind, self.anatomy, rests, items, catalogue)
 
     def train(self, round_: Round) -> Trained:
-        anatomy, device, items = self.anatomy, pick_device(self.config), round_.fixed["items"]
+        device, items = pick_device(self.config), round_.fixed["items"]
         rows, features = round_.data.fit.liked.on(items), self.public.catalogue.features[items]
         inputs = Inputs(rows, features, self.options.history_length, device)
         generator = round_.data.generator(round_.number)
