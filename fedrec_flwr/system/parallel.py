@@ -40,6 +40,7 @@ def in_parallel(
     if getattr(_worker, "active", False) or (len(pieces) == 1 and not share_cores):
         yield from map(work, pieces)
         return
+    _keep_freed_memory()
     workers = cores()
     pool = ThreadPoolExecutor(workers, initializer=_start_worker)
     running: deque[Future[Result]] = deque()
@@ -67,6 +68,15 @@ def one_thread() -> AbstractContextManager[object]:
 @cache
 def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Let each piece reuse the last one's pages, since fresh ones cost a quarter of its time.
+
+    glibc keeps up to twice the largest block that was ever freed, if that was under 32 MiB.
+    """
+    bytes(31 * 2**20)
 
 
 def _start_worker() -> None:
