@@ -35,6 +35,11 @@ def main() -> None:
         times["recommend"] = seconds(run.recommend, 3)
         times["recommend one"] = seconds(lambda: run.recommend(user), 21)
         times["predict"] = seconds(lambda: rated.predict(pairs[::10]))
+    with tempfile.TemporaryDirectory() as folder:
+        train(data, split="none", rounds=0, out=f"{folder}/run", progress=False)
+        run = load(f"{folder}/run")
+        run.recommend(user)
+        times["recommend without rounds"] = seconds(run.recommend, 3)
     print(json.dumps(times))
 
 

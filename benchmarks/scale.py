@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py [CASE ...] [--keep FOLDER] [--no-times]
 
-`sites` needs 20 GB of memory and 3 GB of disk.
+`sites` needs 16 GB of memory and 3 GB of disk.
 """
 
 from __future__ import annotations

@@ -86,6 +86,8 @@ def features(bench: Bench) -> None:
     bench.add("`load()` and a first list", api.inner("load"), "ALS fit", peer.inner("fit"))
     batch = api.inner("recommend")
     bench.add("`recommend()`, all users", batch, "ALS batch", peer.inner("recommend"))
+    plain = api.inner("recommend without rounds")
+    bench.add("the same with `rounds=0`", plain, "ALS batch", peer.inner("recommend"))
     bench.add("`recommend()`, one user", api.inner("recommend one"), "our batch", batch)
     bench.add("`predict()`, a tenth of the rows", api.inner("predict"), "our batch", batch)
 
@@ -174,6 +176,13 @@ def _write(source: str | dict[str, int], folder: Path) -> None:
     )
 
 
+def new_paths(scratch: Path) -> Iterator[Path]:
+    """Each in a folder of its own, since a run continues the log of one beside it."""
+    for number in itertools.count():
+        (folder := scratch / str(number)).mkdir()
+        yield folder / "new"
+
+
 GROUPS = {
     group.__name__.replace("_", "-"): group
     for group in (main_job, features, models, research, per_user, flower)
@@ -192,7 +201,7 @@ def main() -> None:
     if unknown := set(chosen) - {*GROUPS, "growth"}:
         parser.error(f"no group {', '.join(unknown)}")
     with tempfile.TemporaryDirectory(prefix="fedrec-") as scratch:
-        outs = (Path(scratch, str(number)) for number in itertools.count())
+        outs = new_paths(Path(scratch))
         for source in given.data if set(chosen) & set(GROUPS) else ():
             bench = Bench(table, Path(source).name, written(source, next(outs)), outs)
             for name, _ in itertools.product(chosen, range(given.repeats)):

@@ -33,6 +33,7 @@ from fedrec_flwr.protocol import (
     held,
 )
 from fedrec_flwr.protocol.params import has_step
+from fedrec_flwr.system.allocator import release_freed_memory
 from fedrec_flwr.system.offline import keep_flwr_run_private
 from fedrec_flwr.system.parallel import in_parallel
 
@@ -59,6 +60,9 @@ def handle(message: Message, context: Context, cache: SiteCache | None = None) -
         reason = reasons.pop()  # of all its clients
     except Exception as error:
         reason = _safe_reason(error, context)
+    finally:
+        if not context.node_config.get(IN_PROCESS):
+            release_freed_memory()
     reason = from_site(site_name(context.node_config), reason)
     return Message(Error(HANDLER_RAISED, reason), reply_to=message)
 

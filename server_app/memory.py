@@ -24,6 +24,7 @@ from fedrec_flwr.system.parallel import cores
 _GIB = 2**30
 _LIBRARIES = 0.35 * _GIB  # in each process
 _A_USER, _A_LISTED_ITEM, _A_ROW, _A_TIMED_ROW = 150, 250, 90, 140  # bytes
+_A_ROW_AT_SITES = 70  # less, since only a few sites are at work at once
 _A_PAIR, _A_BYTE_OF_PAIRS = 40, 9
 _A_SCORE, _A_GRAPH_SCORE = 8, 28  # of a block of users
 _LINE_BYTES, _ROWS_A_USER = 22, 30  # guesses, for files that this process does not read
@@ -44,9 +45,11 @@ def check_memory(config: RunConfig, public: Public, partitioned: PartitionedData
     """The estimate in words. A run that cannot fit is refused."""
     size = _size_of(config, len(public.catalogue), partitioned)
     catalogue = len(public.catalogue) * _A_LISTED_ITEM + public.catalogue.features.nbytes
-    timed = partitioned is None or partitioned.config.use_time
+    a_row = _A_ROW_AT_SITES
+    if partitioned:
+        a_row = _A_TIMED_ROW if partitioned.config.use_time else _A_ROW
     needed = size.processes * (_LIBRARIES + catalogue) + size.users * _A_USER
-    needed += size.rows * (_A_TIMED_ROW if timed else _A_ROW) + _at_work(config, public, size)
+    needed += size.rows * a_row + _at_work(config, public, size)
     if needed > _MARGIN * (available := _memory()):
         raise FedrecError(
             f"This run needs about {needed / _GIB:.1f} GiB of memory, and the machine or container "

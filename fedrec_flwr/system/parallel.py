@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from fedrec_flwr.system.allocator import keep_freed_memory
 from fedrec_flwr.system.limits import cpu_limit, usable_cores
 
 Piece = TypeVar("Piece")
@@ -40,7 +41,7 @@ def in_parallel(
     if getattr(_worker, "active", False) or (len(pieces) == 1 and not share_cores):
         yield from map(work, pieces)
         return
-    _keep_freed_memory()
+    keep_freed_memory()
     workers = cores()
     pool = ThreadPoolExecutor(workers, initializer=_start_worker)
     running: deque[Future[Result]] = deque()
@@ -68,15 +69,6 @@ def one_thread() -> AbstractContextManager[object]:
 @cache
 def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Let each piece reuse the last one's pages, since fresh ones cost a quarter of its time.
-
-    glibc keeps up to twice the largest block that was ever freed, if that was under 32 MiB.
-    """
-    bytes(31 * 2**20)
 
 
 def _start_worker() -> None:
