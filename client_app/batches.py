@@ -129,11 +129,18 @@ class Batches:
     def _offer(self, batch: Batch, client: int, rows: ClientRows) -> Offer:
         if batch.number == FIT_BATCH and self._counts_all_days:
             return Offer(batch, rows.everything)
-        if self._node.in_process and not self._log.continued:
+        if self._log.continued:
+            return self._marked(batch, client, rows.stages)
+        catalogue, record = self._node.public.catalogue, self._node.record(client)
+        first = FirstBatches(rows.stages, catalogue)
+        if self._node.in_process:
             # Several questions need the same marks. Other nodes may hold too many rows for this.
-            first = FirstBatches(rows.stages, self._node.public.catalogue)
             return rows.data.cache.setdefault("batches", first).offer(batch)
-        return self._marked(batch, client, rows.stages)
+        if record and batch.number != FIT_BATCH and 0 <= batch.number - record.head.marked <= 1:
+            # The same marks, without working out the earlier batches' again.
+            stage = rows.stages[batch.number]()
+            return Offer(batch, stage, record.marks.after(stage, catalogue.names, batch.number))
+        return first.offer(batch)
 
     def _marked(self, batch: Batch, client: int, stages: Sequence[Stage]) -> Offer:
         catalogue, record = self._node.public.catalogue, self._node.record(client)
