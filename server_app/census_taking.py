@@ -74,10 +74,8 @@ class CensusTaking:
     def _has_trend(self) -> bool:
         return "calendar" in (self._config.split, self._config.goal)
 
-    def _limits(self) -> list[int]:
-        # A robust strategy's totals are estimates, which a client's own may exceed.
-        slack = self._config.clients if self.plan.robust else 1
-        return [slack * max(count, 1) for count in self.sums.count_users()]
+    def _limits(self, users: int, rows: int) -> list[int]:
+        return [self.plan.slack * max(users, 1), self.plan.slack * max(rows, 1)]
 
     def first(self) -> Counts:
         """Count, and decide the split if the counts are needed for that."""
@@ -85,7 +83,8 @@ class CensusTaking:
         if undecided := needs_days(given, self._times):
             self.federation.change(config=given.changed(split="none"))
         self.decide()
-        counting = self.counting(limits := self._limits())
+        users, rows = self.sums.count_users()
+        counting = self.counting(limits := self._limits(users, rows))
         # Even if this run has no trend, one that continues it will.
         for_later = is_for_serving(self.plan.config) and self.plan.config.goal == "auto"
         for_later &= self._times == "dates" and bool(self._config.use_time) and not given.budget
@@ -99,7 +98,7 @@ class CensusTaking:
         config, validation = self._config, Validation()
         counting, days = self.counting(limits), days if for_later or self._has_trend else None
         if not config.budget and (model := build_model(config, self.plan.public)).validates:
-            validation = plan_validation(model, limits[0], limits[1], days)
+            validation = plan_validation(model, users, rows, days)
         self.federation.change(validation=validation)
         self.run_log.pin_settings(config)
         return self._counts(*counting.first(config, validation, days), limits)
@@ -122,7 +121,7 @@ class CensusTaking:
         self.federation.change(config=config)
         self.decide()
         model, config = build_model(self._config, self.plan.public), self._config
-        counting = self.counting(limits := self._limits())
+        counting = self.counting(limits := self._limits(*self.sums.count_users()))
         last, adds = setting.new_batch - 1, bool(self.run_log.choice and self.run_log.choice.adds)
         if adds and given.split == "none" and not model.continues:  # it trains on all rows at once
             counting.add(Batch(last := last + 1, log.numbers[0]))

@@ -74,6 +74,11 @@ class Plan:
         return is_robust(type(self.strategy)) and not self.config.propagation_rounds
 
     @property
+    def slack(self) -> int:
+        """Limits are so many times the counts, since a client may exceed a robust estimate."""
+        return self.config.clients if self.robust else 1
+
+    @property
     def robust_in_rounds_alone(self) -> bool:
         """Whether a robust strategy combines the updates, and all else comes from plain sums."""
         return is_robust(type(self.strategy)) and not self.robust

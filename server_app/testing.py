@@ -31,6 +31,7 @@ class Testing:
     for_sites: Callable[[Summary], SummaryWithHistory]
     has_test_rows: bool
     alone: bool  # whether each client also trains alone
+    slack: int  # see `Plan.slack`
     _sample: float | None = field(default=None, init=False)
 
     def test(
@@ -49,7 +50,7 @@ class Testing:
         self._test = test = FinalTest(self.model, arrays, lists, earlier=earlier)
         if counts:
             users, rows = counts.limits
-            most = min(users, rows - counts.census.rows) if lists else 0
+            most = min(users // self.slack, rows // self.slack - counts.census.rows) if lists else 0
             expects = test.expects(users, rows) if lists else {}
             self._sample = sample_rate(self.model.config, len(self.model.public.catalogue), most)
         params = FinalTestParams(

@@ -117,7 +117,16 @@ class Training:
         adds = waiting and bool(self._log.choice and self._log.choice.adds)
         alone = waiting and per_client.trains_alone(self._plan.config, federation.simulated)
         for_sites = partial(self._for_sites, history)
-        testing = Testing(model, federation, self._sums, self._progress, for_sites, waiting, alone)
+        testing = Testing(
+            model,
+            federation,
+            self._sums,
+            self._progress,
+            for_sites,
+            waiting,
+            alone,
+            self._plan.slack,
+        )
         earlier: Arrays = {}
         if counts and continued and waiting and self._earlier_model:
             earlier = self._carry(counts) if counts.trains else arrays

@@ -12,10 +12,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import strategy as flower
 
 import fedrec_flwr
+from client_app.app import app as client_app
 from fedrec_flwr import FedrecError
 from fedrec_flwr.config import parse
 from fedrec_flwr.contracts.strategy import Garbage
-from fedrec_flwr.protocol import from_record, to_record
+from fedrec_flwr.protocol import Request, from_record, to_record
 from fedrec_flwr.simulation.launch import launch
 from fedrec_flwr.simulation.local import LocalGrid
 from fedrec_flwr.storage import read_arrays, read_tree, write_tree
@@ -279,6 +280,20 @@ def test_garbage_in_every_upload_reaches_neither_a_robust_model_nor_its_report(s
     assert (clean["metrics"]["users"], spoiled["metrics"]["users"]) == (150, 120)
     assert spoiled["metrics"]["ndcg@20"] == pytest.approx(clean["metrics"]["ndcg@20"], rel=0.15)
     assert capped([10, 12, 11, 10**6]) == [10, 12, 11, 58]
+
+
+@pytest.mark.parametrize("strategy", ["weighted-fedavg", "median"])
+def test_a_robust_strategy_validates_and_tests_as_many_users_as_any_other(strategy):
+    rates = set()
+
+    def client(message, context):
+        rates.add(Request.unpack(message.content).setting.validation.rate)
+        return client_app(message, context)
+
+    settings = {"data": "demo", "strategy": strategy, "secure_sum": False, "test_users": 150}
+    run = launch(parse(SHORT, settings, {"clients": 10, "split": "random"}), client_app=client)[0]
+    assert max(rates) == 0.5
+    assert run.read_summary()["test-sample"] == 150 / 600
 
 
 def test_two_files_of_one_name_stay_apart():
