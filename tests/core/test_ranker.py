@@ -165,6 +165,20 @@ def test_reasons_through_the_ranker_are_the_rows_that_matter_most(run):
     assert np.mean(right) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_reasons_depend_on_neither_the_lists_length_nor_who_else_asks(run, seed):
+    stored, users, generator = ListMaker.open(run.path), np.arange(40), np.random.default_rng(seed)
+    ranker = {  # with slopes that differ from item to item
+        name: generator.normal(0, 0.3, array.shape).astype("f")
+        for name, array in stored.arrays.items()
+        if name.startswith("ranker.")
+    }
+    stored = replace(stored, arrays=stored.arrays | ranker)
+    together = stored.lists(users, [Query(20, 3)] * 40).because[:, :3]
+    alone = np.vstack([stored.lists(user, [Query(3, 3)]).because for user in users[:, None]])
+    assert (alone == together).all(axis=2).mean() > 0.98  # but for ties
+
+
 def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):
     generator, names = np.random.default_rng(0), ["middle", "fine", "forward", "popularity"]
     blend = Blend(ListMaker.open(run.path).shared.signals, names, "temporal")

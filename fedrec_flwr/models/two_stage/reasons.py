@@ -6,7 +6,7 @@ convolution is computed again without each of the rows that it has edges from.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,10 +57,13 @@ class RowEffects:
         self._add_content(effects, targets, ~by_graph)
         return effects
 
-    def _major(self, weights: Arrays) -> list[str]:
+    def _major(self, names: Iterable[str]) -> list[str]:
+        """The signals to follow. The model alone decides, so that no request changes a reason."""
         signals, of_site = self.scored.signals, self.scored.of_site
-        personal = [name for name in weights if name in signals and signals[name].ndim == 2]
-        sizes = {name: np.abs(weights[name]).mean() for name in personal if name not in of_site}
+        personal = [name for name in names if name in signals and signals[name].ndim == 2]
+        if self.ranked:  # its slopes can make any signal the heaviest for some item
+            return personal
+        sizes = {name: abs(self.weights[name]) for name in personal if name not in of_site}
         least = _MINOR * max(sizes.values(), default=0)
         return [name for name in personal if name in of_site or sizes[name] > least]
 
