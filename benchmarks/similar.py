@@ -47,7 +47,7 @@ def main() -> None:
     list_maker = ListMaker.open(Path(run))
     wins, explained = first_reason_wins(list_maker)
     print(f"the first reason beats a random row: {wins:.1%}; items with one: {explained:.1%}")
-    if list_maker.public.catalogue.attributes:
+    if any(a.name.startswith("genre") for a in list_maker.public.catalogue.attributes):
         print(f"similar items that share a genre: {sharing_a_genre(list_maker):.1%}")
     if items:
         print(load(run).similar(items, 5).to_string(index=False))

@@ -165,18 +165,53 @@ def test_reasons_through_the_ranker_are_the_rows_that_matter_most(run):
     assert np.mean(right) > 0.9
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_reasons_depend_on_neither_the_lists_length_nor_who_else_asks(run, seed):
-    stored, users, generator = ListMaker.open(run.path), np.arange(40), np.random.default_rng(seed)
-    ranker = {  # with slopes that differ from item to item
+def with_random_ranker(run, seed):
+    """Its slopes differ from item to item, and a row moves all candidates' corrections."""
+    stored, generator = ListMaker.open(run.path), np.random.default_rng(seed)
+    ranker = {
         name: generator.normal(0, 0.3, array.shape).astype("f")
         for name, array in stored.arrays.items()
         if name.startswith("ranker.")
     }
-    stored = replace(stored, arrays=stored.arrays | ranker)
+    return replace(stored, arrays=stored.arrays | ranker)
+
+
+def effects_with(stored, changed):
+    """On the items of some users' lists, of the model with these arrays in place of its own."""
+    users = np.arange(20)
+    rows, items = stored.known.rows.of_users(users), stored.lists(users, [Query(3)] * 20).items
+    return replace(stored, arrays=stored.arrays | changed).shared.explained(rows, {})[1](items)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reasons_depend_on_neither_the_lists_length_nor_who_else_asks(run, seed):
+    stored, users = with_random_ranker(run, seed), np.arange(40)
     together = stored.lists(users, [Query(20, 3)] * 40).because[:, :3]
     alone = np.vstack([stored.lists(user, [Query(3, 3)]).because for user in users[:, None]])
     assert (alone == together).all(axis=2).mean() > 0.98  # but for ties
+
+
+def test_a_correction_that_all_candidates_get_alike_is_no_reason(run):
+    stored = with_random_ranker(run, 0)
+    features = len(stored.shared.description.ranker.signals) + 1
+    blind = {"ranker.convolution.edge.weight": 0 * stored.arrays["ranker.convolution.edge.weight"]}
+    for name in ("ranker.hidden.weight", "ranker.skip.weight"):
+        blind[name] = stored.arrays[name].copy()
+        blind[name][:, :features] = 0
+    of_the_blend = effects_with(stored, {"uses-ranker": np.array(0)})
+    assert of_the_blend.max() > 0.1
+    assert effects_with(stored, blind) == pytest.approx(of_the_blend, abs=1e-4)
+
+
+def test_a_light_signal_adds_its_share_to_the_reasons(run):
+    stored = ListMaker.open(run.path)
+
+    def of_blend(**weights):
+        row = [weights.get(name, 0) for name in stored.shared.description.signals]
+        return effects_with(stored, {"blend": np.array([row] * 2, "f"), "uses-ranker": np.array(0)})
+
+    assert (light := of_blend(forward=0.2)).max() > 0.01
+    assert of_blend(middle=1, forward=0.2) == pytest.approx(of_blend(middle=1) + light, abs=1e-4)
 
 
 def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):

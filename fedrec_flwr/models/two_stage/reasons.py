@@ -1,25 +1,26 @@
 """How far an item's score would fall without each row of the user's history.
 
 The parts say how far their signals would fall. The ranker passes that on by its slopes, and its
-convolution is computed again without each of the rows that it has edges from.
+convolution is computed again without each of the rows that it has edges from. Its features and its
+corrections are centred, so what all candidates would lose alike does not count.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fedrec_flwr.models.parts.base import Block
 from fedrec_flwr.models.parts.content import Content
 from fedrec_flwr.models.parts.falls import best_items
 from fedrec_flwr.models.two_stage.forward import NumpyRanker
 from fedrec_flwr.models.two_stage.signals import Scored, Signals
 from fedrec_flwr.models.two_stage.subgraphs import Candidates, SubgraphBuilder, Subgraphs
-from fedrec_flwr.storage import Arrays
 
-_MINOR = 0.33  # of the largest weight; a lighter signal hardly changes which row counts most
+_SAMPLE = 16  # of the candidates, which stand for the mean of all
 
 
 class Ranked(NamedTuple):
@@ -42,54 +43,33 @@ class RowEffects:
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
         """From users x k items, k x liked rows."""
-        users, places = self.scored.users, self.signals.graph.place[targets]
-        effects = np.zeros((targets.shape[1], len(users.liked.item)), np.float32)
-        weights = {n: np.full(targets.shape, w, np.float32) for n, w in self.weights.items()}
-        if self.ranked:
-            effects += self._through_ranker(places, weights)
-        by_graph = (places >= 0) & (users.known.sizes > 0)[:, None]
-        for name in self._major(weights) if len(users.liked.item) else ():
-            part = self.signals.part_of[name]
-            if part.of_site or by_graph.any():
-                falls = part.falls(name, users, targets, self.scored.signals[name])
-                weight = weights[name] if part.of_site else weights[name] * by_graph
-                effects += 0 if falls is None else weight.T[:, users.liked.user] * falls
-        self._add_content(effects, targets, ~by_graph)
+        users, graph, k = self.scored.users, self.signals.graph, targets.shape[1]
+        effects = np.zeros((k, len(users.liked.item)), np.float32)
+        if not len(users.liked.item):
+            return effects
+        ranker = _RankerFalls(self.ranked, users, graph.place[targets]) if self.ranked else None
+        items = np.hstack([targets, graph.items[ranker.sample]]) if ranker else targets
+        by_graph = (graph.place[items] >= 0) & (users.known.sizes > 0)[:, None]
+        for name, falls in self._signal_falls(items, by_graph):
+            effects += self.weights.get(name, 0) * falls[:k]
+            if ranker:
+                ranker.add_signal(name, falls, self.weights.get(name, 0))
+        if ranker:
+            effects += ranker.of_targets()
+        self._add_content(effects, targets, ~by_graph[:, :k])
         return effects
 
-    def _major(self, names: Iterable[str]) -> list[str]:
-        """The signals to follow. The model alone decides, so that no request changes a reason."""
-        signals, of_site = self.scored.signals, self.scored.of_site
-        personal = [name for name in names if name in signals and signals[name].ndim == 2]
-        if self.ranked:  # its slopes can make any signal the heaviest for some item
-            return personal
-        sizes = {name: abs(self.weights[name]) for name in personal if name not in of_site}
-        least = _MINOR * max(sizes.values(), default=0)
-        return [name for name in personal if name in of_site or sizes[name] > least]
-
-    def _through_ranker(self, places: np.ndarray, weights: Arrays) -> np.ndarray:
-        """The edges' effects. `weights` take up the ranker's slopes, in place."""
-        assert self.ranked is not None
-        (ranker, builder, candidates, whole), users = self.ranked, self.scored.users
-        assert isinstance(ranker, NumpyRanker)
-        matches = (places[:, :, None] == candidates.items[:, None]) & candidates.allowed[:, None]
-        applied, column = (
-            matches.any(axis=2) * np.float32(builder.inputs.weight),
-            matches.argmax(axis=2),
-        )
-        subgraphs = whole._replace(
-            candidates=np.take_along_axis(whole.candidates, column[:, :, None], 1),
-            edges=np.take_along_axis(whole.edges, column[:, None, None], 3),
-        )
-        *slopes, of_blend = np.moveaxis(ranker.slopes(subgraphs) * applied[:, :, None], 2, 0)
-        for name, slope in zip(builder.inputs.signals, slopes, strict=True):
-            weights[name] = self.weights.get(name, 0) * (1 + of_blend) + slope
-        known, corrections = users.known, ranker(subgraphs)
-        effects = np.zeros((places.shape[1], len(known.item)), np.float32)
-        for age in range(min(subgraphs.present.shape[1], known.sizes.max())):
-            falls = (corrections - ranker(builder.without_row(subgraphs, age))) * applied
-            effects[:, known.age == age] = falls[known.sizes > age].T
-        return users.on_liked(effects, users.is_known)
+    def _signal_falls(
+        self, items: np.ndarray, by_graph: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Items x liked rows, for each signal that depends on the user."""
+        users, in_graph = self.scored.users, by_graph.T[:, self.scored.users.liked.user]
+        for name, signal in self.scored.signals.items():
+            part = self.signals.part_of[name]
+            if signal.ndim == 1 or not (part.of_site or by_graph.any()):
+                continue
+            if (falls := part.falls(name, users, items, signal)) is not None:
+                yield name, falls if part.of_site else falls * in_graph
 
     def _add_content(self, effects: np.ndarray, targets: np.ndarray, alone: np.ndarray) -> None:
         """`alone` marks where the graph is silent, so that content is all that there is."""
@@ -101,3 +81,51 @@ class RowEffects:
         best = targets[:, :1] if scores is None else graph.items[best_items(scores)]
         falls = content.falls_among(rows := liked.of_users(some), targets[some], best[some])
         effects[:, wanted[liked.user]] += alone[some].T[:, rows.user] * falls
+
+
+class _RankerFalls:
+    """How far corrections would fall. It follows the targets, and then a sample of candidates."""
+
+    def __init__(self, ranked: Ranked, users: Block, places: np.ndarray) -> None:
+        ranker, builder, candidates, whole = ranked
+        assert isinstance(ranker, NumpyRanker)
+        self._k, self._owner = places.shape[1], users.liked.user
+        matches = (places[:, :, None] == candidates.items[:, None]) & candidates.allowed[:, None]
+        self._applied = self._by_row(matches.any(axis=2) * np.float32(builder.inputs.weight))
+        by_score = np.argsort(np.where(candidates.allowed, -candidates.scores, np.inf), axis=1)
+        step = max(by_score.shape[1] // _SAMPLE, 1)
+        sampled = by_score[:, step // 2 :: step]
+        self.sample = np.take_along_axis(candidates.items, sampled, 1)
+        allowed = np.take_along_axis(candidates.allowed, sampled, 1)
+        shares = allowed / allowed.sum(axis=1, keepdims=True).clip(min=1)
+        self._shares = self._by_row(shares.astype(np.float32))
+
+        columns = np.hstack([matches.argmax(axis=2), sampled])
+        subgraphs = whole._replace(
+            candidates=np.take_along_axis(whole.candidates, columns[:, :, None], 1),
+            edges=np.take_along_axis(whole.edges, columns[:, None, None], 3),
+        )
+        *slopes, self._slope_of_blend = np.moveaxis(ranker.slopes(subgraphs), 2, 0)
+        self._slopes = dict(zip(builder.inputs.signals, slopes, strict=True))
+        known, corrections = users.known, ranker(subgraphs)
+        falls = np.zeros((columns.shape[1], len(known.item)), np.float32)
+        for age in range(min(subgraphs.present.shape[1], known.sizes.max())):
+            by_edges = corrections - ranker(builder.without_row(subgraphs, age))
+            falls[:, known.age == age] = by_edges[known.sizes > age].T
+        self._falls = users.on_liked(falls, users.is_known)
+
+    def add_signal(self, name: str, falls: np.ndarray, weight: float) -> None:
+        """It reaches the ranker as a feature, and by its `weight` in the blend's score."""
+        slope = self._slopes.get(name, 0) + weight * self._slope_of_blend
+        self._falls += self._by_row(slope) * self._centred(falls)
+
+    def of_targets(self) -> np.ndarray:
+        """K x liked rows."""
+        return self._applied * self._centred(self._falls)[: self._k]
+
+    def _centred(self, falls: np.ndarray) -> np.ndarray:
+        return falls - (self._shares * falls[self._k :]).sum(axis=0)
+
+    def _by_row(self, of_users: np.ndarray) -> np.ndarray:
+        """From users x columns, columns x liked rows."""
+        return of_users.T.take(self._owner, axis=1)
