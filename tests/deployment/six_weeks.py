@@ -42,11 +42,10 @@ class Shop:
 
     def export(self, end, share=1.0):
         self.truncated = share < 1
-        self.known = self.rows[self.rows.timestamp <= end]
+        rows = self.rows[self.rows.timestamp <= end]
+        self.known = rows.dropna(subset="user")  # the others are guests'
         self.later = self.rows[self.rows.timestamp.between(end + 1, end + LATER_WEEKS * WEEK)]
-        self.known.sort_values("timestamp")[: int(share * len(self.known))].to_csv(
-            "next.csv", index=False
-        )
+        rows.sort_values("timestamp")[: int(share * len(rows))].to_csv("next.csv", index=False)
         Path("next.csv").replace(self.file)
 
     def get(self, route, **query):
