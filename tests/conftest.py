@@ -21,6 +21,8 @@ os.environ.update(
     FLWR_HOME=str(_HOME / "flwr"),
     FEDREC_DATA_DIR=str(_HOME / "data"),
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    OMP_WAIT_POLICY="PASSIVE",  # idle threads would spin on the other worker's core
+    OPENBLAS_THREAD_TIMEOUT="4",
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 os.environ.pop("RAY_ADDRESS", None)
