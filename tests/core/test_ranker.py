@@ -214,6 +214,16 @@ def test_a_light_signal_adds_its_share_to_the_reasons(run):
     assert of_blend(middle=1, forward=0.2) == pytest.approx(of_blend(middle=1) + light, abs=1e-4)
 
 
+def test_the_newest_rows_effect_on_the_latest_step_is_that_of_scoring_without_it(run):
+    stored, users = ListMaker.open(run.path), np.arange(20)
+    row = [name == "latest" for name in stored.shared.description.signals]
+    alone = {"blend": np.array([row] * 2, "f"), "uses-ranker": np.array(0)}
+    rows, items = stored.known.rows.of_users(users), stored.lists(users, [Query(3)] * 20).items
+    exact = rescored_effects(replace(stored, arrays=stored.arrays | alone).shared, rows, items)
+    newest = rows.liked.age == 0
+    assert effects_with(stored, alone)[:, newest] == pytest.approx(exact[:, newest], abs=1e-3)
+
+
 def test_the_clients_quadratics_give_the_pooled_softmax_fit(run):
     generator, names = np.random.default_rng(0), ["middle", "fine", "forward", "popularity"]
     blend = Blend(ListMaker.open(run.path).shared.signals, names, "temporal")

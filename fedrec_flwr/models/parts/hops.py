@@ -110,11 +110,11 @@ class Hop:
         weights = entries_at(self.table[sources.item], sources.starts, candidates)
         return np.log1p(weights / self._typical)
 
-    def falls(self, users: Block, targets: np.ndarray, scores: Scores, weigh: Weigh) -> np.ndarray:
-        """See `Part.falls`."""
+    def falls(self, users: Block, targets: np.ndarray, weigh: Weigh, *scores: Scores) -> np.ndarray:
+        """See `Part.falls`. Without any one row, the best item is among the highest of `scores`."""
         known, places = users.known, self._graph.place[targets].clip(min=0)
         counting = weigh(known, (known.age - 1).clip(min=0)) > 0
-        rows, columns = known.keep(counting), np.column_stack([places, highest_items(scores)])
+        rows, columns = known.keep(counting), np.column_stack([places, *map(highest_items, scores)])
         shares = entries_at(self.table[rows.item], rows.starts, columns).T
         falls = softened_falls(shares, rows, targets.shape[1], weigh, self._graph.softness)
         return users.on_liked(users.on_liked(falls, counting), users.is_known)

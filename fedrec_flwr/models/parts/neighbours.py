@@ -64,4 +64,4 @@ class Neighbours(Part):
         return {"neighbours": self.hop.edges(sources, candidates)}
 
     def falls(self, signal: str, users: Block, targets: np.ndarray, scores: Scores) -> np.ndarray:
-        return self.hop.falls(users, targets, scores, self.graph.row_weights)
+        return self.hop.falls(users, targets, self.graph.row_weights, scores)

@@ -91,4 +91,10 @@ class Steps(Part):
 
     def falls(self, signal: str, users: Block, targets: np.ndarray, scores: Scores) -> np.ndarray:
         step = _STEPS[signal]
-        return self._hops[step.table].falls(users, targets, scores, step.weigh)
+        hop = self._hops[step.table]
+        if signal != "latest":
+            return hop.falls(users, targets, step.weigh, scores)
+        # Without the newest row, quite other items are the best.
+        earlier = users.known.keep((users.known.age > 0) & (users.known.age <= step.rows))
+        without_newest = hop.scores(earlier, step.weigh(earlier, earlier.age))[0]
+        return hop.falls(users, targets, step.weigh, scores, without_newest)

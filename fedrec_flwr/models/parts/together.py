@@ -86,7 +86,7 @@ class Together(Part):
         yield TOGETHER, self._hop.scores(users.known, users.weights)[0]
 
     def falls(self, signal: str, users: Block, targets: np.ndarray, scores: Scores) -> np.ndarray:
-        return self._hop.falls(users, targets, scores, self.graph.row_weights)
+        return self._hop.falls(users, targets, self.graph.row_weights, scores)
 
 
 def order_entries(question: GraphQuestion, orders: Offer, moves: Moves) -> Entries:
