@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 
 def shell(script):
@@ -13,6 +14,7 @@ def shell(script):
     return ended.stdout
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_usage_page(block):
     for holding in ("--user 7", "--all", "predict"):
         printed = shell(block("usage.md", "sh", holding))
@@ -32,6 +34,7 @@ def test_the_example_module_recommends(block):
     assert "rank" in shell(block("writing-a-model.md", "sh", "factored"))
 
 
+@pytest.mark.slow
 def test_the_example_model_recommends_and_keeps_the_contract(block):
     Path("echo.py").write_text(block("writing-a-model.md", "python", "class Echo(Model)"))
     Path("test_echo.py").write_text(block("writing-a-model.md", "python", "ModelContract"))

@@ -147,6 +147,7 @@ def test_too_few_clients_stop_the_run_until_the_minimum_is_lowered(sites):
     assert ["discarded" in entry for entry in history_of()] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_server_killed_in_each_exchange_resumes_to_the_model_of_an_unbroken_run(sites, unbroken):
     answered, last_round = Counter(), [0]
 

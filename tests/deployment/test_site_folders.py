@@ -372,6 +372,7 @@ def test_experiments_take_sites(fedrec, agreed):
 
 
 @pytest.mark.usefixtures("own_ray_folder")
+@pytest.mark.slow
 def test_under_ray_each_worker_reads_only_its_own_sites(run, folder, tmp_path):
     """Every Python process notes which sites' rows it opens."""
     (tmp_path / "sitecustomize.py").write_text(f"""import os, re, sys

@@ -78,6 +78,7 @@ def test_a_member_may_join_and_leave(weeks, sites):
 
 
 @pytest.mark.parametrize("then", ["resume", "new run", "lost reply"])
+@pytest.mark.slow
 def test_a_kill_at_any_moment_releases_no_entry_twice(sites, monkeypatch, then):
     monkeypatch.setattr(noise, "noised", lambda entries, *_: entries)
     grid, releases, asked, values = Weeks(sites).export(0.5), {}, [], MaskedFloor.values

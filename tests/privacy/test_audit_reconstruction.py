@@ -120,6 +120,7 @@ def test_the_rankers_updates_tell_less_of_a_next_row_the_more_users_train(monkey
     assert among_few.targets < 10 and among_few.auc > 0.8
 
 
+@pytest.mark.slow
 def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch):
     generator = np.random.default_rng(0)
     had = generator.random((80, 130)) < np.geomspace(0.04, 0.7, 80)[:, None]
@@ -138,6 +139,7 @@ def test_the_limit_on_items_keeps_the_opened_sums_from_being_solved(monkeypatch)
     assert rebuilt() > 0.8
 
 
+@pytest.mark.slow
 def test_coarser_sums_keep_a_large_member_from_solving_for_few_others(monkeypatch):
     generator = np.random.default_rng(0)
     had = generator.random((80, 130)) < np.geomspace(0.15, 0.5, 80)[:, None]

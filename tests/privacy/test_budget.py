@@ -247,6 +247,7 @@ def test_own_rows_rescue_a_useless_shared_model(fedrec):
     assert own.exit_code == shared.exit_code == 0 and own.stdout != shared.stdout
 
 
+@pytest.mark.slow
 def test_joining_a_useless_federation_is_as_good_as_training_alone():
     settings = {"epsilon": [0.05], "clients": 3, "out": "compared"}
     results = compare(settings, seeds=3, centralised=False).frames["results"]

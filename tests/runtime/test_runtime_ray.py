@@ -65,6 +65,7 @@ def test_a_daemon_in_a_checkout_of_other_code_is_refused(checkout, monkeypatch):
         check_working_directory(app)
 
 
+@pytest.mark.slow
 def test_ray_survives_ctrl_c_and_gives_the_model_of_one_process(small_data, fedrec_process, block):
     settings = ["--data", small_data, "--rounds", 6, "--propagation-rounds", 2, "--patience", 0]
     words = shlex.split(block("ray.md", "sh", "--runtime ray"))

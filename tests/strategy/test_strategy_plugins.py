@@ -47,6 +47,7 @@ def strategy_of(data, name, **settings):
     ).strategy
 
 
+@pytest.mark.slow
 def test_the_guide_s_commands_and_example_run(fedrec, small_data, block):
     example, contract = (block("strategies.md", "python", n) for n in ("Steps(FedAvg", "Contract"))
     Path("short_steps.py").write_text(example)
